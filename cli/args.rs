@@ -1,0 +1,147 @@
+//! The command line. build.rs makes the man pages and completions from it, so it may use nothing but clap.
+
+use clap::{Args, Parser, Subcommand, ValueHint};
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+const JOB_HELP: &str = "A job id (123, 123_4, 123.0, 123+1), its output file, its folder or a file in it \
+    [default: the current job, else the newest folder here]";
+
+#[derive(Parser)]
+#[command(
+    name = "memprofile",
+    version,
+    about = "How much memory a Slurm job needed, what was killed, and what to request next time",
+    after_help = "Examples:
+  sbatch --mem-profile=1s job.sh       profile a job, where the plugin is installed
+  memprofile run -- python train.py    profile a command, anywhere
+  memprofile report 8841               read the result"
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Profile a command, with neither Slurm nor root
+    #[command(after_help = "Input, output, signals and the exit status pass through unchanged.
+
+Examples:
+  memprofile run -- python train.py
+  memprofile run --interval 100ms --dir /scratch/profiles -- ./simulate input.dat")]
+    Run(RunArgs),
+
+    /// Say what a job needed, what was killed, and what to request next time
+    #[command(after_help = "Examples:
+  memprofile report 8841
+  memprofile report 8841 8842 8850          compare jobs; an array's id compares its elements
+  memprofile report 8841 --html 8841.html
+  eval \"$(memprofile report --env)\"")]
+    Report(ReportArgs),
+
+    /// Follow a running job, with the time left until it reaches its limit
+    #[command(after_help = "Example:
+  memprofile watch 8841")]
+    Watch(JobArg),
+
+    /// Print a job's timeline as a table
+    #[command(after_help = "Example:
+  memprofile export 8841 --csv > timeline.csv")]
+    Export(ExportArgs),
+
+    /// Exit 137 if the job had an OOM kill, 0 if it had none, and 2 if that cannot be told
+    #[command(after_help = "Example, in a batch script:
+  ./align reads.fq | sort > aligned.txt
+  memprofile check || exit")]
+    Check(JobArg),
+
+    /// Name the phase that begins now; outside a profiled job, do nothing
+    #[command(after_help = "Example, in a batch script:
+  memprofile mark \"build the index\"")]
+    Mark(MarkArgs),
+
+    /// The recorder, which the plugin starts
+    #[command(hide = true)]
+    Record(RecordArgs),
+}
+
+#[derive(Args)]
+pub struct RunArgs {
+    /// The spacing of the timeline's rows: 100ms, 1s, 2m
+    #[arg(long, value_name = "T", default_value = "1s")]
+    pub interval: String,
+
+    /// Put the report's folder here [default: the current directory]
+    #[arg(long, value_hint = ValueHint::DirPath)]
+    pub dir: Option<PathBuf>,
+
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct ReportArgs {
+    #[arg(value_name = "JOB", help = JOB_HELP, value_hint = ValueHint::AnyPath)]
+    pub jobs: Vec<OsString>,
+
+    /// Only this step: batch, 0, 1, ...
+    #[arg(long, value_name = "S")]
+    pub step: Option<String>,
+
+    /// Print everything as JSON
+    #[arg(long, group = "form")]
+    pub json: bool,
+
+    /// Print shell assignments that are safe to eval
+    #[arg(long, group = "form")]
+    pub env: bool,
+
+    /// Write an interactive page that needs no network
+    #[arg(long, group = "form", value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub html: Option<PathBuf>,
+
+    /// Print the JSON Schema of --json
+    #[arg(long, group = "form", conflicts_with_all = ["jobs", "step"])]
+    pub schema: bool,
+}
+
+#[derive(Args)]
+pub struct JobArg {
+    #[arg(help = JOB_HELP, value_hint = ValueHint::AnyPath)]
+    pub job: Option<OsString>,
+}
+
+#[derive(Args)]
+pub struct ExportArgs {
+    #[command(flatten)]
+    pub job: JobArg,
+
+    /// As CSV, one line per step, node and time (the only form, so far)
+    #[arg(long)]
+    pub csv: bool,
+}
+
+#[derive(Args)]
+pub struct MarkArgs {
+    /// The phase's name
+    #[arg(required = true, allow_hyphen_values = true)]
+    pub text: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct RecordArgs {
+    /// The plugin's version
+    #[arg(long)]
+    pub plugin_version: String,
+    #[arg(long)]
+    pub uid: u32,
+    #[arg(long)]
+    pub gid: u32,
+    #[arg(long, value_delimiter = ',')]
+    pub groups: Vec<u32>,
+    /// The cgroup to move into
+    #[arg(long)]
+    pub cgroup: Option<PathBuf>,
+}

@@ -1,0 +1,4 @@
+//! One file per subcommand.
+
+pub mod export;
+pub mod report;

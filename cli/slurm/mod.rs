@@ -1,0 +1,4 @@
+//! Slurm's own commands and configuration.
+
+pub mod command;
+pub mod whereabouts;

@@ -1,0 +1,6 @@
+//! Reports as people and programs read them.
+
+pub mod csv;
+pub mod env;
+pub mod html;
+pub mod terminal;

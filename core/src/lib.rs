@@ -1,0 +1,10 @@
+//! The data's way: [`kernel`] readers feed the [`sampler`], whose [`records`] fold into a [`summary`].
+
+pub mod comment;
+pub mod records;
+pub mod site_log;
+pub mod summary;
+pub mod text;
+pub mod units;
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");

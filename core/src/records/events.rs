@@ -1,0 +1,117 @@
+use super::{Kinds, stored, words};
+use crate::units::{Bytes, Pid, StepId};
+
+stored! {
+    pub struct Process {
+        pub pid: Pid,
+        pub name: String,
+        /// Null when the process was gone before it could be read.
+        pub command: Option<String>,
+        pub task: Option<u32>,
+        /// When it was first seen.
+        pub t: f64,
+        /// When it was found to have ended.
+        pub ended_t: Option<f64>,
+        /// Its anonymous, shared and swapped memory at the most, less what it shared with its parent.
+        pub peak_bytes: Bytes,
+        /// The kernel's high-water mark, which counts mapped files.
+        pub max_rss_bytes: Bytes,
+        pub cpu_seconds: f64,
+    }
+
+    /// A process that held memory at some moment.
+    pub struct Holder {
+        pub pid: Pid,
+        pub name: String,
+        pub command: Option<String>,
+        pub bytes: Bytes,
+    }
+
+    pub struct Frame {
+        pub file: String,
+        pub line: u32,
+        pub function: String,
+        /// Whether the frame is in Python's own library or an installed package.
+        pub library: bool,
+        /// The text of the line, given for the innermost frame of the user's own code.
+        pub source: Option<String>,
+    }
+
+    /// A line of Python under which memory was seen to grow.
+    pub struct LineGrowth {
+        #[serde(flatten)]
+        pub frame: Frame,
+        pub grown_bytes: Bytes,
+        pub samples: u32,
+    }
+
+    /// One process that the kernel killed.
+    pub struct OomEvent {
+        /// Counts the kills of this step on this node, from 1.
+        pub number: u64,
+        /// Unix time.
+        pub time: f64,
+        pub t: f64,
+        pub step: StepId,
+        pub node: String,
+        pub task: Option<u32>,
+        pub pid: Option<Pid>,
+        pub name: Option<String>,
+        pub command: Option<String>,
+        /// The victim's anonymous and shared memory.
+        pub rss_bytes: Option<Bytes>,
+        /// True when the kernel log did not name the victim, and this is the largest process that vanished.
+        pub inferred: bool,
+        /// True for a process that was killed only because another of its step was.
+        pub collateral: bool,
+        pub limit_hit: Option<LimitHit>,
+        pub limit_bytes: Option<Bytes>,
+        /// The step's growth in the seconds before.
+        pub growth_bytes_per_second: Option<Bytes>,
+        /// The step's memory by kind around the kill.
+        pub kinds: Kinds,
+        /// The other large processes.
+        pub holders: Vec<Holder>,
+        /// The victim's last sampled Python stack, innermost first.
+        pub stack: Vec<Frame>,
+        /// How long before the kill the stack was sampled.
+        pub stack_age_seconds: Option<f64>,
+        /// The last lines of the job's output file.
+        pub last_output: Option<String>,
+        /// `[t, bytes]` of every sample in the minute before.
+        pub samples: Vec<(f64, Bytes)>,
+    }
+
+    /// What was going on at the peak.
+    pub struct PeakDetail {
+        pub t: f64,
+        pub bytes: Bytes,
+        pub holders: Vec<Holder>,
+        /// The process whose growth made the peak, where its stack was sampled.
+        pub pid: Option<Pid>,
+        /// Innermost first.
+        pub stack: Vec<Frame>,
+        pub last_output: Option<String>,
+        /// `[t, bytes]` of every sample in the minute before and the half minute after.
+        pub samples: Vec<(f64, Bytes)>,
+    }
+
+    /// `memprofile mark`: a phase begins.
+    pub struct Mark {
+        pub t: f64,
+        pub text: String,
+    }
+}
+
+words! {
+    pub enum LimitHit {
+        Step,
+        Job,
+        Node,
+    }
+}
+
+/// The innermost frame of the user's own code, or else the innermost of all.
+pub fn own_frame(stack: &[Frame]) -> Option<&Frame> {
+    stack.iter().find(|frame| !frame.library).or(stack.first())
+}

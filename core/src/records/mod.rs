@@ -1,0 +1,83 @@
+//! The timeline file: one JSON record a line, the header first.
+//!
+//! Released files must open for ever, so a field is never renamed or removed and every field has a default.
+//! `t` is always seconds since the header's `started`.
+
+mod events;
+mod header;
+pub mod reader;
+mod row;
+mod totals;
+
+pub use events::*;
+pub use header::*;
+pub use row::*;
+pub use totals::*;
+
+use serde::{Deserialize, Serialize};
+
+pub const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Record {
+    Header(Box<Header>),
+    Row(Row),
+    Spike(Spike),
+    /// A later record of the same process replaces the earlier.
+    Process(Process),
+    Oom(Box<OomEvent>),
+    Mark(Mark),
+    /// Replaces the earlier one.
+    Peak(Box<PeakDetail>),
+    /// Replaces the earlier one.
+    Lines {
+        lines: Vec<LineGrowth>,
+    },
+    /// Something that the reader of the report should know.
+    Note {
+        text: String,
+    },
+    /// The figures so far.
+    Totals(Box<Totals>),
+    End(Box<End>),
+    Job(JobFacts),
+    /// Written by a later release.
+    #[serde(other)]
+    Unknown,
+}
+
+impl Record {
+    pub fn to_line(&self) -> Vec<u8> {
+        json_line(self)
+    }
+}
+
+pub fn json_line(value: &impl Serialize) -> Vec<u8> {
+    // Plain structs with string keys always serialise.
+    let mut line = serde_json::to_vec(value).unwrap_or_default();
+    line.push(b'\n');
+    line
+}
+
+/// Declares stored structs: a missing field takes its default and an unknown one is ignored.
+macro_rules! stored {
+    ($($item:item)*) => {$(
+        #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+        #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+        #[serde(default)]
+        $item
+    )*};
+}
+
+/// Declares stored enums of plain words.
+macro_rules! words {
+    ($($item:item)*) => {$(
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+        #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+        #[serde(rename_all = "snake_case")]
+        $item
+    )*};
+}
+
+pub(crate) use {stored, words};

@@ -1,0 +1,108 @@
+use super::{Kinds, Limits, stored, words};
+use crate::units::Bytes;
+
+stored! {
+    /// An estimate between two sound bounds.
+    #[derive(Copy)]
+    pub struct Peak {
+        pub t: f64,
+        pub bytes: Bytes,
+        pub low_bytes: Bytes,
+        pub high_bytes: Option<Bytes>,
+        pub with_cache_bytes: Option<Bytes>,
+    }
+
+    /// The sampler's own figures, which hold even when rows were lost.
+    pub struct Totals {
+        pub t: f64,
+        pub peak: Peak,
+        /// The whole job on this node while the step ran, from the job's cgroup.
+        pub job_peak: Option<Peak>,
+        /// At the highest sample.
+        pub kinds: Kinds,
+        /// What slurmstepd and the recorders held under the job's limit, at the most.
+        pub overhead_bytes: Option<Bytes>,
+        pub max_rss_bytes: Option<Bytes>,
+        pub oom_kills: Option<u64>,
+        /// In all of the job's steps on this node.
+        pub job_oom_kills: Option<u64>,
+        pub limits: Limits,
+        /// Cache that was evicted and had to be read again.
+        pub refault_bytes: Option<Bytes>,
+        /// Time in which some process waited for memory.
+        pub stalled_seconds: Option<f64>,
+        pub processes_seen: u64,
+        pub tasks: Vec<TaskPeak>,
+    }
+
+    #[derive(Copy)]
+    pub struct TaskPeak {
+        pub task: u32,
+        /// The sum over its processes.
+        pub peak_bytes: Bytes,
+    }
+
+    /// The step's last task on this node has exited.
+    pub struct End {
+        pub totals: Totals,
+        /// The highest among the tasks; 128 plus the signal for one that a signal ended.
+        pub exit_code: Option<i32>,
+        pub signal: Option<i32>,
+        /// Whether `--mem-profile-oom=abort` ended the step.
+        pub aborted: bool,
+        pub usage: Option<Usage>,
+    }
+
+    /// What `/usr/bin/time -v` shows: the tasks, and all descendants that were waited for.
+    #[derive(Copy)]
+    pub struct Usage {
+        pub user_seconds: f64,
+        pub system_seconds: f64,
+        pub minor_faults: u64,
+        pub major_faults: u64,
+        pub voluntary_switches: u64,
+        pub involuntary_switches: u64,
+        pub read_bytes: Bytes,
+        pub written_bytes: Bytes,
+    }
+
+    /// What Slurm said of the job when this step ended.
+    #[derive(Copy)]
+    pub struct JobFacts {
+        pub stopped: Option<Stop>,
+    }
+}
+
+words! {
+    /// Why Slurm ended the job.
+    pub enum Stop {
+        Cancelled,
+        Timeout,
+        /// `JobAcctGatherParams=OverMemoryKill`: Slurm's polling, not the kernel.
+        OverMemory,
+    }
+}
+
+impl Usage {
+    pub fn plus(self, other: Self) -> Self {
+        self.combined(other, |a, b| a + b, u64::saturating_add)
+    }
+
+    pub fn minus(self, other: Self) -> Self {
+        self.combined(other, |a, b| (a - b).max(0.0), u64::saturating_sub)
+    }
+
+    fn combined(self, other: Self, times: fn(f64, f64) -> f64, counts: fn(u64, u64) -> u64) -> Self {
+        let seconds = |a, b| (times(a, b) * 1000.0).round() / 1000.0;
+        Self {
+            user_seconds: seconds(self.user_seconds, other.user_seconds),
+            system_seconds: seconds(self.system_seconds, other.system_seconds),
+            minor_faults: counts(self.minor_faults, other.minor_faults),
+            major_faults: counts(self.major_faults, other.major_faults),
+            voluntary_switches: counts(self.voluntary_switches, other.voluntary_switches),
+            involuntary_switches: counts(self.involuntary_switches, other.involuntary_switches),
+            read_bytes: Bytes(counts(self.read_bytes.0, other.read_bytes.0)),
+            written_bytes: Bytes(counts(self.written_bytes.0, other.written_bytes.0)),
+        }
+    }
+}

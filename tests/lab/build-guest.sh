@@ -1,0 +1,67 @@
+#!/usr/bin/env bash
+# build-guest.sh SUITE: a Debian root with Slurm, as a folder and as a disk, in the lab's cache.
+set -euo pipefail
+# shellcheck source=tests/lab/common.sh
+. "$(dirname "$0")/common.sh"
+
+suite=$1
+guest=$(guest_folder "$suite")
+[ ! -e "$guest/disk.img" ] || exit 0
+say "Building the $suite guest (once; a few minutes)"
+
+packages=(
+    slurmd slurmctld slurm-client libslurm-dev munge
+    slurmdbd slurm-wlm-mysql-plugin mariadb-server
+    mount iproute2 kmod procps e2fsprogs bsdutils linux-image-cloud-amd64
+    python3 python3-numpy time strace gdb linux-perf nfs-kernel-server netbase
+)
+
+# On Ubuntu the host names no Debian mirror, and mmdebstrap's default serves.
+# shellcheck disable=SC2016
+mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | head -n 1)
+options=(--dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/locale/*' --dpkgopt=force-unsafe-io)
+while read -r setting; do
+    options+=(--aptopt="$setting")
+done < <(apt-config dump | grep -E '^Acquire::(Check-Valid-Until|Check-Date|https?::Proxy) ' || true)
+
+# Each guest borrows one package from an older suite.
+# shellcheck disable=SC2016
+if [ "$suite" = bookworm ]; then
+    # Linux 5.10 has cgroup v2 without memory.peak.
+    older=bullseye
+    borrow='image=$(apt-cache depends linux-image-cloud-amd64/bullseye | sed -n "s/.*Depends: //p")
+        apt-get download "$image" && chroot "$1" dpkg -i "/tmp/$(ls ./*.deb)"'
+else
+    # With a newer libmariadb, slurmdbd dies on its first query.
+    older=bookworm
+    borrow='apt-get download libmariadb3/bookworm && dpkg -x ./*.deb old &&
+        cp old/usr/lib/*/libmariadb.so.3 "$1/usr/lib/x86_64-linux-gnu/"'
+fi
+
+mkdir -p "$guest"
+as_root rm -rf --one-file-system "$guest/root"
+# shellcheck disable=SC2016
+as_root mmdebstrap --variant=apt --architectures=amd64 --include="${packages[*]}" "${options[@]}" \
+    --keyring=/usr/share/keyrings/debian-archive-keyring.gpg \
+    --aptopt="APT::Default-Release \"/^$suite/\"" \
+    --setup-hook='head -n 1 "$1/etc/apt/sources.list" | sed "s/ '"$suite / $older"' /" >"$1/etc/apt/sources.list.d/older.list"' \
+    --customize-hook='export APT_CONFIG=$MMDEBSTRAP_APT_CONFIG; cd "$1/tmp" && '"$borrow" \
+    --customize-hook='for user in alice bob; do chroot "$1" useradd -m -s /bin/bash $user; done' \
+    --customize-hook='chmod a+r "$1"/boot/*' \
+    "$suite" "$guest/root" ${mirror:+"$mirror"} >"$guest/build.log" 2>&1 ||
+    {
+        tail -n 30 "$guest/build.log" >&2
+        die "cannot build the $suite guest; the whole log is $guest/build.log"
+    }
+
+# All that changes between runs arrives as a tar file on the second disk.
+as_root tee "$guest/root/lab-init" >/dev/null <<'INIT'
+#!/bin/sh
+mount -o remount,rw /
+tar -xf /dev/vdb -C / --no-overwrite-dir
+exec /lab/guest/init.sh
+INIT
+as_root chmod +x "$guest/root/lab-init"
+as_root mke2fs -q -F -t ext4 -O ^has_journal -E lazy_itable_init=0 -N 400000 -d "$guest/root" "$guest/disk.new" 12G >/dev/null
+as_root chmod a+r "$guest/disk.new"
+mv "$guest/disk.new" "$guest/disk.img"
