@@ -1,6 +1,14 @@
 //! Reports as people and programs read them.
+//!
+//! [`verdict`] and [`sections`] choose the words, as a [`content`] that [`terminal`] and [`html`] only lay out.
 
+mod content;
+mod course;
 pub mod csv;
 pub mod env;
 pub mod html;
+mod labels;
+mod sections;
 pub mod terminal;
+mod verdict;
+mod words;

@@ -1,18 +1,65 @@
+//! The text report. It is made from summaries alone, so its cost does not grow with a job's length.
+
+mod chart;
+mod look;
+mod screen;
+mod table;
+
+pub use look::Look;
+
+use super::sections::{self, Room};
+use super::verdict::Verdict;
+use super::words::pasteable;
 use memprofile_core::summary::{Comparison, JobReport};
-#[derive(Clone, Copy)]
-pub struct Look {
-    pub colour: bool,
-    pub unicode: bool,
+use screen::Screen;
+use std::path::Path;
+
+const WIDTH: usize = 80;
+const ROOM: Room = Room { rows: 8, kills: 2, lines: 4 };
+
+pub fn job(job: &JobReport, look: Look) -> String {
+    let mut screen = Screen::new(look);
+    screen.verdict(&Verdict::of_job(job));
+    chart::timeline(&mut screen, job);
+    screen.sections(&sections::of_job(job, ROOM));
+    html_command(&mut screen, &[folder(job).to_owned()], &job.job);
+    screen.into_text()
 }
-impl Look {
-    pub const PLAIN: Self = Self { colour: false, unicode: false };
-    pub fn of_stdout() -> Self {
-        Self::PLAIN
+
+pub fn comparison(comparison: &Comparison, look: Look) -> String {
+    let mut screen = Screen::new(look);
+    screen.verdict(&Verdict::of_comparison(comparison));
+    chart::histogram(&mut screen, comparison);
+    screen.sections(&sections::of_comparison(comparison, Room { rows: 20, ..ROOM }));
+    let mut arrays: Vec<String> =
+        comparison.jobs.iter().map(|job| array_or_job(&job.job).to_owned()).collect();
+    arrays.dedup();
+    match &arrays[..] {
+        [array] => html_command(&mut screen, &arrays, array),
+        few if few.len() <= 8 => html_command(&mut screen, few, "jobs"),
+        _ => html_command(&mut screen, &["JOB...".to_owned()], "jobs"),
     }
+    screen.into_text()
 }
-pub fn job(job: &JobReport, _: Look) -> String {
-    job.job.clone()
+
+fn array_or_job(id: &str) -> &str {
+    id.split_once('_').map_or(id, |(array, _)| array)
 }
-pub fn comparison(_: &Comparison, _: Look) -> String {
-    String::new()
+
+/// The job's folder, of which a later attempt has a part.
+fn folder(job: &JobReport) -> &str {
+    let Some(folder) = job.folder.as_deref() else { return &job.job };
+    let is_attempt =
+        Path::new(folder).file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"attempt-"));
+    Path::new(folder).parent().filter(|_| is_attempt).and_then(Path::to_str).unwrap_or(folder)
+}
+
+fn html_command(screen: &mut Screen, jobs: &[String], name: &str) {
+    let name: String =
+        name.chars().filter(|c| c.is_ascii_alphanumeric() || "_-".contains(*c)).take(40).collect();
+    let mut words = vec!["memprofile report".to_owned()];
+    words.extend(jobs.iter().map(|job| pasteable(job, screen.look.unicode)));
+    words.push(format!("--html {name}.html"));
+    screen.heading("For a chart to zoom into");
+    screen.command(&words);
 }

@@ -3,7 +3,7 @@
 use super::{FORMAT, Header, Record, Row};
 use serde::Deserialize;
 use std::fmt;
-use std::io::{self, BufRead, Read};
+use std::io::{self, BufRead};
 
 /// A longer line ends the reading. Nesting is limited to 128 levels by `serde_json`.
 pub const LONGEST_LINE: usize = 1 << 20;
@@ -62,6 +62,7 @@ pub struct Timeline<R> {
     input: R,
     line: Vec<u8>,
     line_number: u64,
+    ended_in_padding: bool,
     damaged_lines: u64,
     first_damaged: u64,
     stopped_because: Option<String>,
@@ -74,6 +75,7 @@ impl<R: BufRead> Timeline<R> {
             input,
             line: Vec::new(),
             line_number: 0,
+            ended_in_padding: false,
             damaged_lines: 0,
             first_damaged: 0,
             stopped_because: None,
@@ -118,15 +120,39 @@ impl<R: BufRead> Timeline<R> {
         rows
     }
 
+    /// Padding ends a line as a newline does. It may be of any length, and good records may follow it.
     fn read_line(&mut self) -> io::Result<bool> {
+        self.line_number += u64::from(!self.ended_in_padding);
         self.line.clear();
-        self.line_number += 1;
-        let length = self.input.by_ref().take(LONGEST_LINE as u64 + 1).read_until(b'\n', &mut self.line)?;
-        // Padding may be of any length, and good records may follow it.
-        if length > LONGEST_LINE && !self.line.contains(&0) {
-            return Err(io::Error::other(format!("line {} is longer than 1 MiB", self.line_number)));
+        self.ended_in_padding = false;
+        loop {
+            let buffer = self.input.fill_buf()?;
+            if buffer.is_empty() {
+                return Ok(!self.line.is_empty());
+            }
+            let end = buffer.iter().position(|byte| matches!(byte, b'\n' | 0));
+            let (length, ending) = (end.unwrap_or(buffer.len()), end.map(|end| buffer[end]));
+            if self.line.len() + length > LONGEST_LINE {
+                return Err(io::Error::other(format!("line {} is longer than 1 MiB", self.line_number)));
+            }
+            self.line.extend_from_slice(&buffer[..length]);
+            self.input.consume(length + usize::from(end.is_some()));
+            match ending {
+                Some(0) => return self.skip_padding().map(|()| true),
+                Some(_) => return Ok(true),
+                None => {}
+            }
         }
-        Ok(length > 0)
+    }
+
+    fn skip_padding(&mut self) -> io::Result<()> {
+        self.ended_in_padding = true;
+        loop {
+            match self.input.fill_buf()?.iter().take_while(|byte| **byte == 0).count() {
+                0 => return Ok(()),
+                length => self.input.consume(length),
+            }
+        }
     }
 
     fn note_damage(&mut self) {
@@ -152,7 +178,7 @@ impl<R: BufRead> Iterator for Timeline<R> {
             }
             let line = without_padding(&self.line);
             let record = serde_json::from_slice(line).ok().filter(is_plausible);
-            if self.line.contains(&0) || (record.is_none() && !line.is_empty()) {
+            if self.ended_in_padding || (record.is_none() && !line.is_empty()) {
                 self.note_damage();
             }
             if record.is_some() {
@@ -200,6 +226,13 @@ mod tests {
         let (sizes, damage) = read(&format!("{}\n{}{}\n", row(1, 5), "\0".repeat(3 << 20), row(2, 6)));
         assert_eq!(sizes, [5, 6]);
         assert!(damage.is_some());
+    }
+
+    #[test]
+    fn a_record_that_padding_tore_costs_only_itself() {
+        let padding = "\0".repeat(LONGEST_LINE - 20);
+        let (sizes, damage) = read(&format!("{{\"type\":{padding}{}\n", row(2, 6)));
+        assert_eq!((sizes, damage.unwrap().as_str()), (vec![6], "line 2 is damaged and was skipped"));
     }
 
     #[test]

@@ -61,6 +61,13 @@ impl NodeSummary {
     pub fn ended(&self) -> f64 {
         self.header.started + self.totals.t
     }
+
+    /// The most that is known to have been held between two Unix times.
+    pub(super) fn most_between(&self, from: f64, to: f64) -> Option<Bytes> {
+        let (from, to, peak) = (from - self.header.started, to - self.header.started, self.totals.peak);
+        let peak = (from..to).contains(&peak.t).then_some(peak.bytes);
+        peak.max(self.overview.most_within(from, to))
+    }
 }
 
 #[derive(Clone)]

@@ -129,7 +129,7 @@ impl JobReport {
         killed.or_else(|| on_peak_node.max_by_key(|part| part.figures.peak_bytes))
     }
 
-    /// All marked phases, timed from the job's start. A batch script's phase includes the steps that peaked in it.
+    /// All marked phases, timed from the job's start. A batch script's phase includes the steps that ran in it.
     pub fn phases(&self) -> Vec<Phase> {
         let mut phases: Vec<Phase> = Vec::new();
         let mut earlier_in_step = BTreeMap::new();
@@ -139,16 +139,9 @@ impl JobReport {
                 let began = header.started + phase.t;
                 let mut peak_bytes = phase.peak_bytes;
                 if header.step == StepId::Batch {
-                    let peaked_inside = |other: &&NodeReport| {
-                        let peaked = other.figures.started + other.details.totals.peak.t;
-                        other.details.header.step != StepId::Batch
-                            && (began..began + phase.seconds).contains(&peaked)
-                    };
-                    peak_bytes = self
-                        .parts()
-                        .filter(peaked_inside)
-                        .map(|other| other.figures.peak_bytes)
-                        .fold(peak_bytes, Option::max);
+                    let steps = self.parts().filter(|other| other.details.header.step != StepId::Batch);
+                    let held = steps.map(|other| other.details.most_between(began, began + phase.seconds));
+                    peak_bytes = held.fold(peak_bytes, Option::max);
                 }
                 // Every node of a parallel step marks the same phases.
                 let index =

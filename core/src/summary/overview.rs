@@ -34,6 +34,12 @@ impl Overview {
         }
     }
 
+    /// Of the spans that lie wholly between two times; the maximum of any other may lie outside.
+    pub(super) fn most_within(&self, from: f64, to: f64) -> Option<Bytes> {
+        let (first, end) = ((from / self.seconds_per_point).ceil(), to / self.seconds_per_point);
+        self.bytes.get(first as usize..(end as usize).min(self.bytes.len()))?.iter().copied().max()
+    }
+
     /// `(from, to, bytes)` of each span, in seconds since the step began.
     pub fn spans(&self) -> impl Iterator<Item = (f64, f64, Bytes)> + '_ {
         let width = self.seconds_per_point;

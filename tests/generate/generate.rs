@@ -1,0 +1,24 @@
+//! Writes seeded job folders without Slurm, for the tests of the views and for the benchmark.
+
+mod jobs;
+mod step;
+
+use anyhow::{Result, bail};
+use std::path::Path;
+
+const USAGE: &str = "usage: generate calm|oom|hostile DIR
+       generate array DIR ELEMENTS
+       generate nodes DIR NODES HOURS
+Each job becomes a folder DIR/memprofile-<job>.";
+
+fn main() -> Result<()> {
+    let arguments: Vec<String> = std::env::args().skip(1).collect();
+    match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["calm", dir] => jobs::calm(Path::new(dir)),
+        ["oom", dir] => jobs::oom(Path::new(dir)),
+        ["hostile", dir] => jobs::hostile(Path::new(dir)),
+        ["array", dir, elements] => jobs::array(Path::new(dir), elements.parse()?),
+        ["nodes", dir, nodes, hours] => jobs::nodes(Path::new(dir), nodes.parse()?, hours.parse()?),
+        _ => bail!("{USAGE}"),
+    }
+}
