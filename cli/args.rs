@@ -1,11 +1,16 @@
 //! The command line. build.rs makes the man pages and completions from it, so it may use nothing but clap.
 
-use clap::{Args, Parser, Subcommand, ValueHint};
+use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
 use std::ffi::OsString;
 use std::path::PathBuf;
 
 const JOB_HELP: &str = "A job id (123, 123_4, 123.0, 123+1), its output file, its folder or a file in it \
     [default: the current job, else the newest folder here]";
+
+/// The command whose output `usage --sacct` reads. No job's name can imitate a random delimiter.
+pub const SAVE_SACCT: &str = "  sacct --allusers --allocations --starttime=now-30days --parsable2 \\
+    --delimiter=\"|$(cat /proc/sys/kernel/random/uuid)|\" \\
+    --format=JobIDRaw,User,State,ElapsedRaw,NNodes,AllocTRES,Account,JobName,Comment";
 
 #[derive(Parser)]
 #[command(
@@ -60,6 +65,23 @@ Examples:
     #[command(after_help = "Example, in a batch script:
   memprofile mark \"build the index\"")]
     Mark(MarkArgs),
+
+    /// Compare requested with needed memory over many jobs, by user, account or job name
+    #[command(after_help = format!("Examples:
+  memprofile usage                          your jobs of the last 7 days, from sacct
+  memprofile usage --all-users --since 30d --by account
+  memprofile usage --log /var/log/memprofile/*.jsonl --by name --csv
+
+--sacct reads the output of:
+{SAVE_SACCT}"))]
+    Usage(UsageArgs),
+
+    /// Check this node's installation, and say how to fix what is wrong
+    #[command(after_help = "It changes nothing. It exits 0 if nothing is broken, and 1 otherwise.
+
+Example, on a compute node:
+  sudo memprofile doctor")]
+    Doctor,
 
     /// The recorder, which the plugin starts
     #[command(hide = true)]
@@ -128,6 +150,52 @@ pub struct MarkArgs {
     /// The phase's name
     #[arg(required = true, allow_hyphen_values = true)]
     pub text: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct UsageArgs {
+    /// What a row stands for
+    #[arg(long, value_enum, default_value = "user")]
+    pub by: GroupBy,
+
+    /// Jobs that ran since 2026-03-01, 2026-03-01T08:00, or 30d ago [default: 7d; with --log, all]
+    #[arg(long, value_name = "TIME")]
+    pub since: Option<String>,
+
+    /// Jobs that started before this time
+    #[arg(long, value_name = "TIME")]
+    pub until: Option<String>,
+
+    /// Ask sacct for everyone's jobs
+    #[arg(long)]
+    pub all_users: bool,
+
+    /// Read saved output of sacct; - is standard input
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, conflicts_with_all = ["log", "since", "until"])]
+    pub sacct: Option<PathBuf>,
+
+    /// Read the logs that the plugin's log=FILE keeps; - is standard input
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, num_args = 1..)]
+    pub log: Vec<PathBuf>,
+
+    /// The most rows in each table of the text
+    #[arg(long, value_name = "N", default_value_t = 20, group = "form")]
+    pub top: usize,
+
+    /// Print every row as CSV
+    #[arg(long, group = "form")]
+    pub csv: bool,
+
+    /// Print everything as JSON
+    #[arg(long, group = "form")]
+    pub json: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum GroupBy {
+    User,
+    Account,
+    Name,
 }
 
 #[derive(Args)]

@@ -7,6 +7,7 @@ mod output;
 mod requests;
 mod slurm;
 mod store;
+mod usage;
 mod views;
 
 use args::{Cli, Command};
@@ -20,6 +21,7 @@ fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Report(args) => commands::report::run(args),
         Command::Export(args) => commands::export::run(args),
+        Command::Usage(args) => commands::usage::run(args),
         _ => Err(anyhow::anyhow!("not built yet")),
     };
     outcome.unwrap_or_else(|error| {

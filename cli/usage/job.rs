@@ -1,0 +1,85 @@
+//! One finished job, whichever source told of it.
+
+use memprofile_core::text::shorten;
+use memprofile_core::units::Bytes;
+use std::num::NonZeroU32;
+use string_interner::{DefaultStringInterner, DefaultSymbol};
+
+/// As much of a job's name as Slurm's database keeps.
+const LONGEST_NAME: usize = 255;
+
+pub type Name = DefaultSymbol;
+
+/// Each user, account, job name and node, stored once.
+#[derive(Default)]
+pub struct Names(DefaultStringInterner);
+
+impl Names {
+    pub fn add(&mut self, text: &str) -> Name {
+        match text.len() {
+            ..=LONGEST_NAME => self.0.get_or_intern(text),
+            _ => self.0.get_or_intern(shorten(text, LONGEST_NAME)),
+        }
+    }
+
+    pub fn text(&self, name: Name) -> &str {
+        self.0.resolve(name).unwrap_or_default()
+    }
+}
+
+/// A size in whole MiB, rounded up. Its `Option` takes a quarter of the room of an `Option<Bytes>`.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Mib(NonZeroU32);
+
+impl Mib {
+    pub fn new(size: Bytes) -> Self {
+        let count = u32::try_from(size.whole_mib()).unwrap_or(u32::MAX);
+        Self(NonZeroU32::new(count).unwrap_or(NonZeroU32::MIN))
+    }
+
+    pub fn bytes(self) -> Bytes {
+        Bytes::mib(self.0.get().into())
+    }
+
+    pub fn gib(self) -> f64 {
+        f64::from(self.0.get()) / 1024.0
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Identity {
+    pub user: Name,
+    pub account: Name,
+    pub name: Name,
+}
+
+/// Sizes are per node.
+pub struct Job {
+    pub identity: Identity,
+    pub nodes: u32,
+    pub seconds: f64,
+    pub request: Option<Mib>,
+    pub peak: Option<Mib>,
+    pub suggestion: Option<Mib>,
+    pub oom_kills: Option<u32>,
+    /// Whether the way it ended tells of a lack of memory.
+    pub ending_shows_oom: bool,
+}
+
+impl Job {
+    pub fn ran_out(&self) -> bool {
+        self.ending_shows_oom || self.oom_kills > Some(0)
+    }
+
+    /// Requested and needed. A job that ran out needed all it had, whatever its peak.
+    pub fn gib_hours(&self) -> Option<(f64, f64)> {
+        let (request, peak) = self.request.zip(self.peak)?;
+        let needed = if self.ran_out() { request } else { peak.min(request) };
+        let node_hours = f64::from(self.nodes) * self.seconds / 3600.0;
+        Some((request.gib() * node_hours, needed.gib() * node_hours))
+    }
+}
+
+pub fn small_count(count: u64) -> u32 {
+    u32::try_from(count).unwrap_or(u32::MAX)
+}

@@ -1,0 +1,22 @@
+//! Aligned columns.
+
+use std::io::{self, Write};
+use unicode_width::UnicodeWidthStr;
+
+/// The first `labels` columns go to the left, and the figures after them to the right.
+pub fn write_table(destination: &mut impl Write, labels: usize, rows: &[Vec<String>]) -> io::Result<()> {
+    let columns = rows.first().map_or(0, Vec::len);
+    let widths: Vec<usize> =
+        (0..columns).map(|column| rows.iter().map(|row| row[column].width()).max().unwrap_or(0)).collect();
+    for row in rows {
+        for (column, (cell, width)) in row.iter().zip(&widths).enumerate() {
+            let padding = " ".repeat(width - cell.width());
+            match column < labels {
+                true => write!(destination, "  {cell}{padding}")?,
+                false => write!(destination, "  {padding}{cell}")?,
+            }
+        }
+        writeln!(destination)?;
+    }
+    Ok(())
+}
