@@ -209,6 +209,9 @@ pub struct RecordArgs {
     pub gid: u32,
     #[arg(long, value_delimiter = ',')]
     pub groups: Vec<u32>,
+    /// An earlier recorder of this step has died
+    #[arg(long)]
+    pub replaces: bool,
     /// The cgroup to move into
     #[arg(long)]
     pub cgroup: Option<PathBuf>,

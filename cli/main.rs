@@ -1,9 +1,13 @@
 //! The `memprofile` command.
 
 mod args;
+mod child;
 mod commands;
 mod credentials;
+mod descriptors;
+mod doctor;
 mod output;
+mod recorder;
 mod requests;
 mod slurm;
 mod store;
@@ -19,10 +23,15 @@ const FAILED: u8 = 2;
 
 fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
+        Command::Run(args) => commands::run::run(args),
         Command::Report(args) => commands::report::run(args),
+        Command::Watch(args) => commands::watch::run(args),
         Command::Export(args) => commands::export::run(args),
+        Command::Check(args) => commands::check::run(args),
+        Command::Mark(args) => Ok(commands::mark::run(args)),
         Command::Usage(args) => commands::usage::run(args),
-        _ => Err(anyhow::anyhow!("not built yet")),
+        Command::Doctor => commands::doctor::run(),
+        Command::Record(args) => commands::record::run(args),
     };
     outcome.unwrap_or_else(|error| {
         if output::is_closed_pipe(&error) {

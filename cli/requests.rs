@@ -1,11 +1,14 @@
 //! What a job's own processes ask of their step's recorder, over a datagram socket on the node.
 
-use std::io;
+use memprofile_core::place::variable;
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendFlags, SocketAddrAny, recvmsg, sendto};
+use std::io::{self, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::time::Duration;
 
-pub const SOCKET_VARIABLE: &str = "SLURM_MEMPROFILE_SOCKET";
 pub const LONGEST_MARK: usize = 200;
 
 /// The job goes on after this long, answered or not.
@@ -20,7 +23,7 @@ pub enum Request {
 }
 
 impl Request {
-    pub fn decode(datagram: &[u8]) -> Option<Self> {
+    fn decode(datagram: &[u8]) -> Option<Self> {
         match datagram.split_first()? {
             (b'M', text) => Some(Self::Mark(String::from_utf8_lossy(text).into_owned())),
             (b'F', []) => Some(Self::Flush),
@@ -30,7 +33,7 @@ impl Request {
 
     /// The recorder's answer, which is the step's count of OOM kills; `None` outside a profiled step.
     pub fn send(&self) -> Option<io::Result<u64>> {
-        let name = std::env::var(SOCKET_VARIABLE).ok().filter(|name| !name.is_empty())?;
+        let name = std::env::var(variable::SOCKET).ok().filter(|name| !name.is_empty())?;
         Some(self.send_to(&name))
     }
 
@@ -50,8 +53,10 @@ impl Request {
             .as_bytes(),
         )?;
         let mut answer = [0; 8];
-        socket.recv(&mut answer)?;
-        Ok(u64::from_le_bytes(answer))
+        match socket.recv(&mut answer)? {
+            8 => Ok(u64::from_le_bytes(answer)),
+            _ => Err(io::Error::other("kills cannot be counted here")),
+        }
     }
 }
 
@@ -59,4 +64,28 @@ impl Request {
 pub fn ask_for_fresh_files() {
     // Without an answer the files are a few seconds old, which the report shows.
     let _ = Request::Flush.send();
+}
+
+/// The recorder's side: a request, and who waits for the answer.
+pub struct Asker {
+    pub request: Request,
+    address: Option<SocketAddrAny>,
+}
+
+impl Asker {
+    /// Anyone on the node can send to the socket, but the kernel says who did.
+    pub fn receive(socket: &OwnedFd) -> Option<Self> {
+        let (mut datagram, mut space) = ([0; LONGEST_MARK + 1], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmCredentials(1))]);
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
+        let received = recvmsg(socket, &mut [IoSliceMut::new(&mut datagram)], &mut control, flags).ok()?;
+        let is_owner = |message| matches!(message, RecvAncillaryMessage::ScmCredentials(sender) if sender.uid == rustix::process::geteuid());
+        let request = Request::decode(datagram.get(..received.bytes)?).filter(|_| control.drain().any(is_owner))?;
+        Some(Self { request, address: received.address })
+    }
+
+    pub fn answer(self, socket: &OwnedFd, oom_kills: Option<u64>) {
+        let answer = oom_kills.map(|kills| kills.to_le_bytes().to_vec()).unwrap_or_default();
+        self.address.map(|address| sendto(socket, &answer, SendFlags::DONTWAIT | SendFlags::NOSIGNAL, &address));
+    }
 }

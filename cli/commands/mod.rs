@@ -1,5 +1,11 @@
 //! One file per subcommand.
 
+pub mod check;
+pub mod doctor;
 pub mod export;
+pub mod mark;
+pub mod record;
 pub mod report;
+pub mod run;
 pub mod usage;
+pub mod watch;

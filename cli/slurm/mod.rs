@@ -1,4 +1,6 @@
 //! Slurm's own commands and configuration.
 
 pub mod command;
+pub mod conf;
+pub mod job;
 pub mod whereabouts;

@@ -83,8 +83,10 @@ fn rows_in(folder: &Path, summary: &NodeSummary) -> (Vec<Row>, Option<String>) {
             }
             Ok(_) => {}
             Err(error) => {
-                first_problem = Some(format!("{}: {error}", path.display()));
-                break;
+                first_problem.get_or_insert_with(|| format!("{}: {error}", path.display()));
+                if path.symlink_metadata().is_err() {
+                    break;
+                }
             }
         }
     }

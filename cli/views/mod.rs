@@ -10,5 +10,6 @@ pub mod html;
 mod labels;
 mod sections;
 pub mod terminal;
+pub mod trend;
 mod verdict;
 mod words;

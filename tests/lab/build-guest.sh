@@ -62,6 +62,7 @@ tar -xf /dev/vdb -C / --no-overwrite-dir
 exec /lab/guest/init.sh
 INIT
 as_root chmod +x "$guest/root/lab-init"
+as_root mkdir "$guest/root/lab"
 as_root mke2fs -q -F -t ext4 -O ^has_journal -E lazy_itable_init=0 -N 400000 -d "$guest/root" "$guest/disk.new" 12G >/dev/null
 as_root chmod a+r "$guest/disk.new"
 mv "$guest/disk.new" "$guest/disk.img"

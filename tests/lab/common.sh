@@ -37,3 +37,46 @@ describe_configuration() {
 guest_folder() {
     echo "$cache/$1-$(sha256sum <"$lab/build-guest.sh" | cut -c1-8)"
 }
+
+# Installs the Debian packages that are missing, and says which.
+need_packages() {
+    if ! command -v apt-get >/dev/null; then
+        die "the lab sets itself up only on Debian and Ubuntu. It needs apt, and their packages $*"
+    fi
+    local package missing=()
+    for package; do
+        dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing+=("$package")
+    done
+    [ ${#missing[@]} != 0 ] || return 0
+    say "Installing ${missing[*]}"
+    as_root apt-get update -qq
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Installs pinned packages from PyPI into the lab's own environment.
+need_tools() {
+    local stamp
+    stamp=$tools/installed-$(cksum <<<"$*" | cut -d' ' -f1)
+    [ ! -e "$stamp" ] || return 0
+    need_packages python3-venv
+    say "Installing $* into $tools"
+    [ -x "$tools/bin/pip" ] || /usr/bin/python3 -m venv "$tools"
+    "$tools/bin/pip" install --quiet --disable-pip-version-check "$@"
+    touch "$stamp"
+}
+
+# What is built for the guests and for packages runs on RHEL 8's glibc, whatever the host has.
+oldest_glibc=2.28
+triple=$(uname -m)-unknown-linux-gnu
+
+need_builder() {
+    command -v cargo >/dev/null || die "cargo is missing; install Rust from https://rustup.rs"
+    need_packages build-essential libclang-dev
+    need_tools cargo-zigbuild==0.24.1 ziglang==0.15.2
+}
+
+need_lab() {
+    [ "$(uname -m)" = x86_64 ] || die "the lab's guests are x86-64, and so must the host be"
+    need_packages qemu-system-x86 mmdebstrap debian-archive-keyring e2fsprogs
+    need_builder
+}

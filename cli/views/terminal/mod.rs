@@ -9,7 +9,10 @@ pub use look::Look;
 
 use super::sections::{self, Room};
 use super::verdict::Verdict;
-use super::words::pasteable;
+use super::content::Fact;
+use super::trend::Trend;
+use super::words::{job_and_name, pasteable};
+use look::Ink;
 use memprofile_core::summary::{Comparison, JobReport};
 use screen::Screen;
 use std::path::Path;
@@ -40,6 +43,23 @@ pub fn comparison(comparison: &Comparison, look: Look) -> String {
         _ => html_command(&mut screen, &["JOB...".to_owned()], "jobs"),
     }
     screen.into_text()
+}
+
+/// One screen of a running job.
+pub fn live(job: &JobReport, trend: &Trend, look: Look) -> String {
+    let mut screen = Screen::new(look);
+    screen.paragraph(0, Ink::Bold, &format!("Job {} is running. Ctrl-C stops watching.", job_and_name(job)));
+    screen.line("");
+    let mut facts = vec![Fact::new("Now", &trend.now), Fact::new("Trend", &trend.outlook)];
+    facts.extend(Verdict::of_job(job).facts);
+    screen.facts(&facts, Ink::Bold);
+    chart::timeline(&mut screen, job);
+    screen.into_text()
+}
+
+/// The same for a pipe or a file.
+pub fn live_line(trend: &Trend, look: Look) -> String {
+    look.showable(&format!("{}; {}", trend.now, trend.outlook)) + "\n"
 }
 
 fn array_or_job(id: &str) -> &str {

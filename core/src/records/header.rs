@@ -18,6 +18,8 @@ stored! {
         /// Unix time.
         pub started: f64,
         pub interval_seconds: f64,
+        /// Whether the site's `default=on` began the profiling, and not the user.
+        pub by_default: bool,
         pub source: Source,
         /// What the kernel did not offer here, in words.
         pub unavailable: Vec<String>,

@@ -26,6 +26,8 @@ stored! {
         pub oom_kills: Option<u64>,
         /// In all of the job's steps on this node.
         pub job_oom_kills: Option<u64>,
+        /// Kills of this step's recorder, which `job_oom_kills` counts although they cost the job nothing.
+        pub recorder_oom_kills: u64,
         pub limits: Limits,
         /// Cache that was evicted and had to be read again.
         pub refault_bytes: Option<Bytes>,

@@ -103,11 +103,11 @@ impl Need {
 fn round_up(size: Bytes, count: u32) -> Bytes {
     let mib = size.whole_mib().max(1);
     let grid = match mib {
-        ..200 if count > 1 => 1,
-        ..1000 => 10,
+        _ if mib < 200 && count > 1 => 1,
+        _ if mib < 1000 => 10,
         _ if mib.next_multiple_of(1024) <= mib + mib / 100 => 1024,
         ..2000 => 50,
-        ..20_480 => 100,
+        2000..20_480 => 100,
         _ => 1024,
     };
     Bytes::mib(mib.next_multiple_of(grid))

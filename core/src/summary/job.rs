@@ -168,10 +168,11 @@ impl JobReport {
 
     pub fn comment_token(&self) -> Token {
         let (seen, all) = (self.nodes.len() as u32, self.nodes_allocated);
+        let attempts = self.earlier_attempts.iter().map(|attempt| &attempt.figures).chain([&self.figures]);
         Token {
-            peak: self.figures.peak_bytes,
+            peak: attempts.clone().filter_map(|figures| figures.peak_bytes).max(),
             limit: self.figures.limit_bytes,
-            oom_kills: self.figures.oom_kills,
+            oom_kills: attempts.filter_map(|figures| figures.oom_kills).reduce(u64::saturating_add),
             suggestion: self.figures.suggested_mem_bytes,
             nodes: (seen < all).then_some((seen, all)),
         }
@@ -198,6 +199,7 @@ impl JobReport {
         let ran_out = self.figures.ran_out();
         (self.figures.exit_code, self.figures.signal) = (last.figures.exit_code, last.figures.signal);
         self.figures.end_reason = match last.figures.end_reason {
+            EndReason::Cancelled if self.figures.over_memory_kill => EndReason::Oom,
             EndReason::Exit | EndReason::Signal if ran_out && last.figures.exit_code != Some(0) => {
                 EndReason::Oom
             }
@@ -225,7 +227,9 @@ impl JobReport {
 
             // The job's own counter also knows of steps that left no files.
             let of_steps = totals.clone().filter_map(|totals| totals.oom_kills).reduce(u64::saturating_add);
-            let kills = of_steps.max(totals.filter_map(|totals| totals.job_oom_kills).max());
+            let of_recorders = totals.clone().map(|totals| totals.recorder_oom_kills).fold(0, u64::saturating_add);
+            let of_job = totals.filter_map(|totals| totals.job_oom_kills).max();
+            let kills = of_steps.max(of_job.map(|kills| kills.saturating_sub(of_recorders)));
             oom_kills = [oom_kills, kills].into_iter().flatten().reduce(u64::saturating_add);
             if let Some(need) = Need::new(peak.map(|peak| peak.bytes), overhead, request, limit_bytes) {
                 let need = parts.iter().fold(need, |need, part| need.after(&part.figures));

@@ -1,0 +1,108 @@
+//! The command under `memprofile run`: it gets our signals, and we end as it did.
+
+use memprofile_core::kernel::usage::Reaped;
+use memprofile_core::records::Usage;
+use memprofile_core::units::Pid;
+use rustix::process::{DumpableBehavior, getpid, set_child_subreaper, set_dumpable_behavior};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
+use std::{io, mem, ptr};
+
+/// These act on `run` itself, as job control and crashes need.
+const LEFT_ALONE: [i32; 8] =
+    [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU, libc::SIGCONT, libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL];
+
+pub struct Child {
+    pid: libc::pid_t,
+    awaited: libc::sigset_t,
+}
+
+pub struct Ending {
+    pub status: i32,
+    pub usage: Usage,
+}
+
+impl Child {
+    /// Must be called before any thread starts, so that all inherit the blocked signals.
+    pub fn spawn(command: &mut Command) -> io::Result<Self> {
+        // Orphans stay in view as our children.
+        let _ = set_child_subreaper(Some(getpid()));
+        // SAFETY: the sets are plain data, and the closure makes only calls that are allowed after a fork.
+        let awaited = unsafe {
+            let (mut awaited, mut before) = (mem::zeroed(), mem::zeroed());
+            libc::sigfillset(&mut awaited);
+            for signal in LEFT_ALONE {
+                libc::sigdelset(&mut awaited, signal);
+            }
+            let on_child = libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+            libc::sigprocmask(libc::SIG_BLOCK, &awaited, &mut before);
+            command.pre_exec(move || {
+                libc::signal(libc::SIGCHLD, on_child);
+                libc::sigprocmask(libc::SIG_SETMASK, &before, ptr::null_mut());
+                Ok(())
+            });
+            awaited
+        };
+        Ok(Self { pid: command.spawn()?.id() as libc::pid_t, awaited })
+    }
+
+    pub fn pid(&self) -> Pid {
+        Pid(self.pid)
+    }
+
+    pub fn wait(self) -> Ending {
+        loop {
+            // SAFETY: `info` is plain data that the call fills in, and the child is not reaped, so its pid is its own.
+            unsafe {
+                let mut info: libc::siginfo_t = mem::zeroed();
+                match libc::sigwaitinfo(&self.awaited, &mut info) {
+                    -1 | libc::SIGCHLD => {}
+                    // What the terminal sends has reached the whole process group already.
+                    signal if info.si_code == libc::SI_KERNEL && signal != libc::SIGHUP => {}
+                    // `kill 0` from the command has too.
+                    _ if info.si_pid() == self.pid => {}
+                    signal => drop(libc::kill(self.pid, signal)),
+                }
+            }
+            if let Some(ending) = self.reap() {
+                return ending;
+            }
+        }
+    }
+
+    fn reap(&self) -> Option<Ending> {
+        loop {
+            // SAFETY: all zeroes is a valid rusage, and both outlive the call.
+            let (pid, status, usage) = unsafe {
+                let (mut status, mut usage) = (0, mem::zeroed());
+                (libc::wait4(-1, &mut status, libc::WNOHANG, &mut usage), status, usage)
+            };
+            match pid {
+                ..=0 => return None,
+                _ if pid == self.pid => return Some(Ending { status, usage: Reaped::from(&usage).usage }),
+                _ => {}
+            }
+        }
+    }
+}
+
+impl Ending {
+    pub fn pass_on(self) -> ExitCode {
+        if !libc::WIFSIGNALED(self.status) {
+            return ExitCode::from(libc::WEXITSTATUS(self.status) as u8);
+        }
+        let signal = libc::WTERMSIG(self.status);
+        // Our core would overwrite the command's.
+        let _ = set_dumpable_behavior(DumpableBehavior::NotDumpable);
+        // SAFETY: the set is plain data, and the process is meant to end.
+        unsafe {
+            libc::signal(signal, libc::SIG_DFL);
+            let mut only = mem::zeroed();
+            libc::sigemptyset(&mut only);
+            libc::sigaddset(&mut only, signal);
+            libc::pthread_sigmask(libc::SIG_UNBLOCK, &only, ptr::null_mut());
+            libc::raise(signal);
+        }
+        ExitCode::from(128 + signal as u8)
+    }
+}

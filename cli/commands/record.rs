@@ -1,0 +1,46 @@
+//! The recorder's process. The plugin starts it as root, with the link as stdin and the job's socket as stdout.
+
+use crate::args::RecordArgs;
+use crate::{credentials, descriptors, recorder};
+use anyhow::{Context, Result};
+use memprofile_core::sampler::Signal;
+use rustix::stdio::{dup2_stdin, dup2_stdout, stdin, stdout};
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::net::UnixStream;
+use std::process::ExitCode;
+
+pub fn run(args: RecordArgs) -> Result<ExitCode> {
+    // SAFETY: nothing has been opened yet.
+    unsafe { descriptors::close_from(3) };
+    let (mut link, requests) = (UnixStream::from(stdin().try_clone_to_owned()?), stdout().try_clone_to_owned()?);
+    if args.plugin_version != memprofile_core::VERSION {
+        link.write_all(&[Signal::OtherVersion as u8])?;
+        return Ok(ExitCode::FAILURE);
+    }
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    dup2_stdin(&null).and_then(|()| dup2_stdout(&null))?;
+
+    // Slurm signals slurmstepd's descendants along with the step. The plugin knows this session by our pid.
+    rustix::process::setsid()?;
+    // SAFETY: there is one thread, and the signal set is plain data.
+    unsafe {
+        match libc::fork() {
+            0 => {}
+            -1 => return Err(std::io::Error::last_os_error()).context("cannot fork the recorder"),
+            _ => libc::_exit(0),
+        }
+        let mut only_file_size = std::mem::zeroed();
+        libc::sigemptyset(&mut only_file_size);
+        libc::sigaddset(&mut only_file_size, libc::SIGXFSZ);
+        libc::sigprocmask(libc::SIG_SETMASK, &only_file_size, std::ptr::null_mut());
+    }
+    if let Some(cgroup) = &args.cgroup {
+        // Where this fails it still records, and may only be lost to a cancellation.
+        let _ = fs::write(cgroup.join("cgroup.procs"), "0");
+    }
+    fs::write("/proc/self/oom_score_adj", "0").context("cannot give up slurmstepd's immunity to the OOM killer")?;
+    credentials::give_up_root(args.uid, args.gid, Some(&args.groups)).context("cannot become the job's user")?;
+    recorder::record(link, Some(requests), args.replaces);
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,125 @@
+//! The sampler and the recorder in one unprivileged process.
+
+use crate::args::RunArgs;
+use crate::child::Child;
+use crate::{output, recorder};
+use anyhow::{Result, anyhow};
+use memprofile_core::briefing::{Briefing, request};
+use memprofile_core::kernel::layout::StepCgroups;
+use memprofile_core::kernel::node;
+use memprofile_core::place::{self, Place, variable};
+use memprofile_core::records::{FORMAT, Header, Limits};
+use memprofile_core::sampler::{Host, Loss, Sampling, Subject};
+use memprofile_core::text::command_line;
+use memprofile_core::units::{Bytes, Pid, StepId, parse_interval};
+use std::env;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram, UnixStream};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+use std::time::Duration;
+
+const PATIENCE_AT_END: Duration = Duration::from_millis(4500);
+
+pub fn run(args: RunArgs) -> Result<ExitCode> {
+    let interval = parse_interval(&args.interval).map_err(|why| anyhow!("--interval: {why}"))?;
+    // In a job that the plugin profiles, a second account in the same folder would count everything twice.
+    let job = slurm_job().filter(|_| env::var_os(variable::DIR).is_none());
+    let briefing = briefing(&args, job.clone(), interval);
+    let place = place(&args, &briefing.header.job, job.is_some())?;
+
+    let socket_name = format!("memprofile-{}-{}", Pid::own(), jiff::Timestamp::now().subsec_nanosecond());
+    let requests = SocketAddr::from_abstract_name(&socket_name).and_then(|name| UnixDatagram::bind_addr(&name)).ok();
+    let requests = requests.filter(|socket| rustix::net::sockopt::set_socket_passcred(socket, true).is_ok());
+    let mut command = Command::new(&args.command[0]);
+    command.args(&args.command[1..]).env(variable::DIR, place.folder()).env(variable::SOCKET, socket_name);
+    let child = match Child::spawn(command.env(variable::STEP, briefing.header.step.to_string())) {
+        Ok(child) => child,
+        Err(error) => {
+            output::warn(&format!("cannot run {}: {error}", args.command[0].display()));
+            return Ok(ExitCode::from(if error.kind() == std::io::ErrorKind::NotFound { 127 } else { 126 }));
+        }
+    };
+
+    let sampling = Sampling::start(Subject::Children, briefing, InProcess { place: Some(place), requests });
+    let sampling = sampling.inspect_err(|error| output::warn(&format!("cannot start sampling: {error}"))).ok();
+    sampling.iter().for_each(|sampling| sampling.add_task(child.pid(), 0, Duration::from_secs(1)));
+    let ending = child.wait();
+    if let Some(sampling) = sampling {
+        sampling.task_exited(ending.status);
+        sampling.finish(Some(ending.usage), PATIENCE_AT_END, Duration::from_millis(100));
+    }
+    Ok(ending.pass_on())
+}
+
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+fn number(name: &str) -> Option<u32> {
+    variable(name)?.parse().ok()
+}
+
+fn slurm_job() -> Option<String> {
+    let element = number("SLURM_ARRAY_JOB_ID").zip(number("SLURM_ARRAY_TASK_ID"));
+    number("SLURM_JOB_ID").map(|job| element.map_or(job.to_string(), |(array, index)| format!("{array}_{index}")))
+}
+
+fn briefing(args: &RunArgs, job: Option<String>, interval: Duration) -> Briefing {
+    let size = |name| Bytes::from_slurm_size(&variable(name)?).filter(|size| *size > Bytes::ZERO);
+    let times = |each, count| Some(size(each)?.times(number(count)?.into()));
+    let allocated = size("SLURM_MEM_PER_NODE")
+        .or_else(|| times("SLURM_MEM_PER_GPU", "SLURM_GPUS_ON_NODE"))
+        .or_else(|| times("SLURM_MEM_PER_CPU", "SLURM_CPUS_ON_NODE"));
+    let program = Path::new(&args.command[0]).file_name().map(|name| name.to_string_lossy().into_owned());
+    let date = || jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S");
+    let header = Header {
+        format: FORMAT,
+        cluster: variable("SLURM_CLUSTER_NAME"),
+        job_name: job.as_ref().and_then(|_| variable("SLURM_JOB_NAME")).or(program),
+        job: job.unwrap_or_else(|| format!("run-{}-{}", date(), Pid::own())),
+        step: StepId::Run(std::process::id()),
+        node: variable("SLURMD_NODENAME").unwrap_or_else(node::host_name),
+        interval_seconds: interval.as_secs_f64(),
+        command: Some(command_line(args.command.iter().map(|word| word.as_encoded_bytes()))),
+        step_nodes: 1,
+        job_nodes: 1,
+        cpus: rustix::thread::sched_getaffinity(None).ok().map(|cpus| cpus.count()),
+        gpus: number("SLURM_GPUS_ON_NODE").unwrap_or(0),
+        limits: Limits { step_bytes: None, job_bytes: allocated, enforced: false },
+        job_request: allocated.map(|bytes| request(bytes, variable)),
+        version: memprofile_core::VERSION.to_owned(),
+        ..Header::default()
+    };
+    Briefing { header, uid: rustix::process::geteuid().as_raw(), is_first_node: true, ..Briefing::default() }
+}
+
+fn place(args: &RunArgs, job: &str, is_slurm_job: bool) -> Result<Place> {
+    let of_job = |name| env::var_os(name).filter(|_| is_slurm_job).map(PathBuf::from);
+    let base = std::path::absolute(args.dir.clone().or_else(|| of_job(variable::BASE)).unwrap_or_else(|| ".".into()))?;
+    let attempt = place::attempt(variable("SLURM_RESTART_COUNT").filter(|_| is_slurm_job));
+    let output = of_job(variable::OUTPUT).or_else(place::own_output_file);
+    Ok(Place {
+        was_asked_for: args.dir.is_some(),
+        step_output_file: place::own_output_file().map(Into::into),
+        ..Place::new(&base, job, attempt, output)
+    })
+}
+
+struct InProcess {
+    place: Option<Place>,
+    requests: Option<UnixDatagram>,
+}
+
+impl Host for InProcess {
+    fn recorder(&mut self, loss: Loss, _: Option<&StepCgroups>, _: bool) -> Option<UnixStream> {
+        let (ours, theirs) = UnixStream::pair().ok().filter(|_| loss == Loss::NotStarted)?;
+        let requests = self.requests.take().map(Into::into);
+        std::thread::Builder::new().spawn(move || recorder::record(theirs, requests, false)).ok()?;
+        Some(ours)
+    }
+
+    fn place(&mut self) -> Option<Place> {
+        self.place.take()
+    }
+}

@@ -1,0 +1,35 @@
+use crate::args::JobArg;
+use crate::views::terminal::{self, Look};
+use crate::views::trend::Trend;
+use crate::{output, store};
+use anyhow::{Result, bail};
+use memprofile_core::units::unix_now;
+use std::io::IsTerminal;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
+
+pub fn run(args: JobArg) -> Result<ExitCode> {
+    let targets = store::find(args.job.as_slice())?;
+    let [target] = &targets[..] else { bail!("watch follows one job; name one element, such as 123_4") };
+    let (look, is_terminal) = (Look::of_stdout(), std::io::stdout().is_terminal());
+    let clear = if is_terminal { CLEAR_SCREEN } else { "" };
+    let mut shown = String::new();
+    loop {
+        let began = Instant::now();
+        let job = store::load_job(&target.folder, target.step)?;
+        let Some(trend) = Trend::of(&job, unix_now()) else {
+            output::print(&format!("{clear}{}", terminal::job(&job, look)))?;
+            return Ok(ExitCode::SUCCESS);
+        };
+        let text = if is_terminal { terminal::live(&job, &trend, look) } else { terminal::live_line(&trend, look) };
+        if text != shown {
+            output::print(&format!("{clear}{text}"))?;
+            shown = text;
+        }
+        // A login node is shared, so a job that is slow to read is read seldom.
+        std::thread::sleep(SHORTEST_PAUSE.max(began.elapsed() * 10));
+    }
+}

@@ -1,0 +1,48 @@
+//! The wording of the lines on the job's stderr. Only a real kill's may say "Killed": Cromwell retries on it.
+
+use memprofile_core::records::{Header, LimitHit, OomEvent, own_frame};
+use memprofile_core::summary::JobReport;
+use memprofile_core::text::{count, shorten};
+use memprofile_core::units::Bytes;
+use std::path::Path;
+
+pub fn near_limit(bytes: Bytes, limit: Bytes, header: &Header) -> String {
+    format!("warning: job {} holds {bytes} on {} that cannot be reclaimed, and its limit is {limit}", header.job, header.node)
+}
+
+pub fn kill(event: &OomEvent, is_last_said: bool) -> String {
+    let victim = event.command.as_ref().or(event.name.as_ref()).map_or("a process".into(), |victim| shorten(victim, 120));
+    let place = own_frame(&event.stack).map(|frame| format!("at {}:{}", frame.file.rsplit('/').next().unwrap_or_default(), frame.line));
+    let about = [
+        event.pid.map(|pid| format!("pid {pid}")),
+        event.rss_bytes.map(|size| size.to_string()),
+        place,
+        event.inferred.then(|| "inferred".to_owned()),
+        Some(format!("step {} on {}", event.step, event.node)),
+    ];
+    let why = match (event.limit_hit, event.limit_bytes) {
+        (Some(LimitHit::Node), _) => "the node ran out of memory".to_owned(),
+        (Some(LimitHit::Step), Some(limit)) => format!("the step's {limit} ran out"),
+        (Some(LimitHit::Job), Some(limit)) => format!("the job's {limit} ran out"),
+        _ => "memory ran out".to_owned(),
+    };
+    let more = if is_last_said { " Further kills are only in the report." } else { "" };
+    format!("Killed {victim} ({}): {why}.{more}", about.into_iter().flatten().collect::<Vec<_>>().join(", "))
+}
+
+pub fn ending(job: &JobReport, report: Option<&Path>) -> String {
+    let figures = &job.figures;
+    let peak = figures.peak_bytes.unwrap_or_default();
+    let mut line = match figures.oom_kills {
+        Some(kills @ 1..) => format!("{}; peak at least {peak}", count(kills, "OOM kill")),
+        _ if figures.over_memory_kill => format!("Slurm ended the job for going over its limit; peak at least {peak}"),
+        _ => format!("peak {}{peak}", if figures.wide_bounds().is_some() { "about " } else { "" }),
+    };
+    line.extend(figures.limit_bytes.map(|limit| format!(" of {limit}")));
+    if job.nodes.len() < job.nodes_allocated as usize {
+        line += &format!(" ({} of {} nodes seen)", job.nodes.len(), job.nodes_allocated);
+    }
+    line.extend(figures.suggested_option.as_ref().map(|option| format!("; next time: {option}")));
+    line.extend(report.map(|report| format!("; see {}", report.display())));
+    line
+}

@@ -1,0 +1,86 @@
+//! The node's copy of slurm.conf. Reading it costs the controller nothing.
+
+use memprofile_core::records::{Per, Request};
+use memprofile_core::units::Bytes;
+use std::path::{Path, PathBuf};
+
+const DEEPEST_INCLUDE: u32 = 4;
+
+#[derive(Default)]
+pub struct Conf {
+    pub path: PathBuf,
+    /// Each line's `Key=value` pairs.
+    lines: Vec<Vec<(String, String)>>,
+}
+
+impl Conf {
+    pub fn find() -> Option<Self> {
+        let usual = ["/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf", "/usr/local/etc/slurm.conf"].map(PathBuf::from);
+        let path = std::env::var_os("SLURM_CONF").map(PathBuf::from).into_iter().chain(usual).find(|path| path.is_file())?;
+        Some(Self::at(&path))
+    }
+
+    pub fn at(path: &Path) -> Self {
+        let mut conf = Self { path: path.to_owned(), lines: Vec::new() };
+        conf.read(path, 0);
+        conf
+    }
+
+    fn read(&mut self, path: &Path, depth: u32) {
+        let text = String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).replace("\\\n", " ");
+        for line in text.lines().filter_map(|line| line.split('#').next()) {
+            match line.split_whitespace().collect::<Vec<_>>()[..] {
+                [word, file] if word.eq_ignore_ascii_case("include") && depth < DEEPEST_INCLUDE => {
+                    self.read(&self.path.with_file_name("").join(file), depth + 1);
+                }
+                ref words => {
+                    let pairs = words.iter().filter_map(|word| word.split_once('='));
+                    self.lines.push(pairs.map(|(key, value)| (key.to_ascii_lowercase(), value.trim_matches('"').to_owned())).collect());
+                }
+            }
+        }
+    }
+
+    /// A setting of the whole cluster. `key` is in lower case.
+    pub fn get(&self, key: &str) -> Option<&str> {
+        let global = self.lines.iter().filter(|line| value(line, "partitionname").or(value(line, "nodename")).is_none());
+        global.rev().find_map(|line| value(line, key))
+    }
+
+    pub fn has_flag(&self, key: &str, flag: &str) -> bool {
+        self.get(key).is_some_and(|flags| flags.split(',').any(|each| each.eq_ignore_ascii_case(flag)))
+    }
+
+    /// Whether this is just what a job that asks for nothing gets.
+    pub fn is_default(&self, request: Request, partition: Option<&str>) -> bool {
+        let key = match request.per {
+            Per::Node => "defmempernode",
+            Per::Cpu => "defmempercpu",
+            Per::Gpu => "defmempergpu",
+        };
+        let of = |name: &str| self.lines.iter().filter(|line| value(line, "partitionname") == Some(name)).find_map(|line| value(line, key));
+        let default = partition.and_then(of).or_else(|| of("DEFAULT")).or_else(|| self.get(key));
+        default.and_then(Bytes::from_slurm_size) == Some(request.each_bytes)
+    }
+}
+
+fn value<'a>(line: &'a [(String, String)], key: &str) -> Option<&'a str> {
+    line.iter().find(|(name, _)| name == key).map(|(_, value)| value.as_str())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_partitions_default_in_an_included_file_comes_before_the_clusters() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("slurm.conf");
+        std::fs::write(&path, "DefMemPerCPU=100 # small\nInclude more.conf\n").unwrap();
+        std::fs::write(directory.path().join("more.conf"), "PartitionName=big \\\n defmempercpu=900\n").unwrap();
+        let conf = Conf::at(&path);
+        let per_cpu = |mib| Request { per: Per::Cpu, each_bytes: Bytes::mib(mib), count: 2, site_default: false };
+        assert!(conf.is_default(per_cpu(900), Some("big")) && conf.is_default(per_cpu(100), Some("small")));
+        assert!(!conf.is_default(per_cpu(100), Some("big")));
+    }
+}

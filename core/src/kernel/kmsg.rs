@@ -1,0 +1,160 @@
+//! OOM kills in the kernel's log, which all jobs on the node share.
+
+use super::file::number;
+use crate::text;
+use crate::units::{Bytes, Pid};
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::OpenOptionsExt;
+
+/// A flood of messages must not keep the sampler from its other work.
+const MOST_RECORDS_AT_ONCE: usize = 20_000;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct LoggedKill {
+    pub pid: Pid,
+    pub name: String,
+    pub anon: Bytes,
+    pub shmem: Bytes,
+    pub uid: Option<u32>,
+    /// Missing when the kernel's rate limit let only the last line through.
+    pub scene: Option<Scene>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Scene {
+    pub victims_cgroup: String,
+    /// `None` when the whole node ran out.
+    pub exhausted_cgroup: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Parser {
+    summary: Option<Scene>,
+}
+
+impl Parser {
+    /// Takes one record: `priority,sequence,time,flags;text`.
+    pub fn feed(&mut self, record: &[u8]) -> Option<LoggedKill> {
+        let record = std::str::from_utf8(record).ok()?;
+        // Only the kernel can write with facility 0.
+        number(record.as_bytes()).filter(|priority| *priority < 8)?;
+        let text = record.split_once(';')?.1.lines().next()?;
+        if let Some(summary) = text.strip_prefix("oom-kill:") {
+            self.summary = scene(summary);
+            return None;
+        }
+        let (reason, rest) = text.split_once("Killed process ")?;
+        let reasons = ["Out of memory", "Memory cgroup out of memory"];
+        if !reason.is_empty() && !reasons.iter().any(|known| reason.starts_with(known)) {
+            return None;
+        }
+        // The name is the user's, so the figures are taken from after its last possible end.
+        let (who, figures) = rest.rsplit_once(") total-vm:")?;
+        let (pid, name) = who.split_once(" (")?;
+        let figure = |key: &str| number(figures.split_once(key)?.1.as_bytes());
+        Some(LoggedKill {
+            pid: Pid(pid.parse().ok()?),
+            name: text::from_bytes(&unescape(name)),
+            anon: Bytes::kib(figure("anon-rss:")?),
+            shmem: Bytes::kib(figure("shmem-rss:").unwrap_or_default()),
+            uid: figure("UID:").map(|uid| uid as u32),
+            scene: self.summary.take(),
+        })
+    }
+
+    /// The cgroup of a victim that has been chosen but not killed yet.
+    pub fn chosen_cgroup(&self) -> Option<&str> {
+        self.summary.as_ref().map(|scene| scene.victims_cgroup.as_str())
+    }
+}
+
+fn scene(summary: &str) -> Option<Scene> {
+    let (before, after) = summary.split_once(",task_memcg=")?;
+    Some(Scene {
+        victims_cgroup: after.split_once(",task=")?.0.to_owned(),
+        exhausted_cgroup: before.split_once(",oom_memcg=").map(|(_, path)| path.to_owned()),
+    })
+}
+
+fn unescape(text: &str) -> Vec<u8> {
+    let mut parts = text.split("\\x");
+    let mut bytes = parts.next().unwrap_or_default().as_bytes().to_vec();
+    for part in parts {
+        match part.get(..2).and_then(|digits| u8::from_str_radix(digits, 16).ok()) {
+            Some(byte) => bytes.extend([byte].iter().chain(&part.as_bytes()[2..])),
+            None => bytes.extend(b"\\x".iter().chain(part.as_bytes())),
+        }
+    }
+    bytes
+}
+
+pub struct KernelLog {
+    file: File,
+    pub parser: Parser,
+}
+
+impl KernelLog {
+    /// From now on.
+    pub fn open() -> io::Result<Self> {
+        let mut file = File::options().read(true).custom_flags(libc::O_NONBLOCK).open("/dev/kmsg")?;
+        // Some containers put a terminal or /dev/null here, which would poll as ready for ever.
+        if std::os::unix::fs::MetadataExt::rdev(&file.metadata()?) != rustix::fs::makedev(1, 11) {
+            return Err(io::Error::other("it is not the kernel's log"));
+        }
+        file.seek(SeekFrom::End(0))?;
+        Ok(Self { file, parser: Parser::default() })
+    }
+
+    pub fn new_kills(&mut self) -> Vec<LoggedKill> {
+        let mut kills = Vec::new();
+        let mut record = [0; 8192];
+        for _ in 0..MOST_RECORDS_AT_ONCE {
+            match self.file.read(&mut record) {
+                Ok(length) => kills.extend(self.parser.feed(&record[..length])),
+                // Records were overwritten, perhaps the kill that the last summary was about.
+                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => self.parser.summary = None,
+                Err(_) => break,
+            }
+        }
+        kills
+    }
+}
+
+impl AsFd for KernelLog {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const KILL: &str = "Memory cgroup out of memory: Killed process 41 (a) total-vm:\\x0a\\xff) total-vm:9kB, \
+        anon-rss:2048kB, file-rss:4kB, shmem-rss:8kB, UID:1000 pgtables:1kB oom_score_adj:0\n";
+
+    #[test]
+    fn a_kill_takes_the_summary_before_it_and_the_next_does_not() {
+        let mut parser = Parser::default();
+        parser.feed(b"6,1,5,-;oom-kill:constraint=CONSTRAINT_MEMCG,oom_memcg=/job,task_memcg=/job/t,task=a,pid=41\n");
+        let kill = parser.feed(format!("3,2,6,-;{KILL}").as_bytes()).unwrap();
+        assert_eq!((kill.pid, kill.name.as_str()), (Pid(41), "a) total-vm:\n\\xff"));
+        assert_eq!((kill.anon, kill.shmem, kill.uid), (Bytes::mib(2), Bytes::kib(8), Some(1000)));
+        assert_eq!(kill.scene, Some(Scene { victims_cgroup: "/job/t".into(), exhausted_cgroup: Some("/job".into()) }));
+        assert_eq!(parser.feed(format!("3,3,7,-;{KILL}").as_bytes()).unwrap().scene, None);
+    }
+
+    #[test]
+    fn a_line_from_user_space_or_inside_another_is_no_kill() {
+        assert_eq!(Parser::default().feed(format!("11,2,6,-;{KILL}").as_bytes()), None);
+        assert_eq!(Parser::default().feed(format!("3,2,6,-;segfault in {KILL}").as_bytes()), None);
+    }
+
+    #[test]
+    fn the_short_line_of_old_kernels_is_a_kill() {
+        let line = b"3,2,6,-;Killed process 9 (x) total-vm:9kB, anon-rss:4kB, file-rss:0kB, shmem-rss:0kB\n";
+        assert_eq!(Parser::default().feed(line).map(|kill| (kill.pid, kill.uid)), Some((Pid(9), None)));
+    }
+}

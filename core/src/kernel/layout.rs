@@ -1,0 +1,147 @@
+//! Finds a process's cgroup, and Slurm's step and job above it. Paths are walked, never built from ids.
+
+use super::cgroup::{Cgroup, Version};
+use super::file::read_all;
+use crate::units::{Bytes, Pid};
+use std::path::{Path, PathBuf};
+
+const RECORDER: &str = "memprofile";
+
+/// Where a process is in the memory hierarchy.
+#[derive(Clone, Debug)]
+pub struct Position {
+    pub cgroup: Cgroup,
+    pub root: Cgroup,
+}
+
+impl Position {
+    pub fn of(pid: Pid) -> Option<Self> {
+        let text = |path: &str| read_all(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        Self::parse(&text(&format!("/proc/{pid}/cgroup"))?, &text("/proc/self/mountinfo")?)
+    }
+
+    pub(super) fn parse(membership: &str, mounts: &str) -> Option<Self> {
+        let has_memory = |list: &str| list.split(',').any(|name| name == "memory");
+        let groups = membership.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
+        let v1 = groups.clone().find(|(controllers, _)| has_memory(controllers));
+        let version = if v1.is_some() { Version::V1 } else { Version::V2 };
+        let (_, path) = v1.or_else(|| groups.clone().find(|(controllers, _)| controllers.is_empty()))?;
+        mounts.lines().rev().find_map(|line| {
+            let (mount, filesystem) = line.split_once(" - ")?;
+            let filesystem: Vec<&str> = filesystem.split(' ').collect();
+            let is_ours = match (version, &filesystem[..]) {
+                (Version::V1, ["cgroup", _, options]) => has_memory(options),
+                (Version::V2, ["cgroup2", ..]) => true,
+                _ => false,
+            };
+            let mut mount = mount.split(' ').skip(3).filter(|_| is_ours);
+            let (below, point) = (Path::new(path).strip_prefix(mount.next()?).ok()?, mount.next()?);
+            let root = Cgroup { version, path: PathBuf::from(point) };
+            Some(Self { cgroup: root.child(below), root })
+        })
+    }
+
+    /// From the process's own upwards.
+    pub fn ancestors(&self) -> impl Iterator<Item = Cgroup> + '_ {
+        let all = std::iter::successors(Some(self.cgroup.clone()), Cgroup::parent);
+        all.take_while(|cgroup| cgroup.path.starts_with(&self.root.path))
+    }
+
+    pub fn tightest_limit(&self) -> Option<(Cgroup, Bytes)> {
+        self.ancestors().filter_map(|cgroup| cgroup.limit().map(|limit| (cgroup, limit))).min_by_key(|pair| pair.1)
+    }
+
+    /// `None` where Slurm uses no memory cgroup, and the process shares slurmd's.
+    pub fn step(&self) -> Option<StepCgroups> {
+        // The outermost, because a task may make cgroups with any name.
+        let step = self.ancestors().filter(|cgroup| cgroup.name().starts_with("step_")).last()?;
+        let cgroups = StepCgroups { tasks: tasks_of(&step), job: step.parent()?, step, root: self.root.clone() };
+        cgroups.tasks.accounts_memory().then_some(cgroups)
+    }
+
+    /// The kills so far in the process's own cgroup.
+    pub fn oom_kills(&self) -> Option<u64> {
+        self.cgroup.own_oom_kills().filter(|_| self.cgroup != self.root || self.cgroup.version == Version::V2)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct StepCgroups {
+    /// Holds the step's processes and bears its limit.
+    pub tasks: Cgroup,
+    pub step: Cgroup,
+    pub job: Cgroup,
+    root: Cgroup,
+}
+
+impl StepCgroups {
+    /// Under the job's limit, but apart from what Slurm signals and from what is measured.
+    pub fn for_recorder(&self) -> Cgroup {
+        match self.step.version {
+            Version::V2 => self.step.child(RECORDER),
+            Version::V1 => self.job.child(format!("{RECORDER}_{}", self.step.name())),
+        }
+    }
+
+    /// Under no job's limit.
+    pub fn outside_the_job(&self) -> Cgroup {
+        let slurms_own = self.job.parent().map(|scope| scope.child("system"));
+        slurms_own.filter(|cgroup| cgroup.path.exists()).unwrap_or_else(|| self.root.clone())
+    }
+
+    /// What every step's slurmstepd and recorder hold.
+    pub fn overhead(&self) -> Bytes {
+        let helpers = self.job.children().into_iter().flat_map(|child| match child.version {
+            Version::V2 => vec![child.child("slurm"), child.child(RECORDER)],
+            Version::V1 if child.name().starts_with(RECORDER) => vec![child],
+            Version::V1 => Vec::new(),
+        });
+        helpers.filter_map(|cgroup| cgroup.needed()).sum()
+    }
+
+    /// The kills among the tasks of all steps that still run.
+    pub fn oom_kills_in_live_steps(&self) -> Option<u64> {
+        let steps = self.job.children().into_iter().filter(|child| child.name().starts_with("step_"));
+        steps.filter_map(|step| tasks_of(&step).oom_kills()).reduce(u64::saturating_add)
+    }
+
+    /// A cgroup as the kernel's log names it.
+    pub fn named(&self, path: &str) -> Cgroup {
+        self.root.child(path.trim_start_matches('/'))
+    }
+}
+
+fn tasks_of(step: &Cgroup) -> Cgroup {
+    match step.version {
+        Version::V2 => step.child("user"),
+        Version::V1 => step.clone(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MOUNTS: &str = "30 1 0:26 / /sys/fs/cgroup/unified rw - cgroup2 cgroup2 rw\n\
+        31 1 0:27 /pod /sys/fs/cgroup/memory rw shared:9 - cgroup cgroup rw,memory\n";
+
+    #[test]
+    fn on_a_hybrid_node_the_v1_memory_hierarchy_is_the_one() {
+        let position = Position::parse("0::/a\n4:memory:/pod/slurm/job_1\n", MOUNTS).unwrap();
+        assert_eq!(position.cgroup.path, Path::new("/sys/fs/cgroup/memory/slurm/job_1"));
+        assert_eq!(position.ancestors().count(), 3);
+    }
+
+    #[test]
+    fn the_step_is_found_whatever_the_job_and_the_tasks_own_cgroups_are_called() {
+        let root = tempfile::tempdir().unwrap();
+        let user = root.path().join("scope/sEK3/step_0/user");
+        std::fs::create_dir_all(&user).unwrap();
+        let mounts = format!("30 1 0:26 / {} rw - cgroup2 cgroup2 rw", root.path().display());
+        let position = Position::parse("0::/scope/sEK3/step_0/user/task_0/step_9", &mounts).unwrap();
+        assert!(position.step().is_none());
+        std::fs::write(user.join("memory.stat"), "anon 0").unwrap();
+        let step = position.step().unwrap();
+        assert_eq!((step.tasks.path, step.job.name()), (user, "sEK3"));
+    }
+}

@@ -1,0 +1,67 @@
+//! Counters of the whole node.
+
+use super::file::{self, Counter, field, fields, read_all};
+use crate::units::{Bytes, Pid};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct VmStat {
+    pub huge_faults: u64,
+    /// Read from block devices, or dirtied.
+    pub file_traffic: Bytes,
+    pub swapped_pages: u64,
+    pub oom_kills: Option<u64>,
+}
+
+impl VmStat {
+    pub fn read() -> Self {
+        let mut stat = Self::default();
+        for (key, value) in fields(&read_all("/proc/vmstat").unwrap_or_default()) {
+            match key {
+                b"thp_fault_alloc" => stat.huge_faults = value,
+                b"pgpgin" => stat.file_traffic += Bytes::kib(value),
+                b"nr_dirtied" => stat.file_traffic += Bytes::pages(value),
+                b"pswpout" | b"zswpout" | b"swpout_zero" => stat.swapped_pages += value,
+                b"oom_kill" => stat.oom_kills = Some(value),
+                _ => {}
+            }
+        }
+        stat
+    }
+}
+
+pub fn memory() -> Option<Bytes> {
+    field(&read_all("/proc/meminfo")?, "MemTotal").map(Bytes::kib)
+}
+
+pub fn huge_page_size() -> Bytes {
+    let size = Counter::open("/sys/kernel/mm/transparent_hugepage/hpage_pmd_size").and_then(|file| file.number());
+    size.map_or(Bytes::mib(2), Bytes)
+}
+
+pub fn host_name() -> String {
+    let name = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    name.split('.').next().unwrap_or_default().to_owned()
+}
+
+pub fn all_processes() -> Vec<Pid> {
+    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
+    entries.filter_map(|entry| file::pids(entry.file_name().as_encoded_bytes()).next()).collect()
+}
+
+/// Tells whether any process or thread began on the node, which spares listing a step's when none did.
+pub struct Births {
+    loadavg: Option<Counter>,
+    last_pid: Option<u64>,
+}
+
+impl Births {
+    pub fn watch() -> Self {
+        Self { loadavg: Counter::open("/proc/loadavg"), last_pid: None }
+    }
+
+    pub fn any_since_last_asked(&mut self) -> bool {
+        let last_field = |text: &[u8]| file::number(text.rsplit(|byte| *byte == b' ').next()?);
+        let last_pid = self.loadavg.as_ref().and_then(|file| file.parse(last_field));
+        std::mem::replace(&mut self.last_pid, last_pid) != last_pid || last_pid.is_none()
+    }
+}

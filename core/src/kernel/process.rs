@@ -1,0 +1,182 @@
+//! `/proc/<pid>`.
+
+use super::file::{self, Counter, field, fields, number, read_all};
+use crate::text;
+use crate::units::{Bytes, Pid};
+use std::io::Read;
+
+const FORKED_WITHOUT_EXEC: u64 = 0x40;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Stat {
+    pub name: String,
+    pub state: u8,
+    pub parent: Pid,
+    pub session: Pid,
+    /// It has not called exec since its fork, so it may share its parent's pages.
+    pub is_fork: bool,
+    pub faults: u64,
+    /// Of the children that it waited for.
+    pub childrens_faults: u64,
+    pub childrens_cpu_ticks: u64,
+    pub threads: u32,
+    /// With the pid, this names a process for good.
+    pub start_ticks: u64,
+    pub resident_pages: u64,
+    /// Changes with each exec.
+    pub arguments_address: u64,
+}
+
+impl Stat {
+    pub fn read(pid: Pid) -> Option<Self> {
+        Counter::open(format!("/proc/{pid}/stat"))?.parse(Self::parse)
+    }
+
+    /// The name may hold anything, `) ` and newlines too, so it ends at the last bracket.
+    pub fn parse(line: &[u8]) -> Option<Self> {
+        let (open, close) = (line.iter().position(|b| *b == b'(')?, line.iter().rposition(|b| *b == b')')?);
+        let mut words = line.get(close + 2..)?.split(|byte| *byte == b' ');
+        let state = *words.next()?.first()?;
+        // Numbered as in proc(5).
+        let mut values = [0; 49];
+        let count = values[4..].iter_mut().zip(words).map(|(value, word)| *value = number(word).unwrap_or(0)).count();
+        (count > 20).then_some(Self {
+            name: text::from_bytes(line.get(open + 1..close)?),
+            state,
+            parent: Pid(values[4] as i32),
+            session: Pid(values[6] as i32),
+            is_fork: values[9] & FORKED_WITHOUT_EXEC != 0,
+            faults: values[10].saturating_add(values[12]),
+            childrens_faults: values[11].saturating_add(values[13]),
+            childrens_cpu_ticks: values[16].saturating_add(values[17]),
+            threads: values[20] as u32,
+            start_ticks: values[22],
+            resident_pages: values[24],
+            arguments_address: values[48],
+        })
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Status {
+    pub anon: Bytes,
+    pub file: Bytes,
+    pub shmem: Bytes,
+    pub swap: Bytes,
+    pub hugetlb: Bytes,
+    pub watermark: Bytes,
+}
+
+impl Status {
+    /// `None` for a process that has no memory any more.
+    pub fn read(pid: Pid) -> Option<Self> {
+        Self::parse(&read_all(format!("/proc/{pid}/status"))?).or_else(|| {
+            // The main thread may have ended before the others.
+            threads(pid).find_map(|thread| Self::parse(&read_all(format!("/proc/{pid}/task/{thread}/status"))?))
+        })
+    }
+
+    pub fn parse(text: &[u8]) -> Option<Self> {
+        let mut status = Self::default();
+        let mut watermark = None;
+        for (key, kib) in fields(text) {
+            match key {
+                b"RssAnon" => status.anon = Bytes::kib(kib),
+                b"RssFile" => status.file = Bytes::kib(kib),
+                b"RssShmem" => status.shmem = Bytes::kib(kib),
+                b"VmSwap" => status.swap = Bytes::kib(kib),
+                b"HugetlbPages" => status.hugetlb = Bytes::kib(kib),
+                b"VmHWM" => watermark = Some(Bytes::kib(kib)),
+                _ => {}
+            }
+        }
+        Some(Self { watermark: watermark?, ..status })
+    }
+}
+
+/// Bytes read from and written to storage, by the process and the children it waited for.
+pub fn storage_io(pid: Pid) -> Option<(Bytes, Bytes)> {
+    Counter::open(format!("/proc/{pid}/io"))?
+        .parse(|text| Some((Bytes(field(text, "read_bytes")?), Bytes(field(text, "write_bytes")?))))
+}
+
+pub fn open_files(pid: Pid) -> Option<u32> {
+    let path = format!("/proc/{pid}/fd");
+    // Newer kernels give the count as the folder's size.
+    match std::fs::metadata(&path).ok()?.len() {
+        0 => Some(std::fs::read_dir(path).ok()?.count() as u32),
+        count => Some(count as u32),
+    }
+}
+
+/// What it shares with no other process. This walks its page tables: 6 ms for each GiB.
+pub fn private_memory(pid: Pid) -> Option<Bytes> {
+    field(&read_all(format!("/proc/{pid}/smaps_rollup"))?, "Private_Dirty").map(Bytes::kib)
+}
+
+/// Cheap enough to tell whether a process is growing right now.
+pub fn resident(pid: Pid) -> Option<Bytes> {
+    Counter::open(format!("/proc/{pid}/statm"))?.parse(|text| number(text.split(|b| *b == b' ').nth(1)?)).map(Bytes::pages)
+}
+
+pub fn kernel_lists_children() -> bool {
+    std::path::Path::new("/proc/thread-self/children").exists()
+}
+
+pub fn children(pid: Pid, has_threads: bool) -> Vec<Pid> {
+    let of_thread = |thread: Pid| read_all(format!("/proc/{pid}/task/{thread}/children")).unwrap_or_default();
+    let lists = if has_threads { threads(pid).map(of_thread).collect() } else { vec![of_thread(pid)] };
+    lists.iter().flat_map(|list| file::pids(list)).collect()
+}
+
+fn threads(pid: Pid) -> impl Iterator<Item = Pid> {
+    let entries = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    entries.filter_map(|entry| file::pids(entry.file_name().as_encoded_bytes()).next())
+}
+
+/// This reads the process's memory and can block, so it is not for root or for the sampler.
+pub fn command_line(pid: Pid, start_ticks: u64) -> Option<String> {
+    let mut bytes = Vec::with_capacity(512);
+    let file = std::fs::File::open(format!("/proc/{pid}/cmdline")).ok()?;
+    file.take(text::LONGEST_COMMAND as u64 + 1).read_to_end(&mut bytes).ok()?;
+    let end = bytes.iter().rposition(|byte| *byte != 0)?;
+    // The pid may have gone to someone else's process by now.
+    (Stat::read(pid)?.start_ticks == start_ticks).then(|| text::command_line(bytes[..=end].split(|b| *b == 0)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use procfs::FromRead;
+
+    #[test]
+    fn stat_and_status_agree_with_the_procfs_crate() {
+        let text = read_all("/proc/self/stat").unwrap();
+        let (ours, theirs) = (Stat::parse(&text).unwrap(), procfs::process::Stat::from_read(&text[..]).unwrap());
+        assert_eq!((ours.name, ours.parent.0, ours.session.0), (theirs.comm, theirs.ppid, theirs.session));
+        assert_eq!((ours.faults, ours.start_ticks), (theirs.minflt + theirs.majflt, theirs.starttime));
+        assert_eq!((ours.resident_pages, Some(ours.arguments_address)), (theirs.rss, theirs.arg_start));
+        assert_eq!(i64::from(ours.threads), theirs.num_threads);
+
+        let text = read_all("/proc/self/status").unwrap();
+        let (ours, theirs) = (Status::parse(&text).unwrap(), procfs::process::Status::from_read(&text[..]).unwrap());
+        assert_eq!(
+            [ours.anon, ours.file, ours.shmem, ours.swap, ours.watermark],
+            [theirs.rssanon, theirs.rssfile, theirs.rssshmem, theirs.vmswap, theirs.vmhwm].map(|kib| Bytes::kib(kib.unwrap()))
+        );
+    }
+
+    #[test]
+    fn a_name_cannot_shift_the_fields() {
+        let line = [&b"7 (a) R 9\n\xff) S 3"[..], &b" 5".repeat(47)].concat();
+        let stat = Stat::parse(&line).unwrap();
+        assert_eq!((stat.name.as_str(), stat.state, stat.parent), ("a) R 9\n\\xff", b'S', Pid(3)));
+    }
+
+    #[test]
+    fn the_command_line_of_a_reused_pid_is_not_taken() {
+        let start = Stat::read(Pid::own()).unwrap().start_ticks;
+        assert!(command_line(Pid::own(), start).is_some());
+        assert_eq!(command_line(Pid::own(), start + 1), None);
+    }
+}

@@ -1,0 +1,181 @@
+//! Drives the estimator with a simulated cgroup whose true peak is known. Sizes are MiB.
+
+use super::*;
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+#[derive(Clone, Copy, Debug)]
+enum Event {
+    Take(u64),
+    Free(u64),
+    /// A child takes this much and exits.
+    Child(u64),
+    WriteTmpfs(u64),
+    Cache(u64),
+    DropCache(u64),
+    Sample,
+}
+use Event::*;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Kernel {
+    NoWatermark,
+    Watermark,
+    Resettable,
+}
+
+#[derive(Default)]
+struct Simulation {
+    limit: u64,
+    resident: u64,
+    swap: u64,
+    cache: u64,
+    reclaims: u64,
+    watermark: u64,
+    recent_watermark: u64,
+    swap_watermark: u64,
+    largest_child: u64,
+    truth: u64,
+    evidence: Evidence,
+}
+
+impl Simulation {
+    /// Over the limit, cache goes first and then memory goes to swap.
+    fn charge(&mut self, needed: u64, cache: u64) {
+        (self.resident, self.cache) = (self.resident + needed, self.cache + cache);
+        let excess = (self.resident + self.cache).saturating_sub(self.limit);
+        let dropped = excess.min(self.cache);
+        self.reclaims += excess;
+        (self.cache, self.resident) = (self.cache - dropped, self.resident - (excess - dropped));
+        self.swap += excess - dropped;
+        self.recent_watermark = self.recent_watermark.max(self.resident + self.cache);
+        self.watermark = self.watermark.max(self.recent_watermark);
+        self.swap_watermark = self.swap_watermark.max(self.swap);
+        self.truth = self.truth.max(self.resident + self.swap);
+    }
+
+    fn free(&mut self, size: u64) {
+        let resident = size.min(self.resident);
+        (self.resident, self.swap) = (self.resident - resident, self.swap.saturating_sub(size - resident));
+    }
+
+    fn reading(&mut self, t: f64, kernel: Kernel) -> Reading {
+        let (need, charged) = (Bytes::mib(self.resident + self.swap), self.resident + self.cache);
+        let recent = std::mem::replace(&mut self.recent_watermark, charged);
+        Reading {
+            t,
+            need,
+            certain: need,
+            swap: Bytes::mib(self.swap),
+            cache: Bytes::mib(self.cache),
+            charged: Bytes::mib(charged),
+            watermark: (kernel != Kernel::NoWatermark).then_some(Bytes::mib(self.watermark)),
+            recent_watermark: (kernel == Kernel::Resettable).then_some(Bytes::mib(recent)),
+            reclaims: self.reclaims,
+        }
+    }
+}
+
+/// The truth, and what the estimator makes of it.
+fn play(events: &[Event], limit: u64, kernel: Kernel) -> (Bytes, Peak) {
+    let mut cgroup = Simulation { limit, ..Simulation::default() };
+    let mut estimator = Estimator::default();
+    let mut traffic = 0;
+    for (t, event) in [Sample].iter().chain(events).chain(&[Sample]).enumerate() {
+        match *event {
+            Take(size) => {
+                cgroup.charge(size, 0);
+                cgroup.evidence.faulted += Bytes::mib(size);
+            }
+            Free(size) => cgroup.free(size),
+            Child(size) => {
+                cgroup.charge(size, 0);
+                cgroup.free(size);
+                cgroup.largest_child = cgroup.largest_child.max(size);
+                cgroup.evidence.faulted += Bytes::mib(size);
+                cgroup.evidence.faulted_by_the_dead += Bytes::mib(size);
+            }
+            WriteTmpfs(size) => cgroup.charge(size, 0),
+            Cache(size) => {
+                cgroup.charge(0, size);
+                traffic += size;
+            }
+            DropCache(size) => cgroup.cache = cgroup.cache.saturating_sub(size),
+            Sample => {
+                let file_traffic = Some(Bytes::mib(std::mem::take(&mut traffic)));
+                let evidence = Evidence { file_traffic, ..std::mem::take(&mut cgroup.evidence) };
+                estimator.observe(cgroup.reading(t as f64, kernel), &evidence);
+            }
+        }
+    }
+    estimator.observe_exit(Bytes::mib(cgroup.largest_child));
+    let ceiling = (kernel != Kernel::NoWatermark).then_some(Bytes::mib(cgroup.watermark + cgroup.swap_watermark));
+    (Bytes::mib(cgroup.truth), estimator.bounded(ceiling))
+}
+
+fn assert_exact(events: &[Event], limit: u64, kernels: &[Kernel]) {
+    for kernel in kernels {
+        let (truth, peak) = play(events, limit, *kernel);
+        assert_eq!(peak.bytes, truth, "{kernel:?}");
+    }
+}
+
+const WATERMARKS: &[Kernel] = &[Kernel::Watermark, Kernel::Resettable];
+const ALL: &[Kernel] = &[Kernel::NoWatermark, Kernel::Watermark, Kernel::Resettable];
+
+#[test]
+fn a_spike_between_samples_is_found() {
+    assert_exact(&[Take(20), Sample, Take(400), Free(400)], 1000, WATERMARKS);
+}
+
+#[test]
+fn a_file_that_came_and_went_between_samples_is_no_spike() {
+    assert_exact(&[Take(100), Sample, Cache(400), DropCache(400)], 1000, ALL);
+}
+
+#[test]
+fn a_file_in_tmpfs_that_came_and_went_is_a_spike() {
+    assert_exact(&[Take(10), Sample, WriteTmpfs(200), Free(200)], 1000, WATERMARKS);
+}
+
+#[test]
+fn a_spike_that_squeezed_the_cache_is_found() {
+    assert_exact(&[Cache(400), Sample, Take(300), Free(300)], 500, WATERMARKS);
+}
+
+#[test]
+fn a_child_under_an_older_watermark_is_found_when_it_is_reaped() {
+    assert_exact(&[Cache(900), Sample, DropCache(900), Take(50), Sample, Child(200), Sample], 1000, ALL);
+}
+
+#[test]
+fn a_child_that_only_mapped_a_file_is_no_spike() {
+    let mut estimator = Estimator::default();
+    let reading = Reading { need: Bytes::mib(100), ..Reading::default() };
+    estimator.observe(reading, &Evidence::default());
+    estimator.observe(reading, &Evidence { faulted_by_the_dead: Bytes::mib(25), ..Evidence::default() });
+    assert_eq!((estimator.observe_exit(Bytes::mib(400)), estimator.estimate().bytes), (None, Bytes::mib(100)));
+}
+
+fn events() -> impl Strategy<Value = Vec<Event>> {
+    let kinds: [fn(u64) -> Event; 7] = [Take, Free, Child, WriteTmpfs, Cache, DropCache, |_| Sample];
+    prop::collection::vec((0..kinds.len(), 1..500u64).prop_map(move |(kind, size)| kinds[kind](size)), 0..60)
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 4000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn the_truth_and_the_estimate_lie_within_the_bounds(events in events(), limit in 100..5000u64, kernel in prop::sample::select(ALL)) {
+        let (truth, peak) = play(&events, limit, kernel);
+        let bounds = peak.low_bytes..=peak.high_bytes.unwrap_or(Bytes(u64::MAX));
+        prop_assert!(bounds.contains(&truth) && bounds.contains(&peak.bytes), "{truth} {peak:?}");
+    }
+
+    #[test]
+    fn without_cache_or_swap_the_estimate_is_right(mut events in events(), kernel in prop::sample::select(WATERMARKS)) {
+        events.retain(|event| !matches!(event, Cache(_)));
+        let (truth, peak) = play(&events, 100_000, kernel);
+        prop_assert!(!stands_out(truth, peak.bytes) && peak.bytes <= truth, "{truth} {peak:?}");
+    }
+}

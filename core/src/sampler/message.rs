@@ -1,0 +1,57 @@
+//! What the sampler tells the recorder, one JSON line each. Both are always of one release.
+
+use crate::briefing::Briefing;
+use crate::place::Place;
+use crate::records::{End, OomEvent, PeakDetail, Process, Row, Spike, Totals};
+use crate::units::{Bytes, Pid};
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Message {
+    Start(Box<Briefing>),
+    Place(Place),
+    Row(Box<Row>),
+    Spike(Spike),
+    /// Without its command, which is the recorder's to read when `is_new_program`.
+    Process { process: Process, start_ticks: u64, is_new_program: bool },
+    Growth(Growth),
+    /// The peak has risen.
+    Peak(Box<PeakDetail>),
+    /// The same peak as before, with the samples around it.
+    FinalPeak(Box<PeakDetail>),
+    Kill(Box<OomEvent>),
+    NearLimit { bytes: Bytes, limit: Bytes },
+    Totals(Box<Totals>),
+    /// Answers [`Signal::SampleNow`].
+    Fresh(Box<Totals>),
+    End(Box<End>),
+}
+
+/// A process has grown enough for its stack to be worth a look.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Growth {
+    pub t: f64,
+    pub pid: Pid,
+    pub start_ticks: u64,
+    pub size: Bytes,
+    pub grown: Bytes,
+}
+
+/// All that the recorder can say to the sampler. Root takes no text from it, only these single bytes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[repr(u8)]
+pub enum Signal {
+    SampleNow = b'S',
+    Done = b'D',
+    /// Problems that it could not tell the user of.
+    FilesFailed = b'F',
+    SlurmFailed = b'C',
+    OtherVersion = b'V',
+}
+
+impl Signal {
+    pub fn from_byte(byte: u8) -> Option<Self> {
+        let all = [Self::SampleNow, Self::Done, Self::FilesFailed, Self::SlurmFailed, Self::OtherVersion];
+        all.into_iter().find(|signal| *signal as u8 == byte)
+    }
+}

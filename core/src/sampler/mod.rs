@@ -1,0 +1,19 @@
+//! Measures one step on one node. It only reads kernel counters, so it is fit to run as root.
+
+pub mod budget;
+pub mod estimator;
+mod history;
+mod kills;
+mod members;
+mod message;
+mod meter;
+mod outbox;
+pub mod pace;
+mod processes;
+mod step;
+mod thread;
+mod tracked;
+
+pub use message::{Growth, Message, Signal};
+pub use step::Subject;
+pub use thread::{Host, Loss, Sampling};

@@ -1,0 +1,125 @@
+//! The plugin's arguments in plugstack.conf.
+
+use crate::units::parse_interval;
+use serde::{Deserialize, Serialize};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Settings {
+    pub by_default: bool,
+    pub interval: Duration,
+    pub min_interval: Duration,
+    pub files: Files,
+    pub comment: bool,
+    pub late_comment: bool,
+    pub recorder: Option<PathBuf>,
+    pub log: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Files {
+    Always,
+    Oom,
+    Never,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            by_default: false,
+            interval: Duration::from_secs(1),
+            min_interval: Duration::from_millis(100),
+            files: Files::Always,
+            comment: true,
+            late_comment: false,
+            recorder: None,
+            log: None,
+        }
+    }
+}
+
+impl Settings {
+    /// A mistyped argument costs only itself. The second value says what was wrong with each.
+    pub fn parse<'a>(arguments: impl IntoIterator<Item = &'a str>) -> (Self, Vec<String>) {
+        let mut settings = Self::default();
+        let complaints = arguments.into_iter().filter_map(|argument| {
+            let why = settings.take(argument).err()?;
+            Some(format!("ignoring {argument:?} in plugstack.conf: {why}"))
+        });
+        let complaints = complaints.collect();
+        (settings, complaints)
+    }
+
+    fn take(&mut self, argument: &str) -> Result<(), String> {
+        let (name, value) = argument.split_once('=').unwrap_or((argument, ""));
+        let switch = || match value {
+            "on" => Ok(true),
+            "off" => Ok(false),
+            _ => Err(format!("try {name}=on or {name}=off")),
+        };
+        let path = || Some(PathBuf::from(value)).filter(|path| path.is_absolute()).ok_or("it takes an absolute path");
+        match name {
+            "default" => self.by_default = switch()?,
+            "interval" => self.interval = parse_interval(value)?,
+            "min_interval" => self.min_interval = parse_interval(value)?,
+            "files" => {
+                self.files = match value {
+                    "always" => Files::Always,
+                    "oom" => Files::Oom,
+                    "never" => Files::Never,
+                    _ => return Err("try files=always, files=oom or files=never".into()),
+                }
+            }
+            "comment" => self.comment = switch()?,
+            "late_comment" => self.late_comment = switch()?,
+            "recorder" => self.recorder = Some(path()?),
+            "log" => self.log = Some(path()?),
+            _ => return Err("the arguments are default, interval, min_interval, files, comment, late_comment, recorder and log".into()),
+        }
+        Ok(())
+    }
+}
+
+/// The path without links, if nobody but root can change what it leads to.
+pub fn only_root_can_change(path: &Path) -> Result<PathBuf, String> {
+    let real = path.canonicalize().map_err(|error| format!("{}: {error}", path.display()))?;
+    for part in real.ancestors().chain(path.ancestors().skip(1)) {
+        let about = part.metadata().map_err(|error| format!("{}: {error}", part.display()))?;
+        // In a sticky directory, such as /tmp, nobody can replace what root owns.
+        let is_sticky = about.is_dir() && about.mode() & 0o1000 != 0;
+        let is_open = about.mode() & 0o002 != 0 || about.mode() & 0o020 != 0 && about.gid() != 0;
+        let is_users_link = part.symlink_metadata().is_ok_and(|link| link.uid() != 0);
+        if about.uid() != 0 || is_users_link || is_open && !is_sticky {
+            return Err(format!("{} can be changed by others than root", part.display()));
+        }
+    }
+    match path.symlink_metadata() {
+        Ok(link) if link.uid() == 0 => Ok(real),
+        _ => Err(format!("{} can be changed by others than root", path.display())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mistyped_argument_costs_only_itself() {
+        let (settings, complaints) = Settings::parse(["defualt=on", "interval=5s", "files=some", "log=x"]);
+        assert_eq!(settings, Settings { interval: Duration::from_secs(5), ..Settings::default() });
+        assert_eq!(complaints.len(), 3);
+        assert!(complaints[1].contains("\"files=some\"") && complaints[1].contains("files=oom"));
+    }
+
+    #[test]
+    fn a_file_in_a_directory_that_all_can_write_is_refused() {
+        use std::os::unix::fs::PermissionsExt;
+        let directory = tempfile::tempdir().unwrap();
+        std::fs::write(directory.path().join("recorder"), "").unwrap();
+        std::fs::set_permissions(&directory, std::fs::Permissions::from_mode(0o777)).unwrap();
+        assert!(only_root_can_change(&directory.path().join("recorder")).unwrap_err().contains("others than root"));
+        assert!(only_root_can_change(Path::new("/bin/sh")).is_ok());
+    }
+}

@@ -1,0 +1,91 @@
+//! What slurmstepd knows of a step. Ids and sizes are Slurm's; names come from the job's environment.
+
+use crate::options::Options;
+use memprofile_core::briefing::{Briefing, request};
+use memprofile_core::kernel::node;
+use memprofile_core::place::variable;
+use memprofile_core::records::{FORMAT, Header, Limits};
+use memprofile_core::settings::Settings;
+use memprofile_core::text::{command_line, shorten};
+use memprofile_core::units::{Bytes, StepId};
+use slurm_spank::{SpankError, SpankHandle};
+
+const BATCH: u32 = 0xffff_fffb;
+const INTERACTIVE: u32 = 0xffff_fffa;
+/// From here on, Slurm's numbers are marks such as "none" or "the extern step".
+const FIRST_RESERVED: u32 = 0xffff_fff0;
+
+/// `None` for the extern step, which has no tasks.
+pub fn step_id(spank: &SpankHandle) -> Option<StepId> {
+    match spank.job_stepid().ok()? {
+        BATCH => Some(StepId::Batch),
+        INTERACTIVE => Some(StepId::Interactive),
+        number => (number < FIRST_RESERVED).then_some(StepId::Srun(number)),
+    }
+}
+
+pub fn text(spank: &SpankHandle, name: &str) -> Option<String> {
+    spank.getenv_lossy(name).ok().flatten().map(|text| shorten(&text, 255))
+}
+
+/// As users write it. Only the batch step hears of arrays from the controller, and it tells the others.
+pub fn job_label(spank: &SpankHandle, job_id: u32) -> String {
+    let element = match step_id(spank) {
+        Some(StepId::Batch) => {
+            let index = spank.job_array_task_id().ok().filter(|index| *index < FIRST_RESERVED);
+            spank.job_array_id().ok().zip(index)
+        }
+        _ => text(spank, variable::JOB).and_then(|told| {
+            let (array, index) = told.strip_prefix(&format!("{job_id}:"))?.split_once('_')?;
+            array.parse().ok().zip(index.parse().ok())
+        }),
+    };
+    element.map_or_else(|| job_id.to_string(), |(array, index): (u32, u32)| format!("{array}_{index}"))
+}
+
+pub fn gather(spank: &SpankHandle, step: StepId, options: &Options, settings: Settings) -> Result<Briefing, SpankError> {
+    let job_id = spank.job_id()?;
+    let number = |name: &str| text(spank, name)?.parse::<u32>().ok();
+    let offset = (0..number("SLURM_HET_SIZE").unwrap_or(0).min(128))
+        .find(|offset| *offset <= job_id && number(&format!("SLURM_JOB_ID_HET_GROUP_{offset}")) == Some(job_id));
+    let of_component = |name: &str| match offset {
+        Some(offset) => text(spank, &format!("{name}_HET_GROUP_{offset}")),
+        None => text(spank, name),
+    };
+    let allocated = |mib: Result<u64, _>| mib.ok().filter(|mib| (1..1 << 40).contains(mib)).map(Bytes::mib);
+    let (job_bytes, step_bytes) = (allocated(spank.job_alloc_mem()), allocated(spank.step_alloc_mem()));
+    let is_batch = step == StepId::Batch;
+    let step_nodes = if is_batch { 1 } else { spank.job_nnodes()? };
+    let listed_gpus = text(spank, if is_batch { "SLURM_JOB_GPUS" } else { "SLURM_STEP_GPUS" });
+    let arguments = spank.job_argv_os().ok().filter(|_| !is_batch);
+    let header = Header {
+        format: FORMAT,
+        cluster: text(spank, "SLURM_CLUSTER_NAME"),
+        job: job_label(spank, job_id),
+        component: offset.map(|offset| format!("{}+{offset}", job_id - offset)),
+        job_name: text(spank, "SLURM_JOB_NAME"),
+        step,
+        node: std::env::var("SLURMD_NODENAME").unwrap_or_else(|_| node::host_name()),
+        interval_seconds: options.interval.unwrap_or(settings.interval).as_secs_f64(),
+        by_default: options.by_default,
+        command: arguments.map(|arguments| command_line(arguments.iter().map(|word| word.as_encoded_bytes()))),
+        step_nodes,
+        job_nodes: of_component("SLURM_JOB_NUM_NODES").and_then(|nodes| nodes.parse().ok()).unwrap_or(0).max(step_nodes),
+        cpus: spank.job_ncpus().ok().map(u32::from).filter(|cpus| *cpus > 0),
+        gpus: number("SLURM_GPUS_ON_NODE").or(listed_gpus.map(|list| list.split(',').count() as u32)).unwrap_or(0),
+        limits: Limits { step_bytes, job_bytes, enforced: false },
+        job_request: job_bytes.map(|bytes| request(bytes, of_component)),
+        step_request: step_bytes.map(|bytes| request(bytes, of_component)),
+        version: memprofile_core::VERSION.to_owned(),
+        ..Header::default()
+    };
+    Ok(Briefing {
+        header,
+        settings,
+        job_id: Some(job_id),
+        uid: spank.job_uid()?,
+        is_first_node: is_batch || spank.job_nodeid()? == 0,
+        partition: of_component("SLURM_JOB_PARTITION"),
+        aborts: options.aborts,
+    })
+}

@@ -1,0 +1,100 @@
+//! The SPANK plugin. This file only dispatches: [`submission`] runs in srun, sbatch and salloc, [`step`] in
+//! slurmstepd, and [`task`] in each task before its exec.
+
+mod briefing;
+mod log;
+mod options;
+mod site_log;
+mod srun_output;
+mod step;
+mod submission;
+mod supervisor;
+mod task;
+
+use slurm_spank::{Context, Plugin, SLURM_VERSION_NUMBER, SPANK_PLUGIN, SpankHandle};
+use std::error::Error;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+SPANK_PLUGIN!(b"memprofile", SLURM_VERSION_NUMBER, Memprofile);
+
+type Outcome = Result<(), Box<dyn Error>>;
+
+#[derive(Default)]
+struct Memprofile {
+    submission: submission::Submission,
+    step: Option<step::Step>,
+}
+
+impl Memprofile {
+    /// A hook never fails: with `required`, that would end the job or drain the node.
+    fn guarded(&mut self, hook: &str, spank: &mut SpankHandle, work: impl FnOnce(&mut Self, &mut SpankHandle) -> Outcome) -> Outcome {
+        let outcome = catch_unwind(AssertUnwindSafe(|| {
+            assert!(fault(spank).as_deref() != Some(hook), "a fault was injected");
+            work(self, spank)
+        }));
+        match outcome {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) => log::problem(&format!("{hook} failed: {error}")),
+            Err(_) => log::problem(&format!("{hook} failed: {}", log::last_panic())),
+        }
+        Ok(())
+    }
+}
+
+fn fault(spank: &SpankHandle) -> Option<String> {
+    cfg!(feature = "fault-injection").then(|| spank.getenv("MEMPROFILE_FAULT").ok().flatten()).flatten()
+}
+
+// SAFETY: the trait asks that its hooks be sound when called from C. None unwinds, and none keeps the handle.
+unsafe impl Plugin for Memprofile {
+    /// The crate's own would install a tracing subscriber, whose locks a forked task could inherit held.
+    fn setup(&mut self, _: &mut SpankHandle) -> Outcome {
+        log::keep_panics_quiet();
+        Ok(())
+    }
+
+    fn init(&mut self, spank: &mut SpankHandle) -> Outcome {
+        self.guarded("init", spank, |_, spank| match spank.context()? {
+            Context::Local | Context::Allocator | Context::Remote => options::register(spank),
+            Context::Slurmd => {
+                options::settings(spank).1.iter().for_each(|complaint| log::to_slurmd(complaint));
+                Ok(())
+            }
+            Context::JobScript => Ok(()),
+        })
+    }
+
+    fn init_post_opt(&mut self, spank: &mut SpankHandle) -> Outcome {
+        self.guarded("init_post_opt", spank, |plugin, spank| {
+            match spank.context()? {
+                Context::Remote => plugin.step = step::Step::begin(spank)?,
+                context => plugin.submission.check(spank, context == Context::Allocator),
+            }
+            Ok(())
+        })
+    }
+
+    fn local_user_init(&mut self, spank: &mut SpankHandle) -> Outcome {
+        self.guarded("local_user_init", spank, |plugin, spank| plugin.submission.tell_of_output(spank))
+    }
+
+    fn task_init(&mut self, spank: &mut SpankHandle) -> Outcome {
+        self.guarded("task_init", spank, |plugin, spank| task::prepare(spank, plugin.step.as_ref()))
+    }
+
+    fn task_post_fork(&mut self, spank: &mut SpankHandle) -> Outcome {
+        self.guarded("task_post_fork", spank, |plugin, spank| plugin.step.iter_mut().try_for_each(|step| step.add_task(spank)))
+    }
+
+    fn task_exit(&mut self, spank: &mut SpankHandle) -> Outcome {
+        self.guarded("task_exit", spank, |plugin, spank| plugin.step.iter_mut().try_for_each(|step| step.end_task(spank)))
+    }
+
+    /// The last `task_exit` has finished the step, unless the launch failed.
+    fn exit(&mut self, spank: &mut SpankHandle) -> Outcome {
+        self.guarded("exit", spank, |plugin, _| {
+            plugin.step.iter_mut().for_each(step::Step::finish);
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,74 @@
+//! `--mem-profile` and its companions.
+
+use crate::Outcome;
+use memprofile_core::settings::Settings;
+use memprofile_core::units::parse_interval;
+use slurm_spank::{SpankHandle, SpankOption};
+use std::ffi::OsString;
+use std::time::Duration;
+
+const PROFILE: &str = "mem-profile";
+const DIR: &str = "mem-profile-dir";
+const OOM: &str = "mem-profile-oom";
+
+pub fn register(spank: &mut SpankHandle) -> Outcome {
+    for (name, value, usage) in [
+        (PROFILE, "interval", "Profile memory at this interval: 1s, 500ms, 2m, on or off"),
+        (DIR, "directory", "Put the memory profile's folder here"),
+        (OOM, "report|abort", "With abort, the first OOM kill ends the step"),
+    ] {
+        spank.register_option(SpankOption::new(name).takes_value(value).usage(usage))?;
+    }
+    Ok(())
+}
+
+pub fn settings(spank: &SpankHandle) -> (Settings, Vec<String>) {
+    Settings::parse(spank.plugin_argv().unwrap_or_default())
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Options {
+    /// `None` when the step is not to be profiled.
+    pub interval: Option<Duration>,
+    /// Whether that was less than the site allows.
+    pub was_raised: bool,
+    pub by_default: bool,
+    pub dir: Option<OsString>,
+    pub aborts: bool,
+}
+
+impl Options {
+    pub fn of(spank: &SpankHandle, settings: &Settings) -> Result<Self, String> {
+        let value = |name: &str| {
+            // With --export=NONE, Slurm 22.05 gives the batch step only the form that is meant for later sruns.
+            let for_sruns = format!("SLURM_SPANK__SLURM_SPANK_OPTION_memprofile_{}", name.replace('-', "_"));
+            spank.get_option_value_os(name).map(Into::into).or_else(|| spank.getenv_os(for_sruns).ok().flatten())
+        };
+        let text = |name| value(name).map(|value: OsString| value.to_string_lossy().into_owned());
+        Self::parse(text(PROFILE).as_deref(), value(DIR), text(OOM).as_deref(), settings)
+    }
+
+    fn parse(profile: Option<&str>, dir: Option<OsString>, oom: Option<&str>, settings: &Settings) -> Result<Self, String> {
+        let aborts = match oom {
+            None | Some("report") => false,
+            Some("abort") => true,
+            Some(other) => return Err(format!("--{OOM}: {other:?} is not known; try --{OOM}=abort or --{OOM}=report")),
+        };
+        if dir.as_ref().is_some_and(|dir| dir.is_empty()) {
+            return Err(format!("--{DIR} needs a directory; try --{DIR}=profiles"));
+        }
+        let is_asked_for = profile.is_some() || dir.is_some() || oom.is_some();
+        let wanted = match profile {
+            Some("off") => None,
+            Some("on") | None => (is_asked_for || settings.by_default).then_some(settings.interval),
+            Some(text) => Some(parse_interval(text).map_err(|why| format!("--{PROFILE}: {why}, as in --{PROFILE}=1s"))?),
+        };
+        Ok(Self {
+            interval: wanted.map(|wanted| wanted.max(settings.min_interval)),
+            was_raised: wanted.is_some_and(|wanted| wanted < settings.min_interval),
+            by_default: !is_asked_for,
+            dir,
+            aborts,
+        })
+    }
+}

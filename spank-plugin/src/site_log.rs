@@ -1,0 +1,45 @@
+//! `log=FILE`.
+
+use memprofile_core::records::{End, FORMAT, json_line};
+use memprofile_core::briefing::Briefing;
+use memprofile_core::site_log::LogLine;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::Path;
+
+/// The names that the job's environment gives.
+pub struct Names {
+    pub user: Option<String>,
+    pub account: Option<String>,
+}
+
+/// Opened for each line, so that rotation needs no signal.
+pub fn append(path: &Path, briefing: &Briefing, names: &Names, end: &End) -> io::Result<()> {
+    let (header, totals) = (&briefing.header, &end.totals);
+    let line = LogLine {
+        format: FORMAT,
+        cluster: header.cluster.clone(),
+        job_id: briefing.job_id.unwrap_or_default(),
+        step: header.step,
+        node: header.node.clone(),
+        uid: briefing.uid,
+        user: names.user.clone(),
+        account: names.account.clone(),
+        job_name: header.job_name.clone(),
+        started: header.started,
+        elapsed_seconds: totals.t,
+        exit_code: end.exit_code,
+        peak_bytes: Some(totals.peak.bytes),
+        job_peak_bytes: totals.job_peak.map(|peak| peak.bytes),
+        limit_bytes: totals.limits.tightest(),
+        requested_bytes: header.job_request.map(|request| request.total()),
+        oom_kills: totals.oom_kills,
+    };
+    let mut file =
+        File::options().append(true).create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
+    if !file.metadata().is_ok_and(|about| about.is_file() && about.nlink() == 1) {
+        return Err(io::Error::other("it is not a regular file with one name"));
+    }
+    file.write_all(&json_line(&line))
+}

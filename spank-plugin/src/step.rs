@@ -1,0 +1,78 @@
+//! In slurmstepd, as root.
+//!
+//! The thread starts in `init_post_opt`: `task_init` runs in the forked task, where a thread would die at exec,
+//! and under `contain_spank` the later hooks run in processes that end with them.
+
+use crate::options::{self, Options};
+use crate::supervisor::Supervisor;
+use crate::{Outcome, briefing, log};
+use memprofile_core::sampler::{Sampling, Subject};
+use memprofile_core::units::Pid;
+use rustix::pipe::{PipeFlags, pipe_with};
+use slurm_spank::SpankHandle;
+use std::error::Error;
+use std::os::fd::OwnedFd;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::time::Duration;
+
+/// Together under the 5 s by which a step may be held up.
+const PATIENCE_AT_START: Duration = Duration::from_millis(400);
+const PATIENCE_AT_END: Duration = Duration::from_millis(4100);
+const TIME_TO_CLEAN_UP: Duration = Duration::from_millis(400);
+
+pub struct Step {
+    /// `None` once finished.
+    sampling: Option<Sampling>,
+    /// The first task sends the folder up through this.
+    pub place_pipe: OwnedFd,
+    pub socket_name: String,
+    live_tasks: u32,
+}
+
+impl Step {
+    /// `None` when the step is not to be profiled.
+    pub fn begin(spank: &SpankHandle) -> Result<Option<Self>, Box<dyn Error>> {
+        let (settings, complaints) = options::settings(spank);
+        let options = Options::of(spank, &settings)?;
+        let Some(step) = briefing::step_id(spank).filter(|_| options.interval.is_some()) else { return Ok(None) };
+        complaints.iter().for_each(|complaint| log::to_slurmd(complaint));
+        let briefing = briefing::gather(spank, step, &options, settings)?;
+
+        // The time is in the name so that nobody can take it first.
+        let moment = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().subsec_nanos();
+        let socket_name = format!("memprofile-{}-{moment}", Pid::own());
+        let requests = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(&socket_name)?)?;
+        rustix::net::sockopt::set_socket_passcred(&requests, true)?;
+        let (place_reader, place_pipe) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
+        let supervisor = Supervisor::new(spank, &briefing, requests, place_reader)?;
+        let sampling = Sampling::start(Subject::SlurmStep, briefing, supervisor)?;
+        Ok(Some(Self { sampling: Some(sampling), place_pipe, socket_name, live_tasks: 0 }))
+    }
+
+    pub fn add_task(&mut self, spank: &SpankHandle) -> Outcome {
+        let (pid, task) = (Pid(spank.task_pid()?), spank.task_global_id()?);
+        let patience = if self.live_tasks == 0 { PATIENCE_AT_START } else { Duration::ZERO };
+        self.live_tasks += 1;
+        self.sampling.iter().for_each(|sampling| sampling.add_task(pid, task, patience));
+        Ok(())
+    }
+
+    /// After the last task, the cgroup, the user's stderr and the job's record all still exist. In `exit` they may not.
+    pub fn end_task(&mut self, spank: &SpankHandle) -> Outcome {
+        if let Some((sampling, status)) = self.sampling.as_ref().zip(spank.task_exit_status().ok()) {
+            sampling.task_exited(status);
+        }
+        self.live_tasks = self.live_tasks.saturating_sub(1);
+        if self.live_tasks == 0 {
+            self.finish();
+        }
+        Ok(())
+    }
+
+    pub fn finish(&mut self) {
+        if self.sampling.take().is_some_and(|sampling| !sampling.finish(None, PATIENCE_AT_END, TIME_TO_CLEAN_UP)) {
+            log::to_slurmd("the sampling thread did not finish in time, and is left behind");
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! In srun, sbatch and salloc.
+
+use crate::options::{self, Options};
+use crate::{Outcome, log, srun_output};
+use memprofile_core::place::variable;
+use memprofile_core::units::format_seconds;
+use slurm_spank::SpankHandle;
+use std::env;
+use std::ffi::OsStr;
+
+#[derive(Default)]
+pub struct Submission {
+    /// Whether this is an srun that makes its own job.
+    is_plain_srun: bool,
+}
+
+impl Submission {
+    pub fn check(&mut self, spank: &SpankHandle, is_allocator: bool) {
+        let (settings, _) = options::settings(spank);
+        let options = Options::of(spank, &settings).unwrap_or_else(|why| {
+            log::to_user(&why);
+            // An `optional` plugin's error would be ignored, and `exit` would call back into this hook's locks.
+            // SAFETY: it only ends the process.
+            unsafe { libc::_exit(1) }
+        });
+        let is_in_job = env::var_os("SLURM_JOB_ID").is_some();
+        if is_in_job && !is_allocator {
+            return;
+        }
+        if options.was_raised {
+            let least = format_seconds(settings.min_interval.as_secs_f64());
+            log::to_user(&format!("profiling every {least}, the shortest interval that this site allows"));
+        }
+        self.is_plain_srun = !is_allocator;
+        variable::ALL.into_iter().for_each(|name| set(name, None));
+        // All of an salloc's steps share one folder, wherever the shell goes. A batch step chooses anew.
+        if is_allocator && let Ok(here) = env::current_dir() {
+            let base = options.dir.as_ref().map_or(here.clone(), |dir| here.join(dir));
+            set(variable::BASE, Some(base.as_os_str()));
+            set(variable::ASKED_DIR, options.dir.as_deref());
+        }
+    }
+
+    /// srun mostly writes `--output` itself, so the nodes see only a pipe.
+    pub fn tell_of_output(&self, spank: &SpankHandle) -> Outcome {
+        let Some(pattern) = srun_output::pattern(spank.job_argv_os()?.len()).filter(|_| self.is_plain_srun) else {
+            return Ok(());
+        };
+        let file = env::current_dir()?.join(srun_output::expand(&pattern, spank.job_id()?, |name| env::var(name).ok()));
+        let is_whole = |path: &&std::path::Path| !path.as_os_str().as_encoded_bytes().contains(&b'%');
+        set(variable::BASE, file.ancestors().skip(1).find(is_whole).map(|base| base.as_os_str()));
+        set(variable::OUTPUT, Some(file.as_path()).filter(is_whole).map(|file| file.as_os_str()));
+        Ok(())
+    }
+}
+
+fn set(name: &str, value: Option<&OsStr>) {
+    // SAFETY: these hooks run on the thread on which the commands themselves build the job's environment.
+    unsafe {
+        match value {
+            Some(value) => env::set_var(name, value),
+            None => env::remove_var(name),
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! Starts the recorder, replaces it once, and sees that it is gone at the end. Runs on the sampling thread.
+
+use crate::briefing::text;
+use crate::{log, site_log};
+use memprofile_core::briefing::Briefing;
+use memprofile_core::kernel::cgroup::Cgroup;
+use memprofile_core::kernel::layout::StepCgroups;
+use memprofile_core::kernel::process::Stat;
+use memprofile_core::place::Place;
+use memprofile_core::records::End;
+use memprofile_core::sampler::{Host, Loss, Signal};
+use memprofile_core::settings::only_root_can_change;
+use memprofile_core::units::Pid;
+use rustix::process::{self, kill_process, kill_process_group};
+use slurm_spank::{SpankError, SpankHandle};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::{UnixDatagram, UnixStream};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::{Duration, Instant};
+use std::{env, fs, io};
+
+const INSTALLED_RECORDER: &str = match option_env!("MEMPROFILE_RECORDER") {
+    Some(path) => path,
+    None => "/usr/bin/memprofile",
+};
+
+/// For `memprofile doctor`, which reads them from the file: this release, and the default recorder.
+#[unsafe(export_name = "memprofile_version")]
+static VERSION_TEXT: [u8; 32] = padded(memprofile_core::VERSION);
+#[unsafe(export_name = "memprofile_recorder")]
+static RECORDER_TEXT: [u8; 1024] = padded(INSTALLED_RECORDER);
+
+const fn padded<const N: usize>(text: &str) -> [u8; N] {
+    let mut bytes = [0; N];
+    bytes.split_at_mut(text.len()).0.copy_from_slice(text.as_bytes());
+    bytes
+}
+
+const TIME_TO_DIE: Duration = Duration::from_millis(300);
+
+pub struct Supervisor {
+    program: PathBuf,
+    identity: Vec<String>,
+    names: site_log::Names,
+    /// Closed when no recorder will answer, so that the job's requests fail at once.
+    requests: Option<UnixDatagram>,
+    place_pipe: Option<OwnedFd>,
+    /// The process that was started. The recorder is its child, and has its pid as the process group's.
+    started: Option<(Pid, u64)>,
+    starts: u32,
+    /// The recorder's own cgroup, and one under no job's limit.
+    cgroups: Option<(Cgroup, Cgroup)>,
+    problem: Option<String>,
+    heard: Vec<Signal>,
+    should_panic: bool,
+}
+
+impl Supervisor {
+    pub fn new(spank: &SpankHandle, briefing: &Briefing, requests: UnixDatagram, place_pipe: OwnedFd) -> Result<Self, SpankError> {
+        let mut identity = vec![format!("--uid={}", briefing.uid), format!("--gid={}", spank.job_gid()?)];
+        identity.extend(spank.job_supplementary_gids()?.iter().map(|gid| format!("--groups={gid}")));
+        Ok(Self {
+            program: briefing.settings.recorder.clone().unwrap_or_else(|| INSTALLED_RECORDER.into()),
+            identity,
+            names: site_log::Names { user: text(spank, "SLURM_JOB_USER"), account: text(spank, "SLURM_JOB_ACCOUNT") },
+            requests: Some(requests),
+            place_pipe: Some(place_pipe),
+            started: None,
+            starts: 0,
+            cgroups: None,
+            problem: None,
+            heard: Vec::new(),
+            should_panic: crate::fault(spank).as_deref() == Some("thread"),
+        })
+    }
+
+    fn spawn(&mut self, cgroup: Option<&Cgroup>) -> io::Result<UnixStream> {
+        let program = only_root_can_change(&self.program).map_err(io::Error::other)?;
+        let (ours, theirs) = UnixStream::pair()?;
+        let requests = self.requests.as_ref().ok_or(io::ErrorKind::NotFound)?.try_clone()?;
+        let mut command = Command::new(program);
+        command.args(["record", "--plugin-version", memprofile_core::VERSION]).args(&self.identity);
+        command.args((self.starts > 1).then_some("--replaces"));
+        if let Some(cgroup) = cgroup {
+            command.arg("--cgroup").arg(&cgroup.path);
+        }
+        // Slurm's commands are in the bin beside slurmstepd's sbin.
+        let slurms = env::current_exe().ok().and_then(|stepd| Some(format!("{}/bin:", stepd.parent()?.parent()?.to_str()?)));
+        command.env_clear().env("PATH", slurms.unwrap_or_default() + "/usr/bin:/bin:/usr/local/bin");
+        command.envs(env::var_os("SLURM_CONF").map(|conf| ("SLURM_CONF", conf)));
+        // slurmstepd waits for any child, and so reaps this one.
+        let pid = Pid(command.current_dir("/").stdin(OwnedFd::from(theirs)).stdout(OwnedFd::from(requests)).spawn()?.id() as i32);
+        self.started = Some((pid, Stat::read(pid).map_or(0, |stat| stat.start_ticks)));
+        Ok(ours)
+    }
+
+    fn signal(&self, signal: process::Signal) {
+        let Some((pid, start_ticks)) = self.started else { return };
+        let Some(target) = process::Pid::from_raw(pid.0) else { return };
+        match Stat::read(pid) {
+            // While the group has a member, its id cannot become a new process's.
+            Some(stat) if stat.start_ticks != start_ticks => return,
+            Some(_) => drop(kill_process(target, signal)),
+            None => {}
+        }
+        let _ = kill_process_group(target, signal);
+    }
+
+    fn end_recorder(&mut self) {
+        self.signal(process::Signal::KILL);
+        (self.started, self.requests) = (None, None);
+        let Some((own, outside)) = self.cgroups.take() else { return };
+        let deadline = Instant::now() + TIME_TO_DIE;
+        while fs::remove_dir(&own.path).is_err() && own.path.exists() && Instant::now() < deadline {
+            // One that is stuck in the kernel must not keep Slurm from removing the job's cgroup.
+            if deadline - Instant::now() < TIME_TO_DIE / 2 {
+                own.processes().into_iter().for_each(|pid| drop(outside.adopt(pid)));
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    }
+
+    fn give_up(&mut self, why: String) -> Option<UnixStream> {
+        self.problem = Some(why);
+        (self.started, self.requests) = (None, None);
+        None
+    }
+}
+
+impl Host for Supervisor {
+    fn recorder(&mut self, loss: Loss, cgroups: Option<&StepCgroups>, is_short_of_memory: bool) -> Option<UnixStream> {
+        self.signal(process::Signal::KILL);
+        self.starts += 1;
+        let (program, version) = (self.program.display(), memprofile_core::VERSION);
+        if self.heard.contains(&Signal::OtherVersion) {
+            return self.give_up(format!("the recorder {program} is not of the plugin's release, {version}"));
+        } else if self.starts > 2 {
+            return self.give_up(format!("the recorder {program} died twice, or is not memprofile {version}"));
+        } else if loss == Loss::NotStarted {
+            let pair = cgroups.map(|cgroups| (cgroups.for_recorder(), cgroups.outside_the_job()));
+            self.cgroups = pair.filter(|(own, _)| fs::create_dir_all(&own.path).is_ok());
+        }
+        // Under a full limit, the replacement would go the way of the first.
+        let cgroup = self.cgroups.clone().map(|(own, outside)| if is_short_of_memory { outside } else { own });
+        self.spawn(cgroup.as_ref()).map_or_else(|error| self.give_up(format!("cannot start the recorder: {error}")), Some)
+    }
+
+    fn place_is_ready(&self) -> Option<BorrowedFd<'_>> {
+        self.place_pipe.as_ref().map(AsFd::as_fd)
+    }
+
+    fn place(&mut self) -> Option<Place> {
+        let mut json = vec![0; 64 << 10];
+        let length = rustix::io::read(self.place_pipe.as_ref()?, &mut json).ok()?;
+        self.place_pipe = None;
+        assert!(!self.should_panic, "a fault was injected");
+        serde_json::from_slice(&json[..length]).ok()
+    }
+
+    /// The user may have stopped it.
+    fn rouse_recorder(&self) {
+        self.signal(process::Signal::CONT);
+    }
+
+    fn heard(&mut self, signal: Signal) {
+        if !self.heard.contains(&signal) {
+            self.heard.push(signal);
+        }
+    }
+
+    fn finish(&mut self, briefing: &Briefing, end: Option<&End>, is_done: bool) {
+        self.end_recorder();
+        let step = format!("step {}.{}", briefing.header.job, briefing.header.step);
+        for (signal, what) in [(Signal::FilesFailed, "write its files"), (Signal::SlurmFailed, "set the job's comment")] {
+            if self.heard.contains(&signal) {
+                log::to_slurmd(&format!("the recorder of {step} could not {what}"));
+            }
+        }
+        let Some(end) = end else { return log::problem(&format!("sampling of {step} failed: {}", log::last_panic())) };
+        if self.starts == 0 {
+            return;
+        }
+        let append = |path: &Path| site_log::append(path, briefing, &self.names, end).map_err(|error| format!("{}: {error}", path.display()));
+        if let Some(Err(why)) = briefing.settings.log.as_deref().map(append) {
+            log::to_slurmd(&format!("cannot log {step} to {why}"));
+        }
+        match &self.problem {
+            Some(why) if briefing.is_first_node => log::problem(&format!("{step} has no full report: {why}")),
+            Some(why) => log::to_slurmd(&format!("{step} has no full report: {why}")),
+            // What held the recorder up may well be the user's stderr.
+            None if !is_done => log::to_slurmd(&format!("the recorder of {step} did not finish in time")),
+            None => {}
+        }
+    }
+}

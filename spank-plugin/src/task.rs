@@ -1,0 +1,64 @@
+//! In a task, as the user, just before its exec: only here is its real stdout known.
+//!
+//! This is a fork of a process with threads, so it takes no lock, and it touches no filesystem, which might hang.
+
+use crate::briefing::{job_label, step_id, text};
+use crate::options::{self, Options};
+use crate::step::Step;
+use crate::Outcome;
+use memprofile_core::place::{self, Place, variable};
+use memprofile_core::units::StepId;
+use slurm_spank::SpankHandle;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+
+/// An unprofiled batch step also says where the job's output is, for the sake of a later profiled srun.
+pub fn prepare(spank: &SpankHandle, profiled: Option<&Step>) -> Outcome {
+    let Some(step) = step_id(spank).filter(|step| profiled.is_some() || *step == StepId::Batch) else { return Ok(()) };
+    let is_batch = step == StepId::Batch;
+    let job_id = spank.job_id()?;
+    let (job, raw_id) = (job_label(spank, job_id), job_id.to_string());
+    let asked_dir = Options::of(spank, &options::settings(spank).0).unwrap_or_default().dir;
+    // A batch job that was submitted from another job has inherited that one's variables.
+    let inherited = |name| spank.getenv_os(name).ok().flatten().filter(|_| !is_batch);
+
+    let own_output = place::own_output_file();
+    let output = inherited(variable::OUTPUT).map(PathBuf::from).or(own_output.clone());
+    let jobs_base = inherited(variable::BASE).filter(|_| asked_dir.is_none() || asked_dir == inherited(variable::ASKED_DIR));
+    let here = std::env::current_dir().unwrap_or_default();
+    let base = match (&jobs_base, &asked_dir, output.as_deref().and_then(Path::parent)) {
+        (Some(base), ..) => base.into(),
+        (_, Some(dir), _) => here.join(dir),
+        (.., Some(beside_output)) => beside_output.to_owned(),
+        _ => here,
+    };
+    let place = Place {
+        was_asked_for: asked_dir.is_some(),
+        step_output_file: own_output.map(Into::into),
+        is_under_profiled_script: jobs_base.is_some() && inherited(variable::SCRIPT).is_some_and(|id| id == *raw_id),
+        ..Place::new(&base, &job, place::attempt(text(spank, "SLURM_RESTART_COUNT")), output)
+    };
+
+    let (folder, tie, step) = (place.folder(), format!("{job_id}:{job}"), step.to_string());
+    let has_script = place.is_under_profiled_script || is_batch && profiled.is_some();
+    let values: [(&str, Option<&OsStr>); 8] = [
+        (variable::BASE, Some(base.as_ref())),
+        (variable::OUTPUT, place.output_file.as_deref()),
+        (variable::ASKED_DIR, asked_dir.as_deref()),
+        (variable::JOB, Some(tie.as_ref())),
+        (variable::SCRIPT, has_script.then_some(raw_id.as_ref())),
+        (variable::DIR, profiled.map(|_| folder.as_ref())),
+        (variable::STEP, profiled.map(|_| step.as_ref())),
+        (variable::SOCKET, profiled.map(|step| step.socket_name.as_ref())),
+    ];
+    for (name, value) in values {
+        match value {
+            Some(value) => spank.setenv(name, value, true)?,
+            None => spank.unsetenv(name)?,
+        }
+    }
+    if let Some(step) = profiled.filter(|_| spank.task_id().is_ok_and(|local| local == 0)) {
+        rustix::io::write(&step.place_pipe, &serde_json::to_vec(&place)?)?;
+    }
+    Ok(())
+}

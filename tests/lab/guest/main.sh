@@ -1,0 +1,25 @@
+#!/bin/bash
+# Starts the cluster, runs the command, and hands /lab/out back with its exit status.
+export PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin HOME=/root LANG=C.UTF-8
+# shellcheck source=/dev/null
+. /lab/environment
+
+mkdir -p /dev/pts /dev/shm
+mountpoint -q /dev/pts || mount -t devpts -o newinstance,ptmxmode=666 devpts /dev/pts
+mount -t tmpfs tmpfs /dev/shm
+chmod 1777 /tmp /var/tmp
+ln -sfn /proc/self/fd /dev/fd
+hostname lab
+echo '127.0.0.1 localhost lab' >/etc/hosts
+ip link set lo up
+# Slurm resolves names only if there is an address other than 127.0.0.1.
+ip address add 127.0.0.2/8 dev lo
+
+if /lab/guest/slurm.sh boot; then
+    bash /lab/command
+    echo $? >/lab/out/status
+else
+    tail -n 15 /run/slurm/*.log
+fi
+tar -cf /dev/vdc -C /lab/out .
+sync /dev/vdc

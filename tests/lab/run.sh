@@ -1,0 +1,75 @@
+#!/usr/bin/env bash
+# run.sh CONFIGURATION COMMAND [FILE...]
+#
+# Starts a throwaway cluster with the plugin, runs the shell command in it as root, and exits as that did.
+# Each FILE appears in /lab/files. What the command leaves in /lab/out is copied to $LAB_OUT.
+set -euo pipefail
+# shellcheck source=tests/lab/common.sh
+. "$(dirname "$0")/common.sh"
+
+configuration=$1 command=$2
+shift 2
+describe_configuration "$configuration"
+need_lab
+"$lab/build-guest.sh" "$suite"
+guest=$(guest_folder "$suite")
+work=$(mktemp -d "$cache/run-XXXXXX")
+payload=$work/payload
+machine=''
+
+clean_up() {
+    if [ -n "$machine" ]; then kill "$machine" 2>/dev/null && wait "$machine" || true; fi
+    if [ "$cgroup" = none ]; then as_root rm -rf --one-file-system "$work"; else rm -rf "$work"; fi
+}
+trap clean_up EXIT
+trap 'exit 130' INT TERM
+
+say "Building for $configuration"
+profile=${LAB_PROFILE:-lab}
+features=fault-injection
+[ "$profile" = lab ] || features=''
+export CARGO_TERM_QUIET=${CARGO_TERM_QUIET:-$([ -t 2 ] && echo false || echo true)}
+make -s -C "$repository" install DESTDIR="$payload" PREFIX=/usr/local PLUGINDIR=/usr/local/lib GLIBC="$oldest_glibc" \
+    PROFILE="$profile" FEATURES="$features" SLURM_INCLUDE="$guest/root/usr/include"
+tests=$(cd "$repository" && cargo zigbuild --locked --profile lab --target "$triple.$oldest_glibc" --package memprofile-cluster \
+    --bins --test cluster --message-format json-render-diagnostics | sed -n 's|.*"executable":"\([^"]*/cluster-[^"]*\)".*|\1|p')
+cp "$tests" "$payload/usr/local/bin/cluster-tests"
+cp "$target/$triple/lab/"{workload,accuracy} "$payload/usr/local/bin"
+mkdir -p "$payload/lab/"{files,out}
+cp -r "$lab/guest" "$repository/examples" "$payload/lab"
+[ $# = 0 ] || cp -r "$@" "$payload/lab/files"
+printf '%s\n' "$command" >"$payload/lab/command"
+printf 'export LAB_CONFIGURATION=%s LAB_CGROUP=%s\n' "$configuration" "$cgroup" >"$payload/lab/environment"
+tar -cf "$work/payload.tar" -C "$payload" --owner=0 --group=0 --mode='go=rX' lab usr
+
+say "Starting Slurm ($configuration)"
+truncate -s 256M "$work/out.tar"
+if [ "$cgroup" = none ]; then
+    as_root timeout --foreground -s KILL "${LAB_TIMEOUT:-1500}" unshare --mount --net --uts --ipc --pid --fork --kill-child \
+        "$lab/native.sh" "$guest/root" "$work" </dev/null || true
+else
+    # shellcheck disable=SC2086
+    image=$(printf '%s\n' "$guest"/root/boot/vmlinuz-$kernel | tail -n 1)
+    # Emulated string instructions are slow, and this CPU has no flag that makes the kernel prefer them.
+    timeout "${LAB_TIMEOUT:-1500}" qemu-system-x86_64 -accel tcg,thread=multi -cpu Nehalem -smp 2 -m 3072 \
+        -nic none -display none -monitor none -no-reboot -kernel "$image" -initrd "${image/vmlinuz/initrd.img}" \
+        -append 'root=/dev/vda init=/lab-init console=ttyS0 loglevel=2 panic=-1 mitigations=off init_on_alloc=0 cgroup_enable=memory fsck.mode=skip' \
+        -drive "file=$guest/disk.img,format=raw,if=virtio,snapshot=on,cache=unsafe" \
+        -drive "file=$work/payload.tar,format=raw,if=virtio,readonly=on" \
+        -drive "file=$work/out.tar,format=raw,if=virtio" \
+        -serial "file:$work/console.log" -serial stdio </dev/null &
+    machine=$!
+    wait "$machine" || true
+    machine=''
+fi
+
+mkdir "$work/out"
+tar -xf "$work/out.tar" -C "$work/out" --no-same-owner
+if [ ! -e "$work/out/status" ]; then
+    tail -n 40 "$work/console.log" >&2 2>/dev/null || true
+    die "the $configuration cluster did not start, or did not finish"
+fi
+status=$(cat "$work/out/status")
+rm "$work/out/status"
+if [ -n "${LAB_OUT:-}" ]; then mkdir -p "$LAB_OUT" && cp -r "$work/out/." "$LAB_OUT"; fi
+exit "$status"
