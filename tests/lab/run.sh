@@ -40,7 +40,7 @@ cp -r "$lab/guest" "$repository/examples" "$payload/lab"
 [ $# = 0 ] || cp -r "$@" "$payload/lab/files"
 printf '%s\n' "$command" >"$payload/lab/command"
 printf 'export LAB_CONFIGURATION=%s LAB_CGROUP=%s\n' "$configuration" "$cgroup" >"$payload/lab/environment"
-tar -cf "$work/payload.tar" -C "$payload" --owner=0 --group=0 --mode='go=rX' lab usr
+tar -cf "$work/payload.tar" -C "$payload" --owner=0 --group=0 --mode='go=rX' lab usr/local
 
 say "Starting Slurm ($configuration)"
 truncate -s 256M "$work/out.tar"

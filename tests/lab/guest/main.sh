@@ -9,6 +9,8 @@ mountpoint -q /dev/pts || mount -t devpts -o newinstance,ptmxmode=666 devpts /de
 mount -t tmpfs tmpfs /dev/shm
 chmod 1777 /tmp /var/tmp
 ln -sfn /proc/self/fd /dev/fd
+ln -sfn fd/0 /dev/stdin
+ln -sfn fd/1 /dev/stdout
 hostname lab
 echo '127.0.0.1 localhost lab' >/etc/hosts
 ip link set lo up
@@ -16,8 +18,8 @@ ip link set lo up
 ip address add 127.0.0.2/8 dev lo
 
 if /lab/guest/slurm.sh boot; then
-    bash /lab/command
-    echo $? >/lab/out/status
+    bash /lab/command 2>&1 | cat
+    echo "${PIPESTATUS[0]}" >/lab/out/status
 else
     tail -n 15 /run/slurm/*.log
 fi

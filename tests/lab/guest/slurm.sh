@@ -24,9 +24,10 @@ JobAcctGatherType=$gathering
 MpiDefault=none
 SelectType=select/cons_tres
 SelectTypeParameters=CR_CPU_Memory
-SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=1,requeue_delay=1
+SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=1
 DefMemPerCPU=600
 KillWait=3
+AuthInfo=cred_expire=15
 MessageTimeout=30
 ReturnToService=1
 MailProg=/bin/true

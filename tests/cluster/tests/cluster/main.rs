@@ -1,1 +1,13 @@
+//! `tests/lab/test.sh` says which modules run on which configuration. Those under `alone` change the cluster.
 
+mod advice;
+mod alone;
+mod basics;
+mod jobs;
+mod oom;
+mod peaks;
+mod picture;
+mod python;
+mod totals;
+mod unharmed;
+mod workflows;

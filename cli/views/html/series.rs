@@ -1,0 +1,135 @@
+//! One node's rows, of all steps, on a grid. Each span shows its highest moment, so no spike is lost.
+
+use crate::store;
+use crate::views::course::Grid;
+use crate::views::labels::{command_or_name, labels};
+use crate::views::words::clip;
+use memprofile_core::records::{Kinds, Row};
+use memprofile_core::summary::{JobReport, NodeReport};
+use memprofile_core::units::{Bytes, Pid};
+use std::collections::{BTreeMap, HashMap};
+
+const MOST_PROCESSES: usize = 7;
+
+#[derive(serde::Serialize)]
+pub struct Series {
+    name: String,
+    /// Whether it is what the others leave of the total.
+    rest: bool,
+    mib: Vec<f32>,
+}
+
+#[derive(serde::Serialize)]
+pub struct Stacks {
+    process: Vec<Series>,
+    kind: Vec<Series>,
+}
+
+/// The rows that were current at one time, each with the index of its part.
+type Moment<'a> = Vec<(usize, &'a Row)>;
+
+type KindSize = fn(&Kinds) -> Option<Bytes>;
+
+/// To three or four digits, which keeps the page small.
+pub fn mib(bytes: Bytes) -> f32 {
+    let mib = bytes.fraction_of(Bytes::mib(1));
+    let scale = if mib < 10.0 { 100.0 } else if mib < 1000.0 { 10.0 } else { 1.0 };
+    ((mib * scale).round() / scale) as f32
+}
+
+/// `None` when only summaries are left of the node.
+pub fn of_node(job: &JobReport, parts: &[&NodeReport], peak: Bytes, grid: Grid) -> Option<Stacks> {
+    let rows: Vec<Vec<Row>> = parts.iter().map(|part| store::rows(job, part).0).collect();
+    rows.iter().flatten().next()?;
+    let moments = highest_moments(job, parts, &rows, grid);
+    let totals: Vec<Bytes> = moments.iter().map(|moment| total(moment).min(peak)).collect();
+    let column = |of: &dyn Fn(usize, &Row) -> Bytes| -> Vec<Bytes> {
+        moments.iter().map(|moment| moment.iter().map(|(part, row)| of(*part, row)).sum()).collect()
+    };
+
+    let kinds: [(&str, KindSize); 4] = [
+        ("Anonymous", |kinds| Some(kinds.anon_bytes)),
+        ("Shared and tmpfs", |kinds| Some(kinds.shared_bytes)),
+        ("Kernel", |kinds| kinds.kernel_bytes),
+        ("Swap", |kinds| kinds.swap_bytes),
+    ];
+    let kinds = kinds.map(|(name, size)| (name.to_owned(), column(&|_, row| size(&row.kinds).unwrap_or_default())));
+    let largest = largest_processes(&moments);
+    let size_of = |(part, pid): (usize, Pid)| {
+        column(&|of, row| row.top.iter().find(|top| of == part && top.0 == pid).map_or(Bytes::ZERO, |top| top.1))
+    };
+    let processes = process_names(parts, &largest).into_iter().zip(largest.iter().copied().map(size_of));
+    Some(Stacks {
+        process: stack(processes, &totals, "Everything else"),
+        kind: stack(kinds, &totals, "Not broken down"),
+    })
+}
+
+fn total(moment: &Moment) -> Bytes {
+    let whole_job = moment.iter().filter_map(|(_, row)| row.job_bytes).max();
+    moment.iter().map(|(_, row)| row.bytes).sum::<Bytes>().max(whole_job.unwrap_or_default())
+}
+
+fn highest_moments<'a>(job: &JobReport, parts: &[&NodeReport], rows: &'a [Vec<Row>], grid: Grid) -> Vec<Moment<'a>> {
+    let mut changes: Vec<(f64, usize, Option<&Row>)> = Vec::new();
+    for (index, (part, rows)) in parts.iter().zip(rows).enumerate() {
+        let offset = part.figures.started - job.figures.started;
+        let beginnings = [0.0].into_iter().chain(rows.iter().map(|row| row.t));
+        changes.extend(beginnings.zip(rows.iter().map(Some).chain([None])).map(|(t, row)| (offset + t, index, row)));
+    }
+    changes.sort_by(|a, b| a.0.total_cmp(&b.0));
+    let mut current = BTreeMap::new();
+    let mut highest: Vec<Moment> = vec![Vec::new(); grid.spans];
+    for pair in changes.windows(2) {
+        let ((from, index, row), (to, ..)) = (pair[0], pair[1]);
+        match row {
+            Some(row) => current.insert(index, row),
+            None => current.remove(&index),
+        };
+        let moment: Moment = current.iter().map(|(index, row)| (*index, *row)).collect();
+        for best in highest[grid.spans_between(from, to)].iter_mut().filter(|best| to > from && total(best) < total(&moment)) {
+            best.clone_from(&moment);
+        }
+    }
+    highest
+}
+
+fn largest_processes(moments: &[Moment]) -> Vec<(usize, Pid)> {
+    let mut peaks: HashMap<(usize, Pid), Bytes> = HashMap::new();
+    for (part, row) in moments.iter().flatten() {
+        for (pid, size) in &row.top {
+            let peak = peaks.entry((*part, *pid)).or_default();
+            *peak = (*size).max(*peak);
+        }
+    }
+    let mut peaks: Vec<_> = peaks.into_iter().collect();
+    peaks.sort_by_key(|(process, peak)| (std::cmp::Reverse(*peak), *process));
+    let visible = peaks.first().map_or(Bytes::ZERO, |(_, most)| most.times(0.01));
+    peaks.into_iter().take(MOST_PROCESSES).filter(|(_, peak)| *peak > visible).map(|(process, _)| process).collect()
+}
+
+fn process_names(parts: &[&NodeReport], processes: &[(usize, Pid)]) -> Vec<String> {
+    let command = |(part, pid): &(usize, Pid)| {
+        let process = parts[*part].details.processes.iter().find(|process| process.pid == *pid);
+        process.map_or("a process", |process| command_or_name(process.command.as_deref(), &process.name))
+    };
+    let labels = labels(&processes.iter().map(command).collect::<Vec<_>>());
+    let name = |(label, (_, pid)): (&String, &(usize, Pid))| match labels.iter().filter(|other| *other == label).count() {
+        1 => clip(label, 60),
+        _ => format!("{} (pid {pid})", clip(label, 50)),
+    };
+    labels.iter().zip(processes).map(name).collect()
+}
+
+/// Never higher than the totals, as processes may share pages.
+fn stack(layers: impl IntoIterator<Item = (String, Vec<Bytes>)>, totals: &[Bytes], rest: &str) -> Vec<Series> {
+    let mut left = totals.to_vec();
+    let mut stack = Vec::new();
+    for (name, sizes) in layers {
+        let fitted = sizes.into_iter().zip(&mut left).map(|(size, left)| mib(size.min(std::mem::replace(left, *left - size))));
+        stack.push(Series { name, rest: false, mib: fitted.collect() });
+    }
+    stack.push(Series { name: rest.to_owned(), rest: true, mib: left.into_iter().map(mib).collect() });
+    stack.retain(|series| series.mib.iter().any(|mib| *mib > 0.0));
+    stack
+}

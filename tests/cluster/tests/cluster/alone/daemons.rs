@@ -1,0 +1,86 @@
+//! Slurm's own troubles and modes.
+
+use super::{ENDING, assert_nodes_are_clean, assert_unharmed};
+use memprofile_cluster::admin::{Undo, reconfigure, recorders, root, signal};
+use memprofile_cluster::{Home, assert_has, assert_near, until};
+
+#[test]
+fn the_report_is_written_while_the_controller_is_down() {
+    let home = Home::alice();
+    let job = home.submit("--mem-profile=1s", &format!("workload take=40 touch=ready await=go; {ENDING}"));
+    home.await_file("ready");
+    {
+        let _up = Undo("/lab/guest/slurm.sh start slurmctld".into());
+        root("/lab/guest/slurm.sh stop slurmctld");
+        home.write("go", "");
+        until("the recorder's end", || recorders().is_empty().then_some(()));
+        assert_has!(home.read(&format!("{}/report.txt", job.folder())), "exit status 3");
+        assert_has!(job.output(), "worked", "cannot set the job's comment");
+    }
+    assert_unharmed(&job.wait());
+}
+
+#[test]
+fn a_restart_of_slurmd_goes_unnoticed() {
+    let home = Home::alice();
+    let job = home.submit("-w n1 --mem-profile=1s", &format!("workload touch=ready await=go take=40 sleep=0.3; {ENDING}"));
+    home.await_file("ready");
+    root("/lab/guest/slurm.sh stop n1; /lab/guest/slurm.sh start n1");
+    home.write("go", "");
+    let job = job.wait();
+    assert_unharmed(&job);
+    assert_near(job.report().peak(), 40.0);
+    assert_eq!(job.our_lines().len(), 1);
+}
+
+#[test]
+fn a_preempted_job_has_its_report() {
+    let _undo = reconfigure("slurm.conf:PreemptType=preempt/partition_prio slurm.conf:PreemptMode=CANCEL");
+    root("scontrol create partition=urgent nodes=n1 prioritytier=9");
+    let home = Home::alice();
+    let job = home.submit("-w n1 --mem-profile=1s", "workload take=40 touch=ready sleep=600");
+    home.await_file("ready");
+    home.out("srun -p urgent -c 16 true");
+    let job = job.wait();
+    assert_eq!((job.sacct("state").as_str(), job.report().text("end_reason")), ("PREEMPTED", "cancelled"));
+    assert_nodes_are_clean();
+}
+
+/// All that the node ran stops at once, with no chance to write.
+#[test]
+fn when_the_node_dies_at_most_ten_seconds_are_lost_and_the_report_opens() {
+    let home = Home::alice();
+    let job = home.submit("--mem-profile=30s --no-requeue", "workload take=40 sleep=17 touch=ready sleep=600");
+    home.await_file("ready");
+    let all: Vec<i32> = [recorders(), job.slurmstepds()].concat();
+    [libc::SIGSTOP, libc::SIGKILL].into_iter().for_each(|number| all.iter().for_each(|pid| signal(*pid, number)));
+    let report = job.report();
+    assert!(report["elapsed_seconds"].as_f64().unwrap() >= 7.0 && report["complete"] == false, "{}", job.text());
+    assert_near(report.peak(), 40.0);
+    assert_has!(job.text(), "incomplete");
+    root(&format!("pkill -u alice; scancel {}; sleep 1; find /sys/fs/cgroup -name 'memprofile*' -delete", job.id));
+    job.wait();
+}
+
+#[test]
+fn over_memory_kill_is_reported_as_slurms_own() {
+    let _undo = reconfigure("slurm.conf:JobAcctGatherParams=OverMemoryKill slurm.conf:JobAcctGatherFrequency=1");
+    let home = Home::alice();
+    let job = home.batch("--mem=50M", "workload take=100 sleep=100");
+    let report = job.report();
+    assert_eq!((report.text("end_reason"), &report["over_memory_kill"], &report["oom_kills"]), ("oom", &true.into(), &0.into()));
+    assert_has!(job.text(), "OverMemoryKill");
+}
+
+#[test]
+fn a_job_in_a_tmpfs_container_is_profiled() {
+    let _undo = reconfigure(
+        "slurm.conf:JobContainerType=job_container/tmpfs slurm.conf:PrologFlags=Contain \
+        job_container.conf:AutoBasePath=true job_container.conf:BasePath=/mnt/%n",
+    );
+    let home = Home::alice();
+    let job = home.batch("", &format!("touch /tmp/private; srun workload take=40 sleep=0.3; {ENDING}"));
+    assert_unharmed(&job);
+    assert!(!std::path::Path::new("/tmp/private").exists());
+    assert_near(job.report().step("0").peak(), 40.0);
+}

@@ -1,0 +1,84 @@
+//! Output directories that fail.
+
+use super::{ENDING, assert_nodes_are_clean, assert_unharmed};
+use memprofile_cluster::admin::{Undo, plugin_arguments, root, slurmd_log};
+use memprofile_cluster::{Home, assert_has, assert_near, until};
+
+/// A small filesystem of its own at `disk`.
+fn mount_disk(home: &Home) -> Undo {
+    let disk = home.path.join("disk").display().to_string();
+    root(&format!("modprobe loop; mkdir {disk}; mke2fs -q -t ext4 -m 0 {disk}.img 8M; mount -o loop {disk}.img {disk}; chown alice {disk}"));
+    Undo(format!("fsfreeze -u {disk}; umount -l {disk}"))
+}
+
+#[test]
+fn a_full_or_read_only_directory_costs_one_line_and_the_comment_is_saved() {
+    let _undo = plugin_arguments("");
+    for (spoil, why) in [("cat /dev/zero >disk/filler; mkdir disk/{1..999} || true", "No space left"), ("mount -o remount,ro disk", "Read-only")] {
+        let home = Home::alice();
+        let _disk = mount_disk(&home);
+        root(&format!("cd {}; set +e; {spoil}", home.path.display()));
+        let job = home.batch("--mem-profile-dir=disk", &format!("workload take=40 sleep=0.3; {ENDING}"));
+        assert_unharmed(&job);
+        assert_eq!(job.output().matches(why).count(), 1, "{}", job.output());
+        assert_has!(job.sacct("comment"), "memprofile[peak=4");
+    }
+}
+
+#[test]
+fn a_deleted_folder_is_restored_but_a_deleted_directory_is_not() {
+    let _undo = plugin_arguments("");
+    let home = Home::alice();
+    let script = |target: &str| format!("workload take=40 sleep=0.3; memprofile check; rm -r {target}; {ENDING}");
+    let job = home.batch("", &script("$SLURM_MEMPROFILE_DIR"));
+    assert_near(job.report().peak(), 40.0);
+    assert_eq!(home.list(&job.folder()).len(), 3);
+
+    home.out("mkdir logs");
+    let job = home.batch("-o logs/out -e slurm-%j.out", &script("logs"));
+    assert_unharmed(&job);
+    assert!(!home.has("logs"));
+    assert_has!(job.output(), "cannot write to", "No such file");
+    assert_has!(job.sacct("comment"), "memprofile[peak=4");
+}
+
+/// The jobs end while the filesystem is still frozen, and so cannot have waited for it.
+#[test]
+fn a_frozen_directory_does_not_hold_the_step_up() {
+    let _undo = plugin_arguments("");
+    let home = Home::alice();
+    let disk = mount_disk(&home);
+    let script = "workload take=40 meet=3:all await=go; exit 3";
+    let in_script = home.submit("-w n1 --mem-profile-dir=disk", script);
+    let with_stderr = home.submit("-w n1 --mem-profile=1s -o disk/out", script);
+    let mut srun = home.command(&format!("srun --mem-profile-dir=disk bash -c '{script}' 2>said")).spawn().unwrap();
+    until("three folders", || (home.list("disk").iter().filter(|name| name.starts_with("memprofile")).count() == 3).then_some(()));
+    root(&format!("fsfreeze -f {}/disk", home.path.display()));
+    home.write("go", "");
+
+    assert_eq!(srun.wait().unwrap().code(), Some(3));
+    let (in_script, with_stderr) = (in_script.wait(), with_stderr.wait());
+    assert_has!(home.read("said"), "did not answer in time");
+    assert_has!(in_script.output(), "did not answer in time");
+    assert_has!(slurmd_log(), format!("the recorder of step {}.batch", with_stderr.id));
+    assert_has!(in_script.sacct("exitcode,comment"), "3:0|memprofile[peak=4");
+    drop(disk);
+    assert_nodes_are_clean();
+}
+
+#[test]
+fn root_squashed_nfs_simply_works() {
+    let _undo = plugin_arguments("");
+    let home = Home::alice();
+    let path = home.path.display();
+    let _nfs = Undo(format!("umount -l {path}/nfs; exportfs -ua"));
+    root(&format!(
+        "mkdir -p /srv/nfs {path}/nfs; mount -t tmpfs tmpfs /srv/nfs; install -d -o alice -m 700 /srv/nfs/alice
+        modprobe nfsd; mount -t nfsd nfsd /proc/fs/nfsd; rpcbind; exportfs -o rw,root_squash,fsid=1,no_subtree_check 127.0.0.0/8:/srv/nfs
+        rpc.mountd; rpc.nfsd -N 4 2; mount -t nfs -o vers=3,nolock 127.0.0.1:/srv/nfs {path}/nfs; if ls {path}/nfs/alice; then exit 1; fi"
+    ));
+    let job = home.batch("-N2 -D nfs/alice", &format!("srun workload take=40 sleep=0.3; {ENDING}"));
+    assert_unharmed(&job);
+    assert_eq!(home.out(&format!("ls nfs/alice/{} | wc -l; grep -c memprofile: nfs/alice/*.out", job.folder())), "7\n1");
+    assert_eq!(job.report()["complete"], true);
+}

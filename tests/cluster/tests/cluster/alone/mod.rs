@@ -1,0 +1,29 @@
+//! These change the cluster, so they run one at a time.
+
+mod daemons;
+mod faults;
+mod filesystems;
+mod kernel;
+mod packages;
+mod site;
+mod snakemake;
+
+use memprofile_cluster::admin::{recorders, root};
+use memprofile_cluster::{Job, until};
+
+/// Ends as any job would that had no profiler.
+const ENDING: &str = "echo worked; exit 3";
+
+/// The job's exit status is its own, both nodes are in service, and nothing of ours is left on them.
+#[track_caller]
+fn assert_unharmed(job: &Job) {
+    assert_eq!(job.sacct("exitcode"), "3:0");
+    assert_nodes_are_clean();
+}
+
+#[track_caller]
+fn assert_nodes_are_clean() {
+    until("idle nodes", || (root("sinfo -h -o %T") == "idle").then_some(()));
+    until("the recorders' end", || recorders().is_empty().then_some(()));
+    assert_eq!(root("find /sys/fs/cgroup -name 'memprofile*'"), "");
+}
