@@ -9,8 +9,16 @@ use std::process::{Command, ExitCode};
 use std::{io, mem, ptr};
 
 /// These act on `run` itself, as job control and crashes need.
-const LEFT_ALONE: [i32; 8] =
-    [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU, libc::SIGCONT, libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL];
+const LEFT_ALONE: [i32; 8] = [
+    libc::SIGTSTP,
+    libc::SIGTTIN,
+    libc::SIGTTOU,
+    libc::SIGCONT,
+    libc::SIGSEGV,
+    libc::SIGBUS,
+    libc::SIGFPE,
+    libc::SIGILL,
+];
 
 pub struct Child {
     pid: libc::pid_t,

@@ -1,7 +1,9 @@
 //! What a job's own processes ask of their step's recorder, over a datagram socket on the node.
 
 use memprofile_core::place::variable;
-use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendFlags, SocketAddrAny, recvmsg, sendto};
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendFlags, SocketAddrAny, recvmsg, sendto,
+};
 use std::io::{self, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
@@ -75,17 +77,20 @@ pub struct Asker {
 impl Asker {
     /// Anyone on the node can send to the socket, but the kernel says who did.
     pub fn receive(socket: &OwnedFd) -> Option<Self> {
-        let (mut datagram, mut space) = ([0; LONGEST_MARK + 1], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmCredentials(1))]);
+        let (mut datagram, mut space) =
+            ([0; LONGEST_MARK + 1], [MaybeUninit::uninit(); rustix::cmsg_space!(ScmCredentials(1))]);
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
         let received = recvmsg(socket, &mut [IoSliceMut::new(&mut datagram)], &mut control, flags).ok()?;
         let is_owner = |message| matches!(message, RecvAncillaryMessage::ScmCredentials(sender) if sender.uid == rustix::process::geteuid());
-        let request = Request::decode(datagram.get(..received.bytes)?).filter(|_| control.drain().any(is_owner))?;
+        let request =
+            Request::decode(datagram.get(..received.bytes)?).filter(|_| control.drain().any(is_owner))?;
         Some(Self { request, address: received.address })
     }
 
     pub fn answer(self, socket: &OwnedFd, oom_kills: Option<u64>) {
         let answer = oom_kills.map(|kills| kills.to_le_bytes().to_vec()).unwrap_or_default();
-        self.address.map(|address| sendto(socket, &answer, SendFlags::DONTWAIT | SendFlags::NOSIGNAL, &address));
+        self.address
+            .map(|address| sendto(socket, &answer, SendFlags::DONTWAIT | SendFlags::NOSIGNAL, &address));
     }
 }

@@ -16,7 +16,9 @@ pub fn run(args: JobArg) -> Result<ExitCode> {
     let is_inside = args.job.is_none() || args.job == own_job;
     let is_profiled = env::var_os(variable::DIR).is_some();
     // The files may lag behind a kill, or be missing; the counters cannot.
-    let counted_now = is_inside.then(|| kills_in_own_cgroups(is_profiled).max(Request::Flush.send().and_then(Result::ok))).flatten();
+    let counted_now = is_inside
+        .then(|| kills_in_own_cgroups(is_profiled).max(Request::Flush.send().and_then(Result::ok)))
+        .flatten();
     if let Some(kills @ 1..) = counted_now {
         return Ok(killed("this job", kills));
     }
@@ -33,7 +35,9 @@ pub fn run(args: JobArg) -> Result<ExitCode> {
     for job in jobs.iter().filter(|_| counted_now.is_none()) {
         match job.figures.oom_kills {
             None => bail!("cannot tell: OOM kills could not be counted where job {} ran", job.job),
-            Some(_) if !job.figures.complete => bail!("cannot tell: job {} shows no kill so far, but its report is incomplete", job.job),
+            Some(_) if !job.figures.complete => {
+                bail!("cannot tell: job {} shows no kill so far, but its report is incomplete", job.job)
+            }
             Some(_) => {}
         }
     }

@@ -13,7 +13,8 @@ use std::process::ExitCode;
 pub fn run(args: RecordArgs) -> Result<ExitCode> {
     // SAFETY: nothing has been opened yet.
     unsafe { descriptors::close_from(3) };
-    let (mut link, requests) = (UnixStream::from(stdin().try_clone_to_owned()?), stdout().try_clone_to_owned()?);
+    let (mut link, requests) =
+        (UnixStream::from(stdin().try_clone_to_owned()?), stdout().try_clone_to_owned()?);
     if args.plugin_version != memprofile_core::VERSION {
         link.write_all(&[Signal::OtherVersion as u8])?;
         return Ok(ExitCode::FAILURE);
@@ -39,8 +40,10 @@ pub fn run(args: RecordArgs) -> Result<ExitCode> {
         // Where this fails it still records, and may only be lost to a cancellation.
         let _ = fs::write(cgroup.join("cgroup.procs"), "0");
     }
-    fs::write("/proc/self/oom_score_adj", "0").context("cannot give up slurmstepd's immunity to the OOM killer")?;
-    credentials::give_up_root(args.uid, args.gid, Some(&args.groups)).context("cannot become the job's user")?;
+    fs::write("/proc/self/oom_score_adj", "0")
+        .context("cannot give up slurmstepd's immunity to the OOM killer")?;
+    credentials::give_up_root(args.uid, args.gid, Some(&args.groups))
+        .context("cannot become the job's user")?;
     recorder::record(link, Some(requests), args.replaces);
     Ok(ExitCode::SUCCESS)
 }

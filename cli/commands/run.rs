@@ -29,7 +29,8 @@ pub fn run(args: RunArgs) -> Result<ExitCode> {
     let place = place(&args, &briefing.header.job, job.is_some())?;
 
     let socket_name = format!("memprofile-{}-{}", Pid::own(), jiff::Timestamp::now().subsec_nanosecond());
-    let requests = SocketAddr::from_abstract_name(&socket_name).and_then(|name| UnixDatagram::bind_addr(&name)).ok();
+    let requests =
+        SocketAddr::from_abstract_name(&socket_name).and_then(|name| UnixDatagram::bind_addr(&name)).ok();
     let requests = requests.filter(|socket| rustix::net::sockopt::set_socket_passcred(socket, true).is_ok());
     let mut command = Command::new(&args.command[0]);
     command.args(&args.command[1..]).env(variable::DIR, place.folder()).env(variable::SOCKET, socket_name);
@@ -42,7 +43,8 @@ pub fn run(args: RunArgs) -> Result<ExitCode> {
     };
 
     let sampling = Sampling::start(Subject::Children, briefing, InProcess { place: Some(place), requests });
-    let sampling = sampling.inspect_err(|error| output::warn(&format!("cannot start sampling: {error}"))).ok();
+    let sampling =
+        sampling.inspect_err(|error| output::warn(&format!("cannot start sampling: {error}"))).ok();
     sampling.iter().for_each(|sampling| sampling.add_task(child.pid(), 0, Duration::from_secs(1)));
     let ending = child.wait();
     if let Some(sampling) = sampling {
@@ -62,7 +64,8 @@ fn number(name: &str) -> Option<u32> {
 
 fn slurm_job() -> Option<String> {
     let element = number("SLURM_ARRAY_JOB_ID").zip(number("SLURM_ARRAY_TASK_ID"));
-    number("SLURM_JOB_ID").map(|job| element.map_or(job.to_string(), |(array, index)| format!("{array}_{index}")))
+    number("SLURM_JOB_ID")
+        .map(|job| element.map_or(job.to_string(), |(array, index)| format!("{array}_{index}")))
 }
 
 fn briefing(args: &RunArgs, job: Option<String>, interval: Duration) -> Briefing {
@@ -96,7 +99,9 @@ fn briefing(args: &RunArgs, job: Option<String>, interval: Duration) -> Briefing
 
 fn place(args: &RunArgs, job: &str, is_slurm_job: bool) -> Result<Place> {
     let of_job = |name| env::var_os(name).filter(|_| is_slurm_job).map(PathBuf::from);
-    let base = std::path::absolute(args.dir.clone().or_else(|| of_job(variable::BASE)).unwrap_or_else(|| ".".into()))?;
+    let base = std::path::absolute(
+        args.dir.clone().or_else(|| of_job(variable::BASE)).unwrap_or_else(|| ".".into()),
+    )?;
     let attempt = place::attempt(variable("SLURM_RESTART_COUNT").filter(|_| is_slurm_job));
     let output = of_job(variable::OUTPUT).or_else(place::own_output_file);
     Ok(Place {

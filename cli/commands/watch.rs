@@ -24,7 +24,8 @@ pub fn run(args: JobArg) -> Result<ExitCode> {
             output::print(&format!("{clear}{}", terminal::job(&job, look)))?;
             return Ok(ExitCode::SUCCESS);
         };
-        let text = if is_terminal { terminal::live(&job, &trend, look) } else { terminal::live_line(&trend, look) };
+        let text =
+            if is_terminal { terminal::live(&job, &trend, look) } else { terminal::live_line(&trend, look) };
         if text != shown {
             output::print(&format!("{clear}{text}"))?;
             shown = text;

@@ -15,16 +15,27 @@ impl Library {
         let bytes = std::fs::read(path).map_err(|error| error.to_string())?;
         let elf = Elf::parse(&bytes).map_err(|_| "it is not a shared library")?;
         let data = |name: &str| {
-            let symbol = elf.dynsyms.iter().find(|symbol| elf.dynstrtab.get_at(symbol.st_name) == Some(name))?;
+            let symbol =
+                elf.dynsyms.iter().find(|symbol| elf.dynstrtab.get_at(symbol.st_name) == Some(name))?;
             let address = symbol.st_value as usize;
-            let segment = elf.program_headers.iter().find(|segment| segment.p_type == PT_LOAD && segment.vm_range().contains(&address))?;
-            bytes.get(address - segment.vm_range().start + segment.file_range().start..)?.get(..symbol.st_size as usize)
+            let segment = elf
+                .program_headers
+                .iter()
+                .find(|segment| segment.p_type == PT_LOAD && segment.vm_range().contains(&address))?;
+            bytes
+                .get(address - segment.vm_range().start + segment.file_range().start..)?
+                .get(..symbol.st_size as usize)
         };
         let text = |name| Some(String::from_utf8_lossy(data(name)?).trim_end_matches('\0').to_owned());
         let library = || {
-            let [_, major, minor, _] = u32::from_ne_bytes(data("plugin_version")?.try_into().ok()?).to_be_bytes();
+            let [_, major, minor, _] =
+                u32::from_ne_bytes(data("plugin_version")?.try_into().ok()?).to_be_bytes();
             let slurm_release = format!("{major}.{minor:02}");
-            Some(Self { slurm_release, version: text("memprofile_version")?, recorder: text("memprofile_recorder")?.into() })
+            Some(Self {
+                slurm_release,
+                version: text("memprofile_version")?,
+                recorder: text("memprofile_recorder")?.into(),
+            })
         };
         library().ok_or_else(|| "it is not memprofile's plugin".to_owned())
     }

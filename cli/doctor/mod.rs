@@ -35,7 +35,10 @@ fn broken(text: impl Into<String>, fix: impl Into<String>) -> Finding {
 pub fn examine() -> Vec<Finding> {
     let mut findings = match Conf::find() {
         Some(conf) => plugin::examine(&conf).into_iter().chain(node::of_slurm(&conf)).collect(),
-        None => vec![broken("There is no slurm.conf here.", "run this on a compute node, or set SLURM_CONF. `memprofile run` needs no Slurm")],
+        None => vec![broken(
+            "There is no slurm.conf here.",
+            "run this on a compute node, or set SLURM_CONF. `memprofile run` needs no Slurm",
+        )],
     };
     findings.extend(node::of_kernel());
     findings

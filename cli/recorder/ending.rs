@@ -52,7 +52,8 @@ impl Ending {
 
     fn run(&mut self, end: End) {
         let header = &self.recording.briefing.header;
-        let (is_under_script, is_alone) = (self.recording.place.is_under_profiled_script, header.step_nodes <= 1);
+        let (is_under_script, is_alone) =
+            (self.recording.place.is_under_profiled_script, header.step_nodes <= 1);
         let early_question = (is_alone && !is_under_script).then(|| self.ask_slurm()).flatten();
         let had_kills = end.totals.oom_kills > Some(0);
         self.record_end(end);
@@ -61,11 +62,18 @@ impl Ending {
             return self.update_report_if_late();
         }
         // Without files the script cannot hear of this step, and a kill must not go untold.
-        let speaks = if is_under_script { had_kills } else { is_alone || self.is_last_node() || had_kills && !self.has_files };
+        let speaks = if is_under_script {
+            had_kills
+        } else {
+            is_alone || self.is_last_node() || had_kills && !self.has_files
+        };
         if speaks {
             let question = early_question.or_else(|| self.ask_slurm());
             let no_answer = || Err("squeue did not answer in time".to_owned());
-            self.speak(question.map(|question| question.by(self.by(FOR_THE_JOBS_STATE + 100)).unwrap_or_else(no_answer)));
+            self.speak(
+                question
+                    .map(|question| question.by(self.by(FOR_THE_JOBS_STATE + 100)).unwrap_or_else(no_answer)),
+            );
         }
     }
 
@@ -76,7 +84,8 @@ impl Ending {
 
     fn record_end(&mut self, end: End) {
         let largest = end.totals.peak.bytes.max(end.totals.max_rss_bytes.unwrap_or_default());
-        let was_over = end.totals.limits.tightest().is_some_and(|limit| largest > limit) && end.totals.oom_kills.unwrap_or(0) == 0;
+        let was_over = end.totals.limits.tightest().is_some_and(|limit| largest > limit)
+            && end.totals.oom_kills.unwrap_or(0) == 0;
         let was_polled_out = self.recording.kills_by_polling && was_over && end.signal.is_some();
         self.recording.timeline.end_row();
         self.recording.settle(Duration::from_millis(300));
@@ -100,10 +109,15 @@ impl Ending {
         self.recording.timeline.summary()
     }
 
-    fn on_disk<T: Send + 'static>(&mut self, deadline: u64, task: impl FnOnce(&mut Files) -> std::io::Result<T> + Send + 'static) -> Option<T> {
+    fn on_disk<T: Send + 'static>(
+        &mut self,
+        deadline: u64,
+        task: impl FnOnce(&mut Files) -> std::io::Result<T> + Send + 'static,
+    ) -> Option<T> {
         let deadline = self.by(deadline);
         let outcome = self.recording.disk.as_mut().filter(|_| self.has_files)?.ask(task).by(deadline);
-        let outcome = outcome.unwrap_or_else(|| Err(std::io::Error::other("the filesystem did not answer in time")));
+        let outcome =
+            outcome.unwrap_or_else(|| Err(std::io::Error::other("the filesystem did not answer in time")));
         self.has_files = outcome.is_ok();
         outcome.inspect_err(|error| self.recording.complain_of_files(&error.to_string())).ok()
     }
@@ -147,14 +161,20 @@ impl Ending {
             self.save_summary(FOR_THE_REPORT);
         }
         let written = self.write_report(stopped.is_some() && self.summary().header.step == StepId::Batch);
-        let (job, is_kept) = written.unwrap_or_else(|| (JobReport::new(vec![self.summary().clone()], &|_| None), false));
+        let (job, is_kept) =
+            written.unwrap_or_else(|| (JobReport::new(vec![self.summary().clone()], &|_| None), false));
 
         if !is_by_default(&job) || job.figures.ran_out() {
             let report = self.recording.place.folder().join(REPORT);
             self.recording.voice.say(lines::ending(&job, is_kept.then_some(&report)));
         }
-        if let Some(Err(why)) = record.filter(|_| self.recording.briefing.settings.comment).map(|record| self.comment(record?, &job)) {
-            self.recording.voice.complain(Signal::SlurmFailed, format!("cannot set the job's comment: {why}"));
+        if let Some(Err(why)) = record
+            .filter(|_| self.recording.briefing.settings.comment)
+            .map(|record| self.comment(record?, &job))
+        {
+            self.recording
+                .voice
+                .complain(Signal::SlurmFailed, format!("cannot set the job's comment: {why}"));
         }
     }
 
@@ -162,7 +182,8 @@ impl Ending {
     fn write_report(&mut self, waits_for_steps: bool) -> Option<(JobReport, bool)> {
         let job_folder = self.recording.place.job_folder.clone();
         let only_after_kills = self.recording.briefing.settings.files == Keep::Oom;
-        let (patience, last_round) = (self.by(if waits_for_steps { FOR_OTHER_NODES } else { 0 }), self.by(FOR_THE_SUMMARY));
+        let (patience, last_round) =
+            (self.by(if waits_for_steps { FOR_OTHER_NODES } else { 0 }), self.by(FOR_THE_SUMMARY));
         self.on_disk(FOR_THE_REPORT, move |files| {
             let folder = files.folder().ok_or(std::io::ErrorKind::NotFound)?;
             loop {
@@ -197,7 +218,11 @@ impl Ending {
             true => record.set_stored_comment(token, deadline),
             false => record.set_comment(token, deadline),
         };
-        self.recording.slurm.ask(set).by(deadline + Duration::from_millis(100)).unwrap_or_else(|| Err("no answer in time".into()))
+        self.recording
+            .slurm
+            .ask(set)
+            .by(deadline + Duration::from_millis(100))
+            .unwrap_or_else(|| Err("no answer in time".into()))
     }
 }
 
@@ -208,6 +233,7 @@ fn is_by_default(job: &JobReport) -> bool {
 /// The timelines and the summaries, of one step or of all.
 fn count_files(names: &[String], step: Option<StepId>) -> (usize, usize) {
     let prefix = step.map(|step| format!("{step}.")).unwrap_or_default();
-    let count = |ending| names.iter().filter(|name| name.starts_with(&prefix) && name.ends_with(ending)).count();
+    let count =
+        |ending| names.iter().filter(|name| name.starts_with(&prefix) && name.ends_with(ending)).count();
     (count(".jsonl"), count(".json"))
 }

@@ -42,9 +42,12 @@ impl Files {
     /// Takes over the timeline that an earlier recorder of this step began. Returns its fold and its length.
     pub fn resume(&mut self) -> Option<(Fold, usize)> {
         let folder = Folder::make(&self.place).ok()?;
-        let candidates = self.stems().map_while(|stem| Some((folder.reopen(&format!("{stem}.jsonl")).ok()?, stem)));
+        let candidates =
+            self.stems().map_while(|stem| Some((folder.reopen(&format!("{stem}.jsonl")).ok()?, stem)));
         let (timeline, stem, fold) = candidates.into_iter().find_map(|(file, stem)| {
-            let records = reader::Timeline::open(BufReader::new(&file)).ok().filter(|old| old.header.started == self.header.started)?;
+            let records = reader::Timeline::open(BufReader::new(&file))
+                .ok()
+                .filter(|old| old.header.started == self.header.started)?;
             let mut fold = Fold::new(records.header.clone());
             records.for_each(|record| fold.add(record));
             Some((file, stem, fold))
@@ -74,7 +77,11 @@ impl Files {
             bytes.push(b'\n');
             open.timeline.write_all_at(&bytes, open.lasting)?;
             open.length = open.lasting + bytes.len() as u64;
-            open.lasting = if batch.provisional.is_empty() { open.length } else { open.lasting + self.unwritten.len() as u64 };
+            open.lasting = if batch.provisional.is_empty() {
+                open.length
+            } else {
+                open.lasting + self.unwritten.len() as u64
+            };
             self.unwritten = Vec::new();
             if should_sync {
                 open.timeline.sync_data()?;

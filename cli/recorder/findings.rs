@@ -64,7 +64,9 @@ impl Findings {
     }
 
     pub fn name_holders(&self, holders: &mut [Holder]) {
-        holders.iter_mut().for_each(|holder| holder.command = holder.command.take().or_else(|| self.command(holder.pid)));
+        holders
+            .iter_mut()
+            .for_each(|holder| holder.command = holder.command.take().or_else(|| self.command(holder.pid)));
     }
 
     /// It is remembered for a while, as word of a kill can come after word of the end.
@@ -85,7 +87,10 @@ impl Findings {
     /// Growth is seen after the fact, so a stack counts most when the process was still growing under it.
     pub fn blame(&mut self, growth: Growth, activity: Activity) {
         let known = self.processes.entry(growth.pid).or_default();
-        let just_before = known.latest.clone().filter(|blame| blame.was_caught_growing && growth.t - blame.t < SECONDS_OF_BLAME);
+        let just_before = known
+            .latest
+            .clone()
+            .filter(|blame| blame.was_caught_growing && growth.t - blame.t < SECONDS_OF_BLAME);
         let (stack, t, was_caught_growing) = match (activity, just_before) {
             (Activity::Growing(stack), _) => (stack, growth.t, true),
             (_, Some(blame)) => (blame.stack, blame.t, true),
@@ -96,7 +101,9 @@ impl Findings {
         let earlier = known.latest.as_ref().filter(|blame| own_frame(&blame.stack) == Some(&frame));
         let grown = growth.grown + earlier.map_or(Bytes::ZERO, |blame| blame.grown);
         let blame = Blame { stack, t, grown, size: growth.size, was_caught_growing };
-        if grown >= growth.size.times(0.1) || known.weighty.as_ref().is_none_or(|weighty| growth.size > weighty.size.times(1.5)) {
+        if grown >= growth.size.times(0.1)
+            || known.weighty.as_ref().is_none_or(|weighty| growth.size > weighty.size.times(1.5))
+        {
             known.weighty = Some(blame.clone());
         }
         known.latest = Some(blame);
@@ -104,7 +111,8 @@ impl Findings {
         let place = (frame.file.clone(), frame.line);
         if self.lines.len() < MOST_LINES || self.lines.contains_key(&place) {
             let line = self.lines.entry(place).or_insert(LineGrowth { frame, ..LineGrowth::default() });
-            (line.grown_bytes, line.samples) = (line.grown_bytes + growth.grown, line.samples.saturating_add(1));
+            (line.grown_bytes, line.samples) =
+                (line.grown_bytes + growth.grown, line.samples.saturating_add(1));
         }
     }
 
@@ -112,7 +120,8 @@ impl Findings {
     pub fn stack_before_kill(&self, pid: Pid, t: f64, size: Bytes) -> Option<(Vec<Frame>, f64)> {
         let blame = self.processes.get(&pid)?.latest.as_ref()?;
         let age = ((t - blame.t).max(0.0) * 1000.0).round() / 1000.0;
-        (blame.size >= size.times(0.3) || blame.was_caught_growing && age < 0.3).then(|| (blame.stack.clone(), age))
+        (blame.size >= size.times(0.3) || blame.was_caught_growing && age < 0.3)
+            .then(|| (blame.stack.clone(), age))
     }
 
     /// Of the largest holder that has one, if that is a large holder at all.
@@ -135,8 +144,16 @@ impl Findings {
 mod tests {
     use super::*;
 
-    fn grow(findings: &mut Findings, t: f64, from: u64, to: u64, activity: fn(Vec<Frame>) -> Activity, line: u32) {
-        let growth = Growth { t, pid: Pid(1), start_ticks: 0, size: Bytes::mib(to), grown: Bytes::mib(to - from) };
+    fn grow(
+        findings: &mut Findings,
+        t: f64,
+        from: u64,
+        to: u64,
+        activity: fn(Vec<Frame>) -> Activity,
+        line: u32,
+    ) {
+        let growth =
+            Growth { t, pid: Pid(1), start_ticks: 0, size: Bytes::mib(to), grown: Bytes::mib(to - from) };
         findings.blame(growth, activity(vec![Frame { line, ..Frame::default() }]));
     }
 

@@ -36,7 +36,8 @@ impl Folder {
         if let Some(attempt) = path.file_name().filter(|_| path != job_folder) {
             fd = own_directory(&fd, Path::new(attempt), file_mode, &owners)?;
         }
-        let has_same_group = fs::fstat(&fd).is_ok_and(|folder| Some(folder.st_gid) == output.map(|output| output.gid()));
+        let has_same_group =
+            fs::fstat(&fd).is_ok_and(|folder| Some(folder.st_gid) == output.map(|output| output.gid()));
         Ok(Self { fd, path, file_mode: if has_same_group { file_mode } else { file_mode & 0o600 } })
     }
 
@@ -76,7 +77,8 @@ impl Folder {
     /// Leaves whatever else the job has put here.
     pub fn remove(&self) {
         for name in self.names() {
-            let step = name.split('.').next().and_then(|step| step.parse::<memprofile_core::units::StepId>().ok());
+            let step =
+                name.split('.').next().and_then(|step| step.parse::<memprofile_core::units::StepId>().ok());
             if name == REPORT || step.is_some() && (name.ends_with(".json") || name.ends_with(".jsonl")) {
                 let _ = fs::unlinkat(&self.fd, &name, AtFlags::empty());
             } else if name.starts_with(".last-") {
@@ -88,7 +90,12 @@ impl Folder {
     }
 }
 
-fn own_directory(parent: impl std::os::fd::AsFd, path: &Path, file_mode: u32, owners: &[Option<u32>]) -> io::Result<OwnedFd> {
+fn own_directory(
+    parent: impl std::os::fd::AsFd,
+    path: &Path,
+    file_mode: u32,
+    owners: &[Option<u32>],
+) -> io::Result<OwnedFd> {
     let searchable = file_mode | (file_mode & 0o444) >> 2;
     let is_new = match fs::mkdirat(&parent, path, Mode::from_raw_mode(searchable)) {
         Err(Errno::EXIST) => false,

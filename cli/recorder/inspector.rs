@@ -9,6 +9,7 @@ use memprofile_core::sampler::Growth;
 use memprofile_core::sampler::budget::{Budget, thread_time};
 use memprofile_core::units::{Bytes, Pid};
 use std::collections::HashMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -68,8 +69,17 @@ impl Inspector {
     pub fn look_at(&mut self, growth: Growth) {
         let asked = Instant::now();
         self.post(move |spy| {
-            let activity = if asked.elapsed() < LONGEST_WAIT { spy.activity(growth) } else { None };
-            spy.findings.lock().blame(growth, activity.unwrap_or(Activity::Unknown));
+            let looked = catch_unwind(AssertUnwindSafe(|| {
+                (asked.elapsed() < LONGEST_WAIT).then(|| spy.activity(growth))?
+            }));
+            let mut findings = spy.findings.lock();
+            match looked {
+                Ok(activity) => findings.blame(growth, activity.unwrap_or(Activity::Unknown)),
+                Err(_) if findings.notes.is_empty() => {
+                    findings.notes.push("Some Python stacks could not be read.".into())
+                }
+                Err(_) => {}
+            }
         });
     }
 
@@ -133,7 +143,8 @@ impl Spy {
         let mut stack = stack.filter(|stack| is_growing || stack.is_running)?.frames;
         let own = own_frame(&stack)?.clone();
         let known = self.findings.lock().source_of(&own);
-        stack.iter_mut().find(|frame| **frame == own)?.source = known.unwrap_or_else(|| interpreter.source_line(&own));
+        stack.iter_mut().find(|frame| **frame == own)?.source =
+            known.unwrap_or_else(|| interpreter.source_line(&own));
         Some(if is_growing { Activity::Growing(stack) } else { Activity::Running(stack) })
     }
 
@@ -160,7 +171,10 @@ impl Spy {
                     *failures += 1;
                     let is_alive = process::resident(pid) > Some(Bytes::ZERO);
                     let notes = &mut self.findings.lock().notes;
-                    if is_alive && notes.is_empty() && growth.size >= Bytes::mib(24) {
+                    if is_alive
+                        && notes.is_empty()
+                        && (*failures == MOST_ATTEMPTS || growth.size >= Bytes::mib(24))
+                    {
                         notes.push(why);
                     }
                 }

@@ -7,12 +7,20 @@ use memprofile_core::units::Bytes;
 use std::path::Path;
 
 pub fn near_limit(bytes: Bytes, limit: Bytes, header: &Header) -> String {
-    format!("warning: job {} holds {bytes} on {} that cannot be reclaimed, and its limit is {limit}", header.job, header.node)
+    format!(
+        "warning: job {} holds {bytes} on {} that cannot be reclaimed, and its limit is {limit}",
+        header.job, header.node
+    )
 }
 
 pub fn kill(event: &OomEvent, is_last_said: bool) -> String {
-    let victim = event.command.as_ref().or(event.name.as_ref()).map_or("a process".into(), |victim| shorten(victim, 120));
-    let place = own_frame(&event.stack).map(|frame| format!("at {}:{}", frame.file.rsplit('/').next().unwrap_or_default(), frame.line));
+    let victim = event
+        .command
+        .as_ref()
+        .or(event.name.as_ref())
+        .map_or("a process".into(), |victim| shorten(victim, 120));
+    let place = own_frame(&event.stack)
+        .map(|frame| format!("at {}:{}", frame.file.rsplit('/').next().unwrap_or_default(), frame.line));
     let about = [
         event.pid.map(|pid| format!("pid {pid}")),
         event.rss_bytes.map(|size| size.to_string()),
@@ -35,7 +43,9 @@ pub fn ending(job: &JobReport, report: Option<&Path>) -> String {
     let peak = figures.peak_bytes.unwrap_or_default();
     let mut line = match figures.oom_kills {
         Some(kills @ 1..) => format!("{}; peak at least {peak}", count(kills, "OOM kill")),
-        _ if figures.over_memory_kill => format!("Slurm ended the job for going over its limit; peak at least {peak}"),
+        _ if figures.over_memory_kill => {
+            format!("Slurm ended the job for going over its limit; peak at least {peak}")
+        }
         _ => format!("peak {}{peak}", if figures.wide_bounds().is_some() { "about " } else { "" }),
     };
     line.extend(figures.limit_bytes.map(|limit| format!(" of {limit}")));

@@ -33,7 +33,8 @@ pub fn record(link: UnixStream, requests: Option<OwnedFd>, is_replacement: bool)
     let tell = |signal: Signal| drop((&link).write_all(&[signal as u8]));
     let Some(Message::Start(briefing)) = inbox.next() else { return };
     let (mut early, mut place) = (Vec::new(), None);
-    while place.is_none() && early.len() < MOST_BEFORE_PLACE && !matches!(early.last(), Some(Message::End(_))) {
+    while place.is_none() && early.len() < MOST_BEFORE_PLACE && !matches!(early.last(), Some(Message::End(_)))
+    {
         match inbox.next() {
             Some(Message::Place(told)) => place = Some(told),
             Some(message) => early.push(message),
@@ -49,7 +50,9 @@ pub fn record(link: UnixStream, requests: Option<OwnedFd>, is_replacement: bool)
             being_served = std::mem::take(&mut waiting);
             tell(Signal::SampleNow);
         }
-        if let Some(socket) = requests.as_ref().filter(|socket| early.len() == 0 && inbox.is_idle_until_request(socket)) {
+        if let Some(socket) =
+            requests.as_ref().filter(|socket| early.len() == 0 && inbox.is_idle_until_request(socket))
+        {
             waiting.extend(Asker::receive(socket).filter(|_| waiting.len() < MOST_ASKERS));
             continue;
         }
@@ -57,7 +60,10 @@ pub fn record(link: UnixStream, requests: Option<OwnedFd>, is_replacement: bool)
             Some(Message::Fresh(totals)) => {
                 let kills = totals.oom_kills;
                 recording.serve(*totals, being_served.iter().map(|asker| &asker.request));
-                being_served.drain(..).zip(requests.iter().cycle()).for_each(|(asker, socket)| asker.answer(socket, kills));
+                being_served
+                    .drain(..)
+                    .zip(requests.iter().cycle())
+                    .for_each(|(asker, socket)| asker.answer(socket, kills));
             }
             Some(Message::End(end)) => {
                 ending::conclude(recording, *end).into_iter().for_each(tell);
@@ -86,7 +92,8 @@ impl Inbox<'_> {
         if !self.reader.buffer().is_empty() {
             return false;
         }
-        let mut waits = [PollFd::new(self.reader.get_ref(), PollFlags::IN), PollFd::new(requests, PollFlags::IN)];
+        let mut waits =
+            [PollFd::new(self.reader.get_ref(), PollFlags::IN), PollFd::new(requests, PollFlags::IN)];
         rustix::io::retry_on_intr(|| poll(&mut waits, None)).is_ok() && waits[0].revents().is_empty()
     }
 }

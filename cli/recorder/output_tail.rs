@@ -24,7 +24,8 @@ fn last_lines(text: &str, victim: Option<Pid>) -> Option<String> {
     let mut lines: Vec<&str> = text.split(['\n', '\r']).filter(is_the_jobs).collect();
     // The shell may have reported the kill, and gone on, before the file was read.
     let obituary = victim.map(|pid| format!(" {pid} Killed"));
-    let is_obituary = |line: &&str| obituary.as_ref().is_some_and(|obituary| line.contains(obituary) || *line == "Killed");
+    let is_obituary =
+        |line: &&str| obituary.as_ref().is_some_and(|obituary| line.contains(obituary) || *line == "Killed");
     lines.truncate(lines.iter().rposition(is_obituary).unwrap_or(lines.len()));
     let last = lines[lines.len().saturating_sub(LINES)..].iter().map(|line| shorten(line, LONGEST_LINE));
     last.reduce(|text, line| format!("{text}\n{line}"))

@@ -62,7 +62,8 @@ pub fn after(milliseconds: u64) -> Instant {
 impl Recording {
     pub fn begin(mut briefing: Briefing, place: Option<Place>, is_replacement: bool) -> Self {
         let mut slurm = Worker::isolated(|| ());
-        let conf = briefing.job_id.and_then(|_| slurm.ask(|()| Conf::find()).by(after(1000))?).unwrap_or_default();
+        let conf =
+            briefing.job_id.and_then(|_| slurm.ask(|()| Conf::find()).by(after(1000))?).unwrap_or_default();
         let has_files = place.is_some() && briefing.settings.files != Keep::Never;
         let place = place.unwrap_or_default();
         let header = &mut briefing.header;
@@ -74,10 +75,16 @@ impl Recording {
 
         let files = (place.clone(), header.clone());
         let mut disk = has_files.then(|| Worker::isolated(|| Files::new(files.0, files.1)));
-        let earlier = disk.as_mut().filter(|_| is_replacement).and_then(|disk| disk.ask(Files::resume).by(after(1500))?);
+        let earlier = disk
+            .as_mut()
+            .filter(|_| is_replacement)
+            .and_then(|disk| disk.ask(Files::resume).by(after(1500))?);
         let output_file = place.step_output_file.clone().or(place.output_file.clone()).map(PathBuf::from);
         let mut recording = Self {
-            timeline: earlier.map_or_else(|| Timeline::new(header.clone()), |(fold, length)| Timeline::resume(fold, length)),
+            timeline: earlier.map_or_else(
+                || Timeline::new(header.clone()),
+                |(fold, length)| Timeline::resume(fold, length),
+            ),
             voice: Voice::new(briefing.is_first_node && !place.is_under_profiled_script),
             kills_by_polling: conf.has_flag("jobacctgatherparams", "OverMemoryKill"),
             briefing,
@@ -117,23 +124,30 @@ impl Recording {
                 self.timeline.end_row();
                 self.timeline.add(Record::Spike(spike));
             }
-            Message::Process { process, start_ticks, is_new_program } => self.take_process(process, start_ticks, is_new_program),
+            Message::Process { process, start_ticks, is_new_program } => {
+                self.take_process(process, start_ticks, is_new_program)
+            }
             Message::Growth(growth) => self.inspector.look_at(growth),
             Message::Peak(detail) => {
                 // A hung worker is not given more.
-                let output = (self.output.backlog() < 8).then(|| self.output.ask(|file| output_tail::read(file.as_ref()?, None)));
+                let output = (self.output.backlog() < 8)
+                    .then(|| self.output.ask(|file| output_tail::read(file.as_ref()?, None)));
                 let scene = Some(self.inspector.scene(detail.holders.clone()));
                 self.peak = Some(Peak { detail: *detail, scene, output, is_saved: false });
             }
             Message::FinalPeak(last) => {
                 if let Some(peak) = &mut self.peak {
-                    (peak.detail.t, peak.detail.bytes, peak.detail.samples, peak.is_saved) = (last.t, last.bytes, last.samples, false);
+                    (peak.detail.t, peak.detail.bytes, peak.detail.samples, peak.is_saved) =
+                        (last.t, last.bytes, last.samples, false);
                 }
             }
             Message::Kill(event) => self.take_kill(*event),
             Message::NearLimit { bytes, limit } => {
                 // Every step on every node may be near the limit, and one warning is enough.
-                let won = self.disk.as_mut().and_then(|disk| disk.ask(|files| files.folder()?.win("warned").ok()).by(after(500))?);
+                let won = self
+                    .disk
+                    .as_mut()
+                    .and_then(|disk| disk.ask(|files| files.folder()?.win("warned").ok()).by(after(500))?);
                 if won.unwrap_or(self.briefing.is_first_node) {
                     self.voice.say(lines::near_limit(bytes, limit, &self.briefing.header));
                 }
@@ -153,7 +167,10 @@ impl Recording {
                 Request::Flush => should_save = true,
                 Request::Mark(text) if self.timeline.summary().phases.len() < MOST_MARKS => {
                     self.timeline.end_row();
-                    self.timeline.add(Record::Mark(Mark { t, text: memprofile_core::text::shorten(text, crate::requests::LONGEST_MARK) }));
+                    self.timeline.add(Record::Mark(Mark {
+                        t,
+                        text: memprofile_core::text::shorten(text, crate::requests::LONGEST_MARK),
+                    }));
                 }
                 Request::Mark(_) => {}
             }
@@ -177,7 +194,14 @@ impl Recording {
         }
         if process.ended_t.is_some() {
             // The inspector forgets ended processes in time, so theirs are recorded before it does.
-            if self.processes.values().filter(|process| process.ended_t.is_some()).take(MOST_UNSAVED_PROCESSES).count() == MOST_UNSAVED_PROCESSES {
+            if self
+                .processes
+                .values()
+                .filter(|process| process.ended_t.is_some())
+                .take(MOST_UNSAVED_PROCESSES)
+                .count()
+                == MOST_UNSAVED_PROCESSES
+            {
                 self.record_processes();
             }
             self.inspector.note_end(process.pid, start_ticks);
@@ -197,8 +221,13 @@ impl Recording {
             return;
         }
         let (victim, header) = (event.pid, &self.briefing.header);
-        let output = (self.output.backlog() < 8).then(|| self.output.ask(move |file| output_tail::read(file.as_ref()?, victim)));
-        if let Some(job_id) = self.briefing.job_id.filter(|_| self.briefing.aborts && header.step_nodes > 1 && event.number == 1) {
+        let output = (self.output.backlog() < 8)
+            .then(|| self.output.ask(move |file| output_tail::read(file.as_ref()?, victim)));
+        if let Some(job_id) = self
+            .briefing
+            .job_id
+            .filter(|_| self.briefing.aborts && header.step_nodes > 1 && event.number == 1)
+        {
             let step = header.step;
             self.slurm.post(move |()| drop(job::kill_step(job_id, step, after(2000))));
         }
@@ -208,8 +237,10 @@ impl Recording {
         let findings = self.inspector.findings();
         findings.name_holders(&mut event.holders);
         event.command = victim.and_then(|pid| findings.command(pid));
-        let stack = victim.and_then(|pid| findings.stack_before_kill(pid, event.t, event.rss_bytes.unwrap_or_default()));
-        (event.stack, event.stack_age_seconds) = stack.map_or_else(Default::default, |(stack, age)| (stack, Some(age)));
+        let stack = victim
+            .and_then(|pid| findings.stack_before_kill(pid, event.t, event.rss_bytes.unwrap_or_default()));
+        (event.stack, event.stack_age_seconds) =
+            stack.map_or_else(Default::default, |(stack, age)| (stack, Some(age)));
         drop(findings);
 
         if !event.collateral && event.number <= MOST_KILLS_SAID {
@@ -230,7 +261,8 @@ impl Recording {
         if let Some(peak) = self.peak.as_mut() {
             if let Some((holders, stack)) = Promise::take_by(&mut peak.scene, deadline) {
                 let (pid, stack) = stack.unzip();
-                (peak.detail.holders, peak.detail.pid, peak.detail.stack, peak.is_saved) = (holders, pid, stack.unwrap_or_default(), false);
+                (peak.detail.holders, peak.detail.pid, peak.detail.stack, peak.is_saved) =
+                    (holders, pid, stack.unwrap_or_default(), false);
             }
             if let Some(output) = Promise::take_by(&mut peak.output, deadline) {
                 (peak.detail.last_output, peak.is_saved) = (output, false);
@@ -274,13 +306,19 @@ impl Recording {
     }
 
     pub fn complain_of_files(&mut self, why: &str) {
-        self.voice.complain(Signal::FilesFailed, format!("cannot write to {}: {why}", self.place.folder().display()));
+        self.voice.complain(
+            Signal::FilesFailed,
+            format!("cannot write to {}: {why}", self.place.folder().display()),
+        );
     }
 
     fn notice_lag(&mut self, t: f64) {
         let lag = unix_now() - self.briefing.header.started - t;
         if lag > SECONDS_OF_LAG && !std::mem::replace(&mut self.has_lagged, true) {
-            self.note(format!("the recorder was held up for {}, so some detail may be missing", format_seconds(lag)));
+            self.note(format!(
+                "the recorder was held up for {}, so some detail may be missing",
+                format_seconds(lag)
+            ));
         }
     }
 

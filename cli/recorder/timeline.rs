@@ -39,7 +39,13 @@ impl Timeline {
 
     /// Goes on from what an earlier recorder wrote.
     pub fn resume(fold: Fold, length: usize) -> Self {
-        Self { fold, unwritten: Vec::new(), row_bytes: length, process_bytes: length / 8, unfinished_row: None }
+        Self {
+            fold,
+            unwritten: Vec::new(),
+            row_bytes: length,
+            process_bytes: length / 8,
+            unfinished_row: None,
+        }
     }
 
     pub fn summary(&self) -> &NodeSummary {
@@ -57,8 +63,9 @@ impl Timeline {
 
     pub fn add_process(&mut self, process: Process) {
         let largest = &self.summary().processes;
-        let is_among_largest = largest.last().is_none_or(|least| process.peak_bytes > least.peak_bytes.times(1.02))
-            || largest.iter().any(|known| (known.pid, known.t) == (process.pid, process.t));
+        let is_among_largest =
+            largest.last().is_none_or(|least| process.peak_bytes > least.peak_bytes.times(1.02))
+                || largest.iter().any(|known| (known.pid, known.t) == (process.pid, process.t));
         if self.process_bytes < BYTES_FOR_ALL_PROCESSES || is_among_largest {
             self.process_bytes += self.add(Record::Process(process));
         }
@@ -73,7 +80,8 @@ impl Timeline {
             None if t > began => self.unfinished_row = Some(row),
             _ => return,
         }
-        let number = |t: f64| ((t + tick(self.summary().header.interval_seconds) * 0.02) / self.spacing()).floor();
+        let number =
+            |t: f64| ((t + tick(self.summary().header.interval_seconds) * 0.02) / self.spacing()).floor();
         if number(t) > number(began) {
             self.end_row();
         }
@@ -109,14 +117,35 @@ mod tests {
     #[test]
     fn a_busy_week_at_one_second_is_under_ten_megabytes_and_keeps_its_spike() {
         let (large, some) = (Bytes(123_456_789_012), Some(Bytes(12_345_678_901)));
-        let kinds = Kinds { anon_bytes: large, shared_bytes: large, kernel_bytes: some, swap_bytes: some, hugetlb_bytes: some, cache_bytes: some };
-        let row = Row { kinds, job_bytes: Some(large + large), read_bytes: large, written_bytes: large, cpu_seconds: 1_234_567.89, top: vec![(Pid(4_000_000), large); 5], ..Row::default() };
-        let mut timeline = Timeline::new(Header { format: FORMAT, interval_seconds: 1.0, ..Header::default() });
+        let kinds = Kinds {
+            anon_bytes: large,
+            shared_bytes: large,
+            kernel_bytes: some,
+            swap_bytes: some,
+            hugetlb_bytes: some,
+            cache_bytes: some,
+        };
+        let row = Row {
+            kinds,
+            job_bytes: Some(large + large),
+            read_bytes: large,
+            written_bytes: large,
+            cpu_seconds: 1_234_567.89,
+            top: vec![(Pid(4_000_000), large); 5],
+            ..Row::default()
+        };
+        let mut timeline =
+            Timeline::new(Header { format: FORMAT, interval_seconds: 1.0, ..Header::default() });
         let mut file = Vec::new();
         for t in 1..=7 * 86_400 {
             let bytes = large + Bytes(if t == 500_000 { 99 } else { t % 7 });
             timeline.add_row(Row { t: t as f64 + 0.001, bytes, ..row.clone() });
-            let process = Process { pid: Pid(t as i32), t: t as f64, peak_bytes: Bytes::mib(t % 100), ..Process::default() };
+            let process = Process {
+                pid: Pid(t as i32),
+                t: t as f64,
+                peak_bytes: Bytes::mib(t % 100),
+                ..Process::default()
+            };
             timeline.add_process(Process { command: Some("x".repeat(200)), ..process });
             file.extend(timeline.take().lines);
         }
@@ -128,10 +157,13 @@ mod tests {
 
     #[test]
     fn rows_are_merged_to_the_interval_and_an_unfinished_one_is_provisional() {
-        let mut timeline = Timeline::new(Header { format: FORMAT, interval_seconds: 30.0, ..Header::default() });
+        let mut timeline =
+            Timeline::new(Header { format: FORMAT, interval_seconds: 30.0, ..Header::default() });
         (1..=70).for_each(|t| timeline.add_row(Row { t: t.into(), ..Row::default() }));
         let batch = timeline.take();
-        let times = |file: &[u8]| reader::Timeline::open(file).unwrap().rows().iter().map(|row| row.t).collect::<Vec<_>>();
+        let times = |file: &[u8]| {
+            reader::Timeline::open(file).unwrap().rows().iter().map(|row| row.t).collect::<Vec<_>>()
+        };
         assert_eq!(times(&batch.lines), [30.0, 60.0]);
         assert_eq!(times(&[batch.lines, batch.provisional].concat()), [30.0, 60.0, 70.0]);
     }

@@ -40,7 +40,9 @@ impl Voice {
     pub fn finish(mut self, deadline: Instant) -> Vec<Signal> {
         if self.problems.is_empty() {
             self.worker.settles_by(deadline);
-        } else if self.tells_of_problems && self.worker.ask(|has_failed| *has_failed).by(deadline) == Some(false) {
+        } else if self.tells_of_problems
+            && self.worker.ask(|has_failed| *has_failed).by(deadline) == Some(false)
+        {
             self.problems.clear();
         }
         self.problems

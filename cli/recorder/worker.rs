@@ -25,7 +25,8 @@ impl<T> Promise<T> {
 
     /// Leaves the promise in place while it is not kept.
     pub fn take_by(promise: &mut Option<Self>, deadline: Instant) -> Option<T> {
-        let result = promise.as_ref()?.0.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok()?;
+        let result =
+            promise.as_ref()?.0.recv_timeout(deadline.saturating_duration_since(Instant::now())).ok()?;
         *promise = None;
         Some(result)
     }
@@ -55,7 +56,10 @@ impl<State: 'static> Worker<State> {
         Self { tasks, unstarted: Some(Box::new(work)), backlog }
     }
 
-    pub fn ask<T: Send + 'static>(&mut self, task: impl FnOnce(&mut State) -> T + Send + 'static) -> Promise<T> {
+    pub fn ask<T: Send + 'static>(
+        &mut self,
+        task: impl FnOnce(&mut State) -> T + Send + 'static,
+    ) -> Promise<T> {
         let (answer, promise) = mpsc::sync_channel(1);
         self.post(move |state| drop(answer.send(task(state))));
         Promise(promise)

@@ -15,8 +15,13 @@ pub struct Conf {
 
 impl Conf {
     pub fn find() -> Option<Self> {
-        let usual = ["/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf", "/usr/local/etc/slurm.conf"].map(PathBuf::from);
-        let path = std::env::var_os("SLURM_CONF").map(PathBuf::from).into_iter().chain(usual).find(|path| path.is_file())?;
+        let usual = ["/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf", "/usr/local/etc/slurm.conf"]
+            .map(PathBuf::from);
+        let path = std::env::var_os("SLURM_CONF")
+            .map(PathBuf::from)
+            .into_iter()
+            .chain(usual)
+            .find(|path| path.is_file())?;
         Some(Self::at(&path))
     }
 
@@ -35,7 +40,13 @@ impl Conf {
                 }
                 ref words => {
                     let pairs = words.iter().filter_map(|word| word.split_once('='));
-                    self.lines.push(pairs.map(|(key, value)| (key.to_ascii_lowercase(), value.trim_matches('"').to_owned())).collect());
+                    self.lines.push(
+                        pairs
+                            .map(|(key, value)| {
+                                (key.to_ascii_lowercase(), value.trim_matches('"').to_owned())
+                            })
+                            .collect(),
+                    );
                 }
             }
         }
@@ -43,7 +54,10 @@ impl Conf {
 
     /// A setting of the whole cluster. `key` is in lower case.
     pub fn get(&self, key: &str) -> Option<&str> {
-        let global = self.lines.iter().filter(|line| value(line, "partitionname").or(value(line, "nodename")).is_none());
+        let global = self
+            .lines
+            .iter()
+            .filter(|line| value(line, "partitionname").or(value(line, "nodename")).is_none());
         global.rev().find_map(|line| value(line, key))
     }
 
@@ -58,7 +72,12 @@ impl Conf {
             Per::Cpu => "defmempercpu",
             Per::Gpu => "defmempergpu",
         };
-        let of = |name: &str| self.lines.iter().filter(|line| value(line, "partitionname") == Some(name)).find_map(|line| value(line, key));
+        let of = |name: &str| {
+            self.lines
+                .iter()
+                .filter(|line| value(line, "partitionname") == Some(name))
+                .find_map(|line| value(line, key))
+        };
         let default = partition.and_then(of).or_else(|| of("DEFAULT")).or_else(|| self.get(key));
         default.and_then(Bytes::from_slurm_size) == Some(request.each_bytes)
     }
@@ -77,9 +96,11 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         let path = directory.path().join("slurm.conf");
         std::fs::write(&path, "DefMemPerCPU=100 # small\nInclude more.conf\n").unwrap();
-        std::fs::write(directory.path().join("more.conf"), "PartitionName=big \\\n defmempercpu=900\n").unwrap();
+        std::fs::write(directory.path().join("more.conf"), "PartitionName=big \\\n defmempercpu=900\n")
+            .unwrap();
         let conf = Conf::at(&path);
-        let per_cpu = |mib| Request { per: Per::Cpu, each_bytes: Bytes::mib(mib), count: 2, site_default: false };
+        let per_cpu =
+            |mib| Request { per: Per::Cpu, each_bytes: Bytes::mib(mib), count: 2, site_default: false };
         assert!(conf.is_default(per_cpu(900), Some("big")) && conf.is_default(per_cpu(100), Some("small")));
         assert!(!conf.is_default(per_cpu(100), Some("big")));
     }

@@ -22,18 +22,30 @@ pub struct JobRecord {
 
 impl JobRecord {
     pub fn ask(raw_id: u32, deadline: Instant) -> Result<Self, String> {
-        let arguments = ["--noheader", "--states=all", "--format=%A\x1f%i\x1f%T\x1f%r\x1f%k\x1e", "--jobs", &raw_id.to_string()];
-        let text: String = command::output("squeue", &arguments, deadline)?.into_iter().map(char::from).collect();
+        let arguments = [
+            "--noheader",
+            "--states=all",
+            "--format=%A\x1f%i\x1f%T\x1f%r\x1f%k\x1e",
+            "--jobs",
+            &raw_id.to_string(),
+        ];
+        let text: String =
+            command::output("squeue", &arguments, deadline)?.into_iter().map(char::from).collect();
         Self::parse(&text, raw_id).ok_or_else(|| "squeue does not know the job".to_owned())
     }
 
     fn parse(text: &str, raw_id: u32) -> Option<Self> {
         text.split("\x1e\n").find_map(|line| {
-            let [id, exact_id, state, reason, comment] = line.splitn(5, '\x1f').collect::<Vec<_>>()[..] else { return None };
+            let [id, exact_id, state, reason, comment] = line.splitn(5, '\x1f').collect::<Vec<_>>()[..]
+            else {
+                return None;
+            };
             let stopped = match (state, reason) {
                 ("TIMEOUT" | "DEADLINE", _) | ("COMPLETING", "TimeLimit" | "DeadLine") => Some(Stop::Timeout),
                 // While a task still runs, only Slurm can have ended the job.
-                ("COMPLETING" | "CANCELLED" | "PREEMPTED" | "NODE_FAIL" | "REQUEUED" | "PENDING", _) => Some(Stop::Cancelled),
+                ("COMPLETING" | "CANCELLED" | "PREEMPTED" | "NODE_FAIL" | "REQUEUED" | "PENDING", _) => {
+                    Some(Stop::Cancelled)
+                }
                 _ => None,
             };
             (id.parse() == Ok(raw_id)).then(|| Self {
@@ -49,7 +61,12 @@ impl JobRecord {
     pub fn set_comment(&self, token: Token, deadline: Instant) -> Result<(), String> {
         let Some(comment) = self.changed_comment(token)? else { return Ok(()) };
         let comment = OsString::from_vec(format!("Comment={comment}").chars().map(|c| c as u8).collect());
-        command::output("scontrol", &["update".into(), format!("JobId={}", self.exact_id).into(), comment], deadline).map(drop)
+        command::output(
+            "scontrol",
+            &["update".into(), format!("JobId={}", self.exact_id).into(), comment],
+            deadline,
+        )
+        .map(drop)
     }
 
     /// For a job that has ended, in the accounting database alone.
@@ -59,7 +76,12 @@ impl JobRecord {
             return Err("sacctmgr would not keep the comment's own text as it is".into());
         }
         let (job, comment) = (format!("jobid={}", self.raw_id), format!("comment=\"{comment}\""));
-        command::output("sacctmgr", &["--immediate", "modify", "job", "where", &job, "set", &comment], deadline).map(drop)
+        command::output(
+            "sacctmgr",
+            &["--immediate", "modify", "job", "where", &job, "set", &comment],
+            deadline,
+        )
+        .map(drop)
     }
 
     fn changed_comment(&self, token: Token) -> Result<Option<String>, String> {
@@ -78,9 +100,14 @@ mod tests {
 
     #[test]
     fn the_element_that_has_the_arrays_own_id_is_told_from_the_others() {
-        let text = "8;7_1;RUNNING;None;(null)$\n7;7_2;COMPLETING;TimeLimit;two\nlines$\n".replace(';', "\x1f").replace('$', "\x1e");
+        let text = "8;7_1;RUNNING;None;(null)$\n7;7_2;COMPLETING;TimeLimit;two\nlines$\n"
+            .replace(';', "\x1f")
+            .replace('$', "\x1e");
         let record = JobRecord::parse(&text, 7).unwrap();
-        assert_eq!((&*record.exact_id, record.stopped, &*record.comment), ("7_2", Some(Stop::Timeout), "two\nlines"));
+        assert_eq!(
+            (&*record.exact_id, record.stopped, &*record.comment),
+            ("7_2", Some(Stop::Timeout), "two\nlines")
+        );
         assert_eq!(JobRecord::parse(&text, 8).map(|record| record.comment), Some(String::new()));
     }
 }

@@ -20,8 +20,11 @@ impl Trend {
     /// Of the running step that is nearest its limit; `None` when none runs.
     pub fn of(job: &JobReport, unix_now: f64) -> Option<Self> {
         let held = |part: &NodeReport| part.details.last_row.as_ref().map(|row| against_limit(part, row));
-        let share = |part: &&NodeReport| held(part).map_or(0.0, |(bytes, limit)| bytes.fraction_of(limit.unwrap_or(Bytes(1 << 50))));
-        let part = job.parts().filter(|part| !part.figures.complete).max_by(|a, b| share(a).total_cmp(&share(b)))?;
+        let share = |part: &&NodeReport| {
+            held(part).map_or(0.0, |(bytes, limit)| bytes.fraction_of(limit.unwrap_or(Bytes(1 << 50))))
+        };
+        let part =
+            job.parts().filter(|part| !part.figures.complete).max_by(|a, b| share(a).total_cmp(&share(b)))?;
         let Some((bytes, limit)) = held(part) else {
             return Some(Self { now: "starting".into(), outlook: "no sample has been written yet".into() });
         };
@@ -31,12 +34,19 @@ impl Trend {
             limit.map_or_else(String::new, |limit| format!(" of {limit}")),
             clip(&part.node, 20),
             duration(job.figures.elapsed_seconds),
-            kills.map_or_else(String::new, |kills| format!(", {}", memprofile_core::text::count(kills, "OOM kill")))
+            kills.map_or_else(String::new, |kills| format!(
+                ", {}",
+                memprofile_core::text::count(kills, "OOM kill")
+            ))
         );
         let silence = unix_now - part.details.ended();
         let outlook = match (growth_per_second(part, &store::rows(job, part).0), limit) {
-            _ if silence > SECONDS_UNTIL_STALE => format!("nothing new for {}; the node may be down", duration(silence)),
-            (Some(rate), Some(limit)) => format!("+{rate}/s: limit in about {}", duration((limit - bytes).fraction_of(rate))),
+            _ if silence > SECONDS_UNTIL_STALE => {
+                format!("nothing new for {}; the node may be down", duration(silence))
+            }
+            (Some(rate), Some(limit)) => {
+                format!("+{rate}/s: limit in about {}", duration((limit - bytes).fraction_of(rate)))
+            }
             (Some(rate), None) => format!("+{rate}/s"),
             (None, _) => "not growing".into(),
         };

@@ -23,7 +23,12 @@ pub fn request(allocated: Bytes, variable: impl Fn(&str) -> Option<String>) -> R
     let in_form = |(per, name): (Per, &str)| {
         let each_bytes = Bytes::from_slurm_size(&variable(name)?).filter(|each| *each > Bytes::ZERO)?;
         let count = u32::try_from(allocated.0 / each_bytes.0).ok()?;
-        allocated.0.is_multiple_of(each_bytes.0).then_some(Request { per, each_bytes, count, site_default: false })
+        allocated.0.is_multiple_of(each_bytes.0).then_some(Request {
+            per,
+            each_bytes,
+            count,
+            site_default: false,
+        })
     };
     let forms = [(Per::Gpu, "SLURM_MEM_PER_GPU"), (Per::Cpu, "SLURM_MEM_PER_CPU")];
     let per_node = Request { per: Per::Node, each_bytes: allocated, count: 1, site_default: false };

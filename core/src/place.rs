@@ -41,7 +41,8 @@ impl Place {
     /// In `base`, and hidden when it lies beside a hidden output file.
     pub fn new(base: &Path, job: &str, attempt: u32, output_file: Option<PathBuf>) -> Self {
         let beside = output_file.as_deref().filter(|file| file.parent() == Some(base));
-        let is_hidden = beside.and_then(Path::file_name).is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+        let is_hidden =
+            beside.and_then(Path::file_name).is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
         let job_folder = base.join(format!("{}memprofile-{job}", if is_hidden { "." } else { "" })).into();
         Self { job_folder, attempt, output_file: output_file.map(Into::into), ..Self::default() }
     }

@@ -59,7 +59,9 @@ impl Settings {
             "off" => Ok(false),
             _ => Err(format!("try {name}=on or {name}=off")),
         };
-        let path = || Some(PathBuf::from(value)).filter(|path| path.is_absolute()).ok_or("it takes an absolute path");
+        let path = || {
+            Some(PathBuf::from(value)).filter(|path| path.is_absolute()).ok_or("it takes an absolute path")
+        };
         match name {
             "default" => self.by_default = switch()?,
             "interval" => self.interval = parse_interval(value)?,
@@ -119,7 +121,11 @@ mod tests {
         let directory = tempfile::tempdir().unwrap();
         std::fs::write(directory.path().join("recorder"), "").unwrap();
         std::fs::set_permissions(&directory, std::fs::Permissions::from_mode(0o777)).unwrap();
-        assert!(only_root_can_change(&directory.path().join("recorder")).unwrap_err().contains("others than root"));
+        assert!(
+            only_root_can_change(&directory.path().join("recorder"))
+                .unwrap_err()
+                .contains("others than root")
+        );
         assert!(only_root_can_change(Path::new("/bin/sh")).is_ok());
     }
 }

@@ -43,11 +43,17 @@ pub fn job_label(spank: &SpankHandle, job_id: u32) -> String {
     element.map_or_else(|| job_id.to_string(), |(array, index): (u32, u32)| format!("{array}_{index}"))
 }
 
-pub fn gather(spank: &SpankHandle, step: StepId, options: &Options, settings: Settings) -> Result<Briefing, SpankError> {
+pub fn gather(
+    spank: &SpankHandle,
+    step: StepId,
+    options: &Options,
+    settings: Settings,
+) -> Result<Briefing, SpankError> {
     let job_id = spank.job_id()?;
     let number = |name: &str| text(spank, name)?.parse::<u32>().ok();
-    let offset = (0..number("SLURM_HET_SIZE").unwrap_or(0).min(128))
-        .find(|offset| *offset <= job_id && number(&format!("SLURM_JOB_ID_HET_GROUP_{offset}")) == Some(job_id));
+    let offset = (0..number("SLURM_HET_SIZE").unwrap_or(0).min(128)).find(|offset| {
+        *offset <= job_id && number(&format!("SLURM_JOB_ID_HET_GROUP_{offset}")) == Some(job_id)
+    });
     let of_component = |name: &str| match offset {
         Some(offset) => text(spank, &format!("{name}_HET_GROUP_{offset}")),
         None => text(spank, name),
@@ -68,11 +74,17 @@ pub fn gather(spank: &SpankHandle, step: StepId, options: &Options, settings: Se
         node: std::env::var("SLURMD_NODENAME").unwrap_or_else(|_| node::host_name()),
         interval_seconds: options.interval.unwrap_or(settings.interval).as_secs_f64(),
         by_default: options.by_default,
-        command: arguments.map(|arguments| command_line(arguments.iter().map(|word| word.as_encoded_bytes()))),
+        command: arguments
+            .map(|arguments| command_line(arguments.iter().map(|word| word.as_encoded_bytes()))),
         step_nodes,
-        job_nodes: of_component("SLURM_JOB_NUM_NODES").and_then(|nodes| nodes.parse().ok()).unwrap_or(0).max(step_nodes),
+        job_nodes: of_component("SLURM_JOB_NUM_NODES")
+            .and_then(|nodes| nodes.parse().ok())
+            .unwrap_or(0)
+            .max(step_nodes),
         cpus: spank.job_ncpus().ok().map(u32::from).filter(|cpus| *cpus > 0),
-        gpus: number("SLURM_GPUS_ON_NODE").or(listed_gpus.map(|list| list.split(',').count() as u32)).unwrap_or(0),
+        gpus: number("SLURM_GPUS_ON_NODE")
+            .or(listed_gpus.map(|list| list.split(',').count() as u32))
+            .unwrap_or(0),
         limits: Limits { step_bytes, job_bytes, enforced: false },
         job_request: job_bytes.map(|bytes| request(bytes, of_component)),
         step_request: step_bytes.map(|bytes| request(bytes, of_component)),

@@ -27,7 +27,12 @@ struct Memprofile {
 
 impl Memprofile {
     /// A hook never fails: with `required`, that would end the job or drain the node.
-    fn guarded(&mut self, hook: &str, spank: &mut SpankHandle, work: impl FnOnce(&mut Self, &mut SpankHandle) -> Outcome) -> Outcome {
+    fn guarded(
+        &mut self,
+        hook: &str,
+        spank: &mut SpankHandle,
+        work: impl FnOnce(&mut Self, &mut SpankHandle) -> Outcome,
+    ) -> Outcome {
         let outcome = catch_unwind(AssertUnwindSafe(|| {
             assert!(fault(spank).as_deref() != Some(hook), "a fault was injected");
             work(self, spank)
@@ -83,11 +88,15 @@ unsafe impl Plugin for Memprofile {
     }
 
     fn task_post_fork(&mut self, spank: &mut SpankHandle) -> Outcome {
-        self.guarded("task_post_fork", spank, |plugin, spank| plugin.step.iter_mut().try_for_each(|step| step.add_task(spank)))
+        self.guarded("task_post_fork", spank, |plugin, spank| {
+            plugin.step.iter_mut().try_for_each(|step| step.add_task(spank))
+        })
     }
 
     fn task_exit(&mut self, spank: &mut SpankHandle) -> Outcome {
-        self.guarded("task_exit", spank, |plugin, spank| plugin.step.iter_mut().try_for_each(|step| step.end_task(spank)))
+        self.guarded("task_exit", spank, |plugin, spank| {
+            plugin.step.iter_mut().try_for_each(|step| step.end_task(spank))
+        })
     }
 
     /// The last `task_exit` has finished the step, unless the launch failed.

@@ -13,7 +13,8 @@ pub fn to_slurmd(message: &str) {
 
 /// Past Slurm's logger, so that its lock is not held while the write waits.
 pub fn to_user(message: &str) {
-    let _ = rustix::io::write(rustix::stdio::stderr(), format!("memprofile: {}\n", inert(message)).as_bytes());
+    let _ =
+        rustix::io::write(rustix::stdio::stderr(), format!("memprofile: {}\n", inert(message)).as_bytes());
 }
 
 pub fn problem(message: &str) {

@@ -42,17 +42,27 @@ impl Options {
         let value = |name: &str| {
             // With --export=NONE, Slurm 22.05 gives the batch step only the form that is meant for later sruns.
             let for_sruns = format!("SLURM_SPANK__SLURM_SPANK_OPTION_memprofile_{}", name.replace('-', "_"));
-            spank.get_option_value_os(name).map(Into::into).or_else(|| spank.getenv_os(for_sruns).ok().flatten())
+            spank
+                .get_option_value_os(name)
+                .map(Into::into)
+                .or_else(|| spank.getenv_os(for_sruns).ok().flatten())
         };
         let text = |name| value(name).map(|value: OsString| value.to_string_lossy().into_owned());
         Self::parse(text(PROFILE).as_deref(), value(DIR), text(OOM).as_deref(), settings)
     }
 
-    fn parse(profile: Option<&str>, dir: Option<OsString>, oom: Option<&str>, settings: &Settings) -> Result<Self, String> {
+    fn parse(
+        profile: Option<&str>,
+        dir: Option<OsString>,
+        oom: Option<&str>,
+        settings: &Settings,
+    ) -> Result<Self, String> {
         let aborts = match oom {
             None | Some("report") => false,
             Some("abort") => true,
-            Some(other) => return Err(format!("--{OOM}: {other:?} is not known; try --{OOM}=abort or --{OOM}=report")),
+            Some(other) => {
+                return Err(format!("--{OOM}: {other:?} is not known; try --{OOM}=abort or --{OOM}=report"));
+            }
         };
         if dir.as_ref().is_some_and(|dir| dir.is_empty()) {
             return Err(format!("--{DIR} needs a directory; try --{DIR}=profiles"));
@@ -61,7 +71,9 @@ impl Options {
         let wanted = match profile {
             Some("off") => None,
             Some("on") | None => (is_asked_for || settings.by_default).then_some(settings.interval),
-            Some(text) => Some(parse_interval(text).map_err(|why| format!("--{PROFILE}: {why}, as in --{PROFILE}=1s"))?),
+            Some(text) => Some(
+                parse_interval(text).map_err(|why| format!("--{PROFILE}: {why}, as in --{PROFILE}=1s"))?,
+            ),
         };
         Ok(Self {
             interval: wanted.map(|wanted| wanted.max(settings.min_interval)),

@@ -1,7 +1,7 @@
 //! `log=FILE`.
 
-use memprofile_core::records::{End, FORMAT, json_line};
 use memprofile_core::briefing::Briefing;
+use memprofile_core::records::{End, FORMAT, json_line};
 use memprofile_core::site_log::LogLine;
 use std::fs::File;
 use std::io::{self, Write};
@@ -36,8 +36,12 @@ pub fn append(path: &Path, briefing: &Briefing, names: &Names, end: &End) -> io:
         requested_bytes: header.job_request.map(|request| request.total()),
         oom_kills: totals.oom_kills,
     };
-    let mut file =
-        File::options().append(true).create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
+    let mut file = File::options()
+        .append(true)
+        .create(true)
+        .mode(0o600)
+        .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
+        .open(path)?;
     if !file.metadata().is_ok_and(|about| about.is_file() && about.nlink() == 1) {
         return Err(io::Error::other("it is not a regular file with one name"));
     }

@@ -11,9 +11,12 @@ pub fn pattern(command_length: usize) -> Option<String> {
         "-o" | "--output" => options.get(i + 1).map(|next| next.to_string()),
         _ => option.strip_prefix("--output=").or(option.strip_prefix("-o")).map(str::to_owned),
     };
-    let pattern = options.iter().enumerate().rev().find_map(value).or_else(|| env::var("SRUN_OUTPUT").ok())?;
+    let pattern =
+        options.iter().enumerate().rev().find_map(value).or_else(|| env::var("SRUN_OUTPUT").ok())?;
     let is_no_file = ["all", "none"].contains(&pattern.as_str()) || pattern.parse::<u32>().is_ok();
-    Some(pattern).filter(|pattern| !is_no_file && !pattern.starts_with("/dev/null") && !pattern.starts_with("/dev/std"))
+    Some(pattern).filter(|pattern| {
+        !is_no_file && !pattern.starts_with("/dev/null") && !pattern.starts_with("/dev/std")
+    })
 }
 
 /// Fills in what is the same for all of the job's tasks.
@@ -25,5 +28,7 @@ pub fn expand(pattern: &str, job: u32, variable: impl Fn(&str) -> Option<String>
         ("%u", variable("USER")),
         ("%x", variable("SLURM_JOB_NAME")),
     ];
-    known.into_iter().fold(pattern.to_owned(), |text, (key, value)| text.replace(key, value.as_deref().unwrap_or(key)))
+    known
+        .into_iter()
+        .fold(pattern.to_owned(), |text, (key, value)| text.replace(key, value.as_deref().unwrap_or(key)))
 }

@@ -35,7 +35,9 @@ impl Step {
     pub fn begin(spank: &SpankHandle) -> Result<Option<Self>, Box<dyn Error>> {
         let (settings, complaints) = options::settings(spank);
         let options = Options::of(spank, &settings)?;
-        let Some(step) = briefing::step_id(spank).filter(|_| options.interval.is_some()) else { return Ok(None) };
+        let Some(step) = briefing::step_id(spank).filter(|_| options.interval.is_some()) else {
+            return Ok(None);
+        };
         complaints.iter().for_each(|complaint| log::to_slurmd(complaint));
         let briefing = briefing::gather(spank, step, &options, settings)?;
 
@@ -71,7 +73,11 @@ impl Step {
     }
 
     pub fn finish(&mut self) {
-        if self.sampling.take().is_some_and(|sampling| !sampling.finish(None, PATIENCE_AT_END, TIME_TO_CLEAN_UP)) {
+        if self
+            .sampling
+            .take()
+            .is_some_and(|sampling| !sampling.finish(None, PATIENCE_AT_END, TIME_TO_CLEAN_UP))
+        {
             log::to_slurmd("the sampling thread did not finish in time, and is left behind");
         }
     }

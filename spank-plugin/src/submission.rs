@@ -43,10 +43,12 @@ impl Submission {
 
     /// srun mostly writes `--output` itself, so the nodes see only a pipe.
     pub fn tell_of_output(&self, spank: &SpankHandle) -> Outcome {
-        let Some(pattern) = srun_output::pattern(spank.job_argv_os()?.len()).filter(|_| self.is_plain_srun) else {
+        let Some(pattern) = srun_output::pattern(spank.job_argv_os()?.len()).filter(|_| self.is_plain_srun)
+        else {
             return Ok(());
         };
-        let file = env::current_dir()?.join(srun_output::expand(&pattern, spank.job_id()?, |name| env::var(name).ok()));
+        let file = env::current_dir()?
+            .join(srun_output::expand(&pattern, spank.job_id()?, |name| env::var(name).ok()));
         let is_whole = |path: &&std::path::Path| !path.as_os_str().as_encoded_bytes().contains(&b'%');
         set(variable::BASE, file.ancestors().skip(1).find(is_whole).map(|base| base.as_os_str()));
         set(variable::OUTPUT, Some(file.as_path()).filter(is_whole).map(|file| file.as_os_str()));

@@ -57,13 +57,21 @@ pub struct Supervisor {
 }
 
 impl Supervisor {
-    pub fn new(spank: &SpankHandle, briefing: &Briefing, requests: UnixDatagram, place_pipe: OwnedFd) -> Result<Self, SpankError> {
+    pub fn new(
+        spank: &SpankHandle,
+        briefing: &Briefing,
+        requests: UnixDatagram,
+        place_pipe: OwnedFd,
+    ) -> Result<Self, SpankError> {
         let mut identity = vec![format!("--uid={}", briefing.uid), format!("--gid={}", spank.job_gid()?)];
         identity.extend(spank.job_supplementary_gids()?.iter().map(|gid| format!("--groups={gid}")));
         Ok(Self {
             program: briefing.settings.recorder.clone().unwrap_or_else(|| INSTALLED_RECORDER.into()),
             identity,
-            names: site_log::Names { user: text(spank, "SLURM_JOB_USER"), account: text(spank, "SLURM_JOB_ACCOUNT") },
+            names: site_log::Names {
+                user: text(spank, "SLURM_JOB_USER"),
+                account: text(spank, "SLURM_JOB_ACCOUNT"),
+            },
             requests: Some(requests),
             place_pipe: Some(place_pipe),
             started: None,
@@ -86,11 +94,20 @@ impl Supervisor {
             command.arg("--cgroup").arg(&cgroup.path);
         }
         // Slurm's commands are in the bin beside slurmstepd's sbin.
-        let slurms = env::current_exe().ok().and_then(|stepd| Some(format!("{}/bin:", stepd.parent()?.parent()?.to_str()?)));
+        let slurms = env::current_exe()
+            .ok()
+            .and_then(|stepd| Some(format!("{}/bin:", stepd.parent()?.parent()?.to_str()?)));
         command.env_clear().env("PATH", slurms.unwrap_or_default() + "/usr/bin:/bin:/usr/local/bin");
         command.envs(env::var_os("SLURM_CONF").map(|conf| ("SLURM_CONF", conf)));
         // slurmstepd waits for any child, and so reaps this one.
-        let pid = Pid(command.current_dir("/").stdin(OwnedFd::from(theirs)).stdout(OwnedFd::from(requests)).spawn()?.id() as i32);
+        let pid = Pid(command
+            .current_dir("/")
+            .stdin(OwnedFd::from(theirs))
+            .stdout(OwnedFd::from(requests))
+            .spawn()?
+            .id() as i32);
+        // It also moves itself, but by then it has taken memory, of which the job may have none left.
+        cgroup.filter(|_| self.starts > 1).map(|cgroup| cgroup.adopt(pid));
         self.started = Some((pid, Stat::read(pid).map_or(0, |stat| stat.start_ticks)));
         Ok(ours)
     }
@@ -129,21 +146,29 @@ impl Supervisor {
 }
 
 impl Host for Supervisor {
-    fn recorder(&mut self, loss: Loss, cgroups: Option<&StepCgroups>, is_short_of_memory: bool) -> Option<UnixStream> {
+    fn recorder(
+        &mut self,
+        loss: Loss,
+        cgroups: Option<&StepCgroups>,
+        is_short_of_memory: bool,
+    ) -> Option<UnixStream> {
         self.signal(process::Signal::KILL);
         self.starts += 1;
         let (program, version) = (self.program.display(), memprofile_core::VERSION);
         if self.heard.contains(&Signal::OtherVersion) {
             return self.give_up(format!("the recorder {program} is not of the plugin's release, {version}"));
         } else if self.starts > 2 {
-            return self.give_up(format!("the recorder {program} died twice, or is not memprofile {version}"));
+            return self
+                .give_up(format!("the recorder {program} died twice, or is not memprofile {version}"));
         } else if loss == Loss::NotStarted {
             let pair = cgroups.map(|cgroups| (cgroups.for_recorder(), cgroups.outside_the_job()));
             self.cgroups = pair.filter(|(own, _)| fs::create_dir_all(&own.path).is_ok());
         }
         // Under a full limit, the replacement would go the way of the first.
-        let cgroup = self.cgroups.clone().map(|(own, outside)| if is_short_of_memory { outside } else { own });
-        self.spawn(cgroup.as_ref()).map_or_else(|error| self.give_up(format!("cannot start the recorder: {error}")), Some)
+        let cgroup =
+            self.cgroups.clone().map(|(own, outside)| if is_short_of_memory { outside } else { own });
+        self.spawn(cgroup.as_ref())
+            .map_or_else(|error| self.give_up(format!("cannot start the recorder: {error}")), Some)
     }
 
     fn place_is_ready(&self) -> Option<BorrowedFd<'_>> {
@@ -172,16 +197,23 @@ impl Host for Supervisor {
     fn finish(&mut self, briefing: &Briefing, end: Option<&End>, is_done: bool) {
         self.end_recorder();
         let step = format!("step {}.{}", briefing.header.job, briefing.header.step);
-        for (signal, what) in [(Signal::FilesFailed, "write its files"), (Signal::SlurmFailed, "set the job's comment")] {
+        for (signal, what) in
+            [(Signal::FilesFailed, "write its files"), (Signal::SlurmFailed, "set the job's comment")]
+        {
             if self.heard.contains(&signal) {
                 log::to_slurmd(&format!("the recorder of {step} could not {what}"));
             }
         }
-        let Some(end) = end else { return log::problem(&format!("sampling of {step} failed: {}", log::last_panic())) };
+        let Some(end) = end else {
+            return log::problem(&format!("sampling of {step} failed: {}", log::last_panic()));
+        };
         if self.starts == 0 {
             return;
         }
-        let append = |path: &Path| site_log::append(path, briefing, &self.names, end).map_err(|error| format!("{}: {error}", path.display()));
+        let append = |path: &Path| {
+            site_log::append(path, briefing, &self.names, end)
+                .map_err(|error| format!("{}: {error}", path.display()))
+        };
         if let Some(Err(why)) = briefing.settings.log.as_deref().map(append) {
             log::to_slurmd(&format!("cannot log {step} to {why}"));
         }

@@ -2,10 +2,10 @@
 //!
 //! This is a fork of a process with threads, so it takes no lock, and it touches no filesystem, which might hang.
 
+use crate::Outcome;
 use crate::briefing::{job_label, step_id, text};
 use crate::options::{self, Options};
 use crate::step::Step;
-use crate::Outcome;
 use memprofile_core::place::{self, Place, variable};
 use memprofile_core::units::StepId;
 use slurm_spank::SpankHandle;
@@ -14,7 +14,9 @@ use std::path::{Path, PathBuf};
 
 /// An unprofiled batch step also says where the job's output is, for the sake of a later profiled srun.
 pub fn prepare(spank: &SpankHandle, profiled: Option<&Step>) -> Outcome {
-    let Some(step) = step_id(spank).filter(|step| profiled.is_some() || *step == StepId::Batch) else { return Ok(()) };
+    let Some(step) = step_id(spank).filter(|step| profiled.is_some() || *step == StepId::Batch) else {
+        return Ok(());
+    };
     let is_batch = step == StepId::Batch;
     let job_id = spank.job_id()?;
     let (job, raw_id) = (job_label(spank, job_id), job_id.to_string());
@@ -24,7 +26,8 @@ pub fn prepare(spank: &SpankHandle, profiled: Option<&Step>) -> Outcome {
 
     let own_output = place::own_output_file();
     let output = inherited(variable::OUTPUT).map(PathBuf::from).or(own_output.clone());
-    let jobs_base = inherited(variable::BASE).filter(|_| asked_dir.is_none() || asked_dir == inherited(variable::ASKED_DIR));
+    let jobs_base = inherited(variable::BASE)
+        .filter(|_| asked_dir.is_none() || asked_dir == inherited(variable::ASKED_DIR));
     let here = std::env::current_dir().unwrap_or_default();
     let base = match (&jobs_base, &asked_dir, output.as_deref().and_then(Path::parent)) {
         (Some(base), ..) => base.into(),
@@ -35,7 +38,8 @@ pub fn prepare(spank: &SpankHandle, profiled: Option<&Step>) -> Outcome {
     let place = Place {
         was_asked_for: asked_dir.is_some(),
         step_output_file: own_output.map(Into::into),
-        is_under_profiled_script: jobs_base.is_some() && inherited(variable::SCRIPT).is_some_and(|id| id == *raw_id),
+        is_under_profiled_script: jobs_base.is_some()
+            && inherited(variable::SCRIPT).is_some_and(|id| id == *raw_id),
         ..Place::new(&base, &job, place::attempt(text(spank, "SLURM_RESTART_COUNT")), output)
     };
 

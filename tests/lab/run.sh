@@ -50,10 +50,11 @@ if [ "$cgroup" = none ]; then
 else
     # shellcheck disable=SC2086
     image=$(printf '%s\n' "$guest"/root/boot/vmlinuz-$kernel | tail -n 1)
-    # Emulated string instructions are slow, and this CPU has no flag that makes the kernel prefer them.
-    timeout "${LAB_TIMEOUT:-1500}" qemu-system-x86_64 -accel tcg,thread=multi -cpu Nehalem -smp 2 -m 3072 \
+    # Emulated string instructions are slow, so the kernel is not told that they are fast (Nehalem, clearcpuid).
+    # Without random addresses, what QEMU has translated for one process serves the next.
+    timeout "${LAB_TIMEOUT:-1500}" qemu-system-x86_64 -accel tcg,thread=multi,tb-size=1024 -cpu Nehalem -smp 2 -m 3072 \
         -nic none -display none -monitor none -no-reboot -kernel "$image" -initrd "${image/vmlinuz/initrd.img}" \
-        -append 'root=/dev/vda init=/lab-init console=ttyS0 loglevel=2 panic=-1 mitigations=off init_on_alloc=0 cgroup_enable=memory fsck.mode=skip' \
+        -append 'root=/dev/vda init=/lab-init console=ttyS0 loglevel=2 panic=-1 mitigations=off init_on_alloc=0 norandmaps nokaslr clearcpuid=112 cgroup_enable=memory fsck.mode=skip' \
         -drive "file=$guest/disk.img,format=raw,if=virtio,snapshot=on,cache=unsafe" \
         -drive "file=$work/payload.tar,format=raw,if=virtio,readonly=on" \
         -drive "file=$work/out.tar,format=raw,if=virtio" \

@@ -50,19 +50,25 @@ struct Marker {
 pub fn of_job(job: &JobReport) -> JobCharts {
     let (started, kills) = (job.figures.started, &job.figures.oom_events);
     let peak = |index: usize| job.nodes[index].peak.unwrap_or_default();
-    let importance = |index: &usize| (kills.iter().any(|kill| kill.node == job.nodes[*index].node), peak(*index).bytes);
+    let importance =
+        |index: &usize| (kills.iter().any(|kill| kill.node == job.nodes[*index].node), peak(*index).bytes);
     let all: Vec<usize> = (0..job.nodes.len()).collect();
-    let chosen = |most| -> HashSet<usize> { most_telling(&all, most, importance).into_iter().copied().collect() };
+    let chosen =
+        |most| -> HashSet<usize> { most_telling(&all, most, importance).into_iter().copied().collect() };
     let (shown, detailed) = (chosen(MOST_NODES), chosen(MOST_DETAILED_NODES));
 
     let interval = job.parts().map(|part| part.details.header.interval_seconds).fold(1.0, f64::min).max(0.01);
     let most_spans = (DETAILED_SPANS_IN_ALL / detailed.len().max(1)).min(MOST_SPANS);
-    let grid = Grid::new(job, ((job.figures.elapsed_seconds / interval * 4.0) as usize).clamp(OVERVIEW_SPANS, most_spans));
+    let grid = Grid::new(
+        job,
+        ((job.figures.elapsed_seconds / interval * 4.0) as usize).clamp(OVERVIEW_SPANS, most_spans),
+    );
     let progress = output::progress("Drawing", job.nodes.len());
     let overviews = progress.wrap_iter(course::of_each_node(job, Grid::new(job, OVERVIEW_SPANS)));
     let node = |(index, overview): (usize, Vec<Bytes>)| {
         let total = &job.nodes[index];
-        let parts: Vec<&NodeReport> = job.parts().filter(|part| detailed.contains(&index) && part.node == total.node).collect();
+        let parts: Vec<&NodeReport> =
+            job.parts().filter(|part| detailed.contains(&index) && part.node == total.node).collect();
         let steps = parts.iter().filter(|part| parts.len() > 1 && part.details.header.step != StepId::Batch);
         let step = |part: &&NodeReport| Marker {
             t: part.figures.started - started,
@@ -77,7 +83,9 @@ pub fn of_job(job: &JobReport) -> JobCharts {
             limit: total.limit_bytes.map(mib),
             overview: overview.into_iter().map(mib).collect(),
             stacks: series::of_node(job, &parts, peak(index).bytes, grid),
-            kills: kills.map(|kill| Marker { t: kill.time - started, seconds: 0.0, text: clip(victim(kill), 60) }).collect(),
+            kills: kills
+                .map(|kill| Marker { t: kill.time - started, seconds: 0.0, text: clip(victim(kill), 60) })
+                .collect(),
             steps: steps.take(MOST_MARKERS).map(step).collect(),
         }
     };
@@ -87,7 +95,9 @@ pub fn of_job(job: &JobReport) -> JobCharts {
         seconds: grid.seconds,
         first_node: shown.iter().filter(|index| **index < first).count(),
         nodes: overviews.enumerate().filter(|(index, _)| shown.contains(index)).map(node).collect(),
-        marks: marks.map(|phase| Marker { t: phase.t, seconds: phase.seconds, text: clip(&phase.name, 40) }).collect(),
+        marks: marks
+            .map(|phase| Marker { t: phase.t, seconds: phase.seconds, text: clip(&phase.name, 40) })
+            .collect(),
     }
 }
 
@@ -106,5 +116,8 @@ pub fn of_comparison(comparison: &Comparison) -> Vec<JobPoint> {
         limit: job.figures.limit_bytes.map(mib),
         ran_out: job.figures.ran_out(),
     };
-    most_telling(&comparison.jobs, MOST_JOBS, |job| (job.figures.ran_out(), job.figures.peak_bytes)).into_iter().map(point).collect()
+    most_telling(&comparison.jobs, MOST_JOBS, |job| (job.figures.ran_out(), job.figures.peak_bytes))
+        .into_iter()
+        .map(point)
+        .collect()
 }

@@ -51,7 +51,8 @@ impl Page {
 }
 
 pub fn job(job: &JobReport) -> Result<String> {
-    let cluster = job.cluster.as_ref().map_or_else(String::new, |cluster| format!(" on {}", words::clip(cluster, 40)));
+    let cluster =
+        job.cluster.as_ref().map_or_else(String::new, |cluster| format!(" on {}", words::clip(cluster, 40)));
     let page = Page {
         title: format!("Job {}", words::job_and_name(job)),
         origin: format!("Began {}{cluster}", words::date(job.figures.started)),

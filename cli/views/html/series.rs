@@ -33,7 +33,13 @@ type KindSize = fn(&Kinds) -> Option<Bytes>;
 /// To three or four digits, which keeps the page small.
 pub fn mib(bytes: Bytes) -> f32 {
     let mib = bytes.fraction_of(Bytes::mib(1));
-    let scale = if mib < 10.0 { 100.0 } else if mib < 1000.0 { 10.0 } else { 1.0 };
+    let scale = if mib < 10.0 {
+        100.0
+    } else if mib < 1000.0 {
+        10.0
+    } else {
+        1.0
+    };
     ((mib * scale).round() / scale) as f32
 }
 
@@ -53,10 +59,13 @@ pub fn of_node(job: &JobReport, parts: &[&NodeReport], peak: Bytes, grid: Grid) 
         ("Kernel", |kinds| kinds.kernel_bytes),
         ("Swap", |kinds| kinds.swap_bytes),
     ];
-    let kinds = kinds.map(|(name, size)| (name.to_owned(), column(&|_, row| size(&row.kinds).unwrap_or_default())));
+    let kinds =
+        kinds.map(|(name, size)| (name.to_owned(), column(&|_, row| size(&row.kinds).unwrap_or_default())));
     let largest = largest_processes(&moments);
     let size_of = |(part, pid): (usize, Pid)| {
-        column(&|of, row| row.top.iter().find(|top| of == part && top.0 == pid).map_or(Bytes::ZERO, |top| top.1))
+        column(&|of, row| {
+            row.top.iter().find(|top| of == part && top.0 == pid).map_or(Bytes::ZERO, |top| top.1)
+        })
     };
     let processes = process_names(parts, &largest).into_iter().zip(largest.iter().copied().map(size_of));
     Some(Stacks {
@@ -70,12 +79,19 @@ fn total(moment: &Moment) -> Bytes {
     moment.iter().map(|(_, row)| row.bytes).sum::<Bytes>().max(whole_job.unwrap_or_default())
 }
 
-fn highest_moments<'a>(job: &JobReport, parts: &[&NodeReport], rows: &'a [Vec<Row>], grid: Grid) -> Vec<Moment<'a>> {
+fn highest_moments<'a>(
+    job: &JobReport,
+    parts: &[&NodeReport],
+    rows: &'a [Vec<Row>],
+    grid: Grid,
+) -> Vec<Moment<'a>> {
     let mut changes: Vec<(f64, usize, Option<&Row>)> = Vec::new();
     for (index, (part, rows)) in parts.iter().zip(rows).enumerate() {
         let offset = part.figures.started - job.figures.started;
         let beginnings = [0.0].into_iter().chain(rows.iter().map(|row| row.t));
-        changes.extend(beginnings.zip(rows.iter().map(Some).chain([None])).map(|(t, row)| (offset + t, index, row)));
+        changes.extend(
+            beginnings.zip(rows.iter().map(Some).chain([None])).map(|(t, row)| (offset + t, index, row)),
+        );
     }
     changes.sort_by(|a, b| a.0.total_cmp(&b.0));
     let mut current = BTreeMap::new();
@@ -87,7 +103,10 @@ fn highest_moments<'a>(job: &JobReport, parts: &[&NodeReport], rows: &'a [Vec<Ro
             None => current.remove(&index),
         };
         let moment: Moment = current.iter().map(|(index, row)| (*index, *row)).collect();
-        for best in highest[grid.spans_between(from, to)].iter_mut().filter(|best| to > from && total(best) < total(&moment)) {
+        for best in highest[grid.spans_between(from, to)]
+            .iter_mut()
+            .filter(|best| to > from && total(best) < total(&moment))
+        {
             best.clone_from(&moment);
         }
     }
@@ -105,7 +124,12 @@ fn largest_processes(moments: &[Moment]) -> Vec<(usize, Pid)> {
     let mut peaks: Vec<_> = peaks.into_iter().collect();
     peaks.sort_by_key(|(process, peak)| (std::cmp::Reverse(*peak), *process));
     let visible = peaks.first().map_or(Bytes::ZERO, |(_, most)| most.times(0.01));
-    peaks.into_iter().take(MOST_PROCESSES).filter(|(_, peak)| *peak > visible).map(|(process, _)| process).collect()
+    peaks
+        .into_iter()
+        .take(MOST_PROCESSES)
+        .filter(|(_, peak)| *peak > visible)
+        .map(|(process, _)| process)
+        .collect()
 }
 
 fn process_names(parts: &[&NodeReport], processes: &[(usize, Pid)]) -> Vec<String> {
@@ -114,7 +138,11 @@ fn process_names(parts: &[&NodeReport], processes: &[(usize, Pid)]) -> Vec<Strin
         process.map_or("a process", |process| command_or_name(process.command.as_deref(), &process.name))
     };
     let labels = labels(&processes.iter().map(command).collect::<Vec<_>>());
-    let name = |(label, (_, pid)): (&String, &(usize, Pid))| match labels.iter().filter(|other| *other == label).count() {
+    let name = |(label, (_, pid)): (&String, &(usize, Pid))| match labels
+        .iter()
+        .filter(|other| *other == label)
+        .count()
+    {
         1 => clip(label, 60),
         _ => format!("{} (pid {pid})", clip(label, 50)),
     };
@@ -122,11 +150,18 @@ fn process_names(parts: &[&NodeReport], processes: &[(usize, Pid)]) -> Vec<Strin
 }
 
 /// Never higher than the totals, as processes may share pages.
-fn stack(layers: impl IntoIterator<Item = (String, Vec<Bytes>)>, totals: &[Bytes], rest: &str) -> Vec<Series> {
+fn stack(
+    layers: impl IntoIterator<Item = (String, Vec<Bytes>)>,
+    totals: &[Bytes],
+    rest: &str,
+) -> Vec<Series> {
     let mut left = totals.to_vec();
     let mut stack = Vec::new();
     for (name, sizes) in layers {
-        let fitted = sizes.into_iter().zip(&mut left).map(|(size, left)| mib(size.min(std::mem::replace(left, *left - size))));
+        let fitted = sizes
+            .into_iter()
+            .zip(&mut left)
+            .map(|(size, left)| mib(size.min(std::mem::replace(left, *left - size))));
         stack.push(Series { name, rest: false, mib: fitted.collect() });
     }
     stack.push(Series { name: rest.to_owned(), rest: true, mib: left.into_iter().map(mib).collect() });

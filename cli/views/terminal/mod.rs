@@ -7,10 +7,10 @@ mod table;
 
 pub use look::Look;
 
-use super::sections::{self, Room};
-use super::verdict::Verdict;
 use super::content::Fact;
+use super::sections::{self, Room};
 use super::trend::Trend;
+use super::verdict::Verdict;
 use super::words::{job_and_name, pasteable};
 use look::Ink;
 use memprofile_core::summary::{Comparison, JobReport};

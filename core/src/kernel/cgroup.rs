@@ -91,7 +91,9 @@ impl Cgroup {
     /// Rises when this cgroup's own limit runs out; on v1 also when it is only reached.
     pub fn times_exhausted(&self) -> u64 {
         match self.version {
-            Version::V1 => ["memory.failcnt", "memory.memsw.failcnt"].iter().filter_map(|name| self.number(name)).sum(),
+            Version::V1 => {
+                ["memory.failcnt", "memory.memsw.failcnt"].iter().filter_map(|name| self.number(name)).sum()
+            }
             Version::V2 => self.field("memory.events.local", "oom").unwrap_or_default(),
         }
     }
@@ -128,14 +130,18 @@ impl Cgroup {
     }
 
     fn set(&self, name: &str, value: &str) -> io::Result<()> {
-        io::Write::write_all(&mut fs::File::options().write(true).open(self.path.join(name))?, value.as_bytes())
+        io::Write::write_all(
+            &mut fs::File::options().write(true).open(self.path.join(name))?,
+            value.as_bytes(),
+        )
     }
 }
 
 fn counts_events_locally() -> bool {
     static LOCAL: std::sync::OnceLock<bool> = std::sync::OnceLock::new();
     *LOCAL.get_or_init(|| {
-        String::from_utf8_lossy(&read_all("/proc/self/mounts").unwrap_or_default()).contains("memory_localevents")
+        String::from_utf8_lossy(&read_all("/proc/self/mounts").unwrap_or_default())
+            .contains("memory_localevents")
     })
 }
 
@@ -170,7 +176,9 @@ impl Gauges {
             charged: cgroup.counter(cgroup.either("memory.usage_in_bytes", "memory.current"))?,
             watermark: cgroup.counter(cgroup.either("memory.max_usage_in_bytes", "memory.peak")),
             // v1's watermark could only be reset for everyone, and Slurm reads it.
-            recent_watermark: (!is_v1).then(|| Counter::open_resettable(cgroup.path.join("memory.peak"))).flatten(),
+            recent_watermark: (!is_v1)
+                .then(|| Counter::open_resettable(cgroup.path.join("memory.peak")))
+                .flatten(),
             swap: cgroup.counter("memory.swap.current"),
             v1_kernel: cgroup.counter("memory.kmem.usage_in_bytes"),
             v1_failures: cgroup.counter("memory.failcnt"),
@@ -195,7 +203,11 @@ impl Gauges {
         let version = self.cgroup.version;
         let stat = self.stat.parse(|text| MemoryStat::parse(text, version))?;
         Some(GaugeReading {
-            kinds: stat.kinds(version, size(&self.swap).or(stat.swap), size(&self.v1_kernel).unwrap_or_default()),
+            kinds: stat.kinds(
+                version,
+                size(&self.swap).or(stat.swap),
+                size(&self.v1_kernel).unwrap_or_default(),
+            ),
             charged: self.charged()?,
             watermark,
             recent_watermark,

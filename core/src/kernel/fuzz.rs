@@ -11,10 +11,12 @@ use proptest::test_runner::RngSeed;
 
 const LOG: &str = "6,1,5,-;oom-kill:oom_memcg=/j,task_memcg=/j/t,task=a,pid=4\n\
     3,2,6,-;Out of memory: Killed process 4 (a\\x0a) total-vm:9kB, anon-rss:2kB, shmem-rss:8kB, UID:1\n";
-const MEMORY_STAT: &str = "anon 9\nfile 7\nshmem 2\nkernel 5\nslab_reclaimable 3\ntotal_rss 4\nswapcached 1\n";
+const MEMORY_STAT: &str =
+    "anon 9\nfile 7\nshmem 2\nkernel 5\nslab_reclaimable 3\ntotal_rss 4\nswapcached 1\n";
 
 fn mangled(text: Vec<u8>) -> impl Strategy<Value = Vec<u8>> {
-    let pieces = [&b"99999999999999999999"[..], b"18446744073709551615", b")", b"(", b"\\x", b"\n", b" ", b"-"];
+    let pieces =
+        [&b"99999999999999999999"[..], b"18446744073709551615", b")", b"(", b"\\x", b"\n", b" ", b"-"];
     let piece = prop_oneof![
         prop::collection::vec(any::<u8>(), 0..4),
         prop::sample::select(pieces.map(<[u8]>::to_vec).to_vec())

@@ -138,11 +138,16 @@ mod tests {
     #[test]
     fn a_kill_takes_the_summary_before_it_and_the_next_does_not() {
         let mut parser = Parser::default();
-        parser.feed(b"6,1,5,-;oom-kill:constraint=CONSTRAINT_MEMCG,oom_memcg=/job,task_memcg=/job/t,task=a,pid=41\n");
+        parser.feed(
+            b"6,1,5,-;oom-kill:constraint=CONSTRAINT_MEMCG,oom_memcg=/job,task_memcg=/job/t,task=a,pid=41\n",
+        );
         let kill = parser.feed(format!("3,2,6,-;{KILL}").as_bytes()).unwrap();
         assert_eq!((kill.pid, kill.name.as_str()), (Pid(41), "a) total-vm:\n\\xff"));
         assert_eq!((kill.anon, kill.shmem, kill.uid), (Bytes::mib(2), Bytes::kib(8), Some(1000)));
-        assert_eq!(kill.scene, Some(Scene { victims_cgroup: "/job/t".into(), exhausted_cgroup: Some("/job".into()) }));
+        assert_eq!(
+            kill.scene,
+            Some(Scene { victims_cgroup: "/job/t".into(), exhausted_cgroup: Some("/job".into()) })
+        );
         assert_eq!(parser.feed(format!("3,3,7,-;{KILL}").as_bytes()).unwrap().scene, None);
     }
 

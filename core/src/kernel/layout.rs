@@ -48,14 +48,17 @@ impl Position {
     }
 
     pub fn tightest_limit(&self) -> Option<(Cgroup, Bytes)> {
-        self.ancestors().filter_map(|cgroup| cgroup.limit().map(|limit| (cgroup, limit))).min_by_key(|pair| pair.1)
+        self.ancestors()
+            .filter_map(|cgroup| cgroup.limit().map(|limit| (cgroup, limit)))
+            .min_by_key(|pair| pair.1)
     }
 
     /// `None` where Slurm uses no memory cgroup, and the process shares slurmd's.
     pub fn step(&self) -> Option<StepCgroups> {
         // The outermost, because a task may make cgroups with any name.
         let step = self.ancestors().filter(|cgroup| cgroup.name().starts_with("step_")).last()?;
-        let cgroups = StepCgroups { tasks: tasks_of(&step), job: step.parent()?, step, root: self.root.clone() };
+        let cgroups =
+            StepCgroups { tasks: tasks_of(&step), job: step.parent()?, step, root: self.root.clone() };
         cgroups.tasks.accounts_memory().then_some(cgroups)
     }
 

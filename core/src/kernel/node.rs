@@ -34,7 +34,8 @@ pub fn memory() -> Option<Bytes> {
 }
 
 pub fn huge_page_size() -> Bytes {
-    let size = Counter::open("/sys/kernel/mm/transparent_hugepage/hpage_pmd_size").and_then(|file| file.number());
+    let size =
+        Counter::open("/sys/kernel/mm/transparent_hugepage/hpage_pmd_size").and_then(|file| file.number());
     size.map_or(Bytes::mib(2), Bytes)
 }
 

@@ -39,7 +39,8 @@ impl Stat {
         let state = *words.next()?.first()?;
         // Numbered as in proc(5).
         let mut values = [0; 49];
-        let count = values[4..].iter_mut().zip(words).map(|(value, word)| *value = number(word).unwrap_or(0)).count();
+        let count =
+            values[4..].iter_mut().zip(words).map(|(value, word)| *value = number(word).unwrap_or(0)).count();
         (count > 20).then_some(Self {
             name: text::from_bytes(line.get(open + 1..close)?),
             state,
@@ -72,7 +73,8 @@ impl Status {
     pub fn read(pid: Pid) -> Option<Self> {
         Self::parse(&read_all(format!("/proc/{pid}/status"))?).or_else(|| {
             // The main thread may have ended before the others.
-            threads(pid).find_map(|thread| Self::parse(&read_all(format!("/proc/{pid}/task/{thread}/status"))?))
+            threads(pid)
+                .find_map(|thread| Self::parse(&read_all(format!("/proc/{pid}/task/{thread}/status"))?))
         })
     }
 
@@ -116,7 +118,9 @@ pub fn private_memory(pid: Pid) -> Option<Bytes> {
 
 /// Cheap enough to tell whether a process is growing right now.
 pub fn resident(pid: Pid) -> Option<Bytes> {
-    Counter::open(format!("/proc/{pid}/statm"))?.parse(|text| number(text.split(|b| *b == b' ').nth(1)?)).map(Bytes::pages)
+    Counter::open(format!("/proc/{pid}/statm"))?
+        .parse(|text| number(text.split(|b| *b == b' ').nth(1)?))
+        .map(Bytes::pages)
 }
 
 pub fn kernel_lists_children() -> bool {
@@ -141,7 +145,8 @@ pub fn command_line(pid: Pid, start_ticks: u64) -> Option<String> {
     file.take(text::LONGEST_COMMAND as u64 + 1).read_to_end(&mut bytes).ok()?;
     let end = bytes.iter().rposition(|byte| *byte != 0)?;
     // The pid may have gone to someone else's process by now.
-    (Stat::read(pid)?.start_ticks == start_ticks).then(|| text::command_line(bytes[..=end].split(|b| *b == 0)))
+    (Stat::read(pid)?.start_ticks == start_ticks)
+        .then(|| text::command_line(bytes[..=end].split(|b| *b == 0)))
 }
 
 #[cfg(test)]
@@ -152,17 +157,20 @@ mod tests {
     #[test]
     fn stat_and_status_agree_with_the_procfs_crate() {
         let text = read_all("/proc/self/stat").unwrap();
-        let (ours, theirs) = (Stat::parse(&text).unwrap(), procfs::process::Stat::from_read(&text[..]).unwrap());
+        let (ours, theirs) =
+            (Stat::parse(&text).unwrap(), procfs::process::Stat::from_read(&text[..]).unwrap());
         assert_eq!((ours.name, ours.parent.0, ours.session.0), (theirs.comm, theirs.ppid, theirs.session));
         assert_eq!((ours.faults, ours.start_ticks), (theirs.minflt + theirs.majflt, theirs.starttime));
         assert_eq!((ours.resident_pages, Some(ours.arguments_address)), (theirs.rss, theirs.arg_start));
         assert_eq!(i64::from(ours.threads), theirs.num_threads);
 
         let text = read_all("/proc/self/status").unwrap();
-        let (ours, theirs) = (Status::parse(&text).unwrap(), procfs::process::Status::from_read(&text[..]).unwrap());
+        let (ours, theirs) =
+            (Status::parse(&text).unwrap(), procfs::process::Status::from_read(&text[..]).unwrap());
         assert_eq!(
             [ours.anon, ours.file, ours.shmem, ours.swap, ours.watermark],
-            [theirs.rssanon, theirs.rssfile, theirs.rssshmem, theirs.vmswap, theirs.vmhwm].map(|kib| Bytes::kib(kib.unwrap()))
+            [theirs.rssanon, theirs.rssfile, theirs.rssshmem, theirs.vmswap, theirs.vmhwm]
+                .map(|kib| Bytes::kib(kib.unwrap()))
         );
     }
 

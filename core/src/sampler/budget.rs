@@ -32,7 +32,8 @@ impl Budget {
     pub fn credit(&mut self) -> Duration {
         let passed = std::mem::replace(&mut self.refilled, Instant::now()).elapsed().as_secs_f64();
         self.credit_seconds = (self.credit_seconds + passed * self.share).min(self.burst_seconds);
-        self.spare_turns = (self.spare_turns + passed * Self::SPARE_TURNS_PER_SECOND).min(self.most_spare_turns);
+        self.spare_turns =
+            (self.spare_turns + passed * Self::SPARE_TURNS_PER_SECOND).min(self.most_spare_turns);
         Duration::from_secs_f64(self.credit_seconds.max(0.0))
     }
 

@@ -109,7 +109,8 @@ fn play(events: &[Event], limit: u64, kernel: Kernel) -> (Bytes, Peak) {
         }
     }
     estimator.observe_exit(Bytes::mib(cgroup.largest_child));
-    let ceiling = (kernel != Kernel::NoWatermark).then_some(Bytes::mib(cgroup.watermark + cgroup.swap_watermark));
+    let ceiling =
+        (kernel != Kernel::NoWatermark).then_some(Bytes::mib(cgroup.watermark + cgroup.swap_watermark));
     (Bytes::mib(cgroup.truth), estimator.bounded(ceiling))
 }
 
@@ -154,7 +155,10 @@ fn a_child_that_only_mapped_a_file_is_no_spike() {
     let reading = Reading { need: Bytes::mib(100), ..Reading::default() };
     estimator.observe(reading, &Evidence::default());
     estimator.observe(reading, &Evidence { faulted_by_the_dead: Bytes::mib(25), ..Evidence::default() });
-    assert_eq!((estimator.observe_exit(Bytes::mib(400)), estimator.estimate().bytes), (None, Bytes::mib(100)));
+    assert_eq!(
+        (estimator.observe_exit(Bytes::mib(400)), estimator.estimate().bytes),
+        (None, Bytes::mib(100))
+    );
 }
 
 fn events() -> impl Strategy<Value = Vec<Event>> {

@@ -20,7 +20,9 @@ pub struct History {
 impl History {
     pub fn add(&mut self, t: f64, bytes: Bytes) {
         self.recent.push_back((t, bytes));
-        while self.recent.len() > MOST_SAMPLES || self.recent.front().is_some_and(|(then, _)| t - then > SECONDS_BEFORE) {
+        while self.recent.len() > MOST_SAMPLES
+            || self.recent.front().is_some_and(|(then, _)| t - then > SECONDS_BEFORE)
+        {
             self.recent.pop_front();
         }
         if t - self.peak.t <= SECONDS_AFTER && self.peak.samples.len() < 2 * MOST_SAMPLES {
@@ -43,12 +45,22 @@ impl History {
     }
 
     /// Returns the peak when it is news. `holders` were seen at about that time.
-    pub fn note_peak(&mut self, t: f64, bytes: Bytes, holders: impl FnOnce() -> Vec<Holder>) -> Option<PeakDetail> {
+    pub fn note_peak(
+        &mut self,
+        t: f64,
+        bytes: Bytes,
+        holders: impl FnOnce() -> Vec<Holder>,
+    ) -> Option<PeakDetail> {
         if bytes <= self.peak.bytes {
             return None;
         }
         let is_recent = self.recent.front().is_some_and(|(first, _)| *first <= t);
-        self.peak = PeakDetail { t, bytes, samples: if is_recent { self.last_minute() } else { Vec::new() }, ..PeakDetail::default() };
+        self.peak = PeakDetail {
+            t,
+            bytes,
+            samples: if is_recent { self.last_minute() } else { Vec::new() },
+            ..PeakDetail::default()
+        };
         if self.told.as_ref().is_some_and(|told| bytes < told.bytes.times(1.02) + Bytes::mib(1)) {
             return None;
         }

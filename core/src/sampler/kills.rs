@@ -48,10 +48,14 @@ pub struct Kills {
 impl Kills {
     pub fn new(tally: Tally, log: Option<KernelLog>, uid: u32) -> Self {
         let limits = match &tally {
-            Tally::Exact(cgroups) => vec![(LimitHit::Step, cgroups.tasks.clone()), (LimitHit::Job, cgroups.job.clone())],
-            Tally::Shared(Some(position)) => {
-                position.ancestors().filter(|cgroup| cgroup.limit().is_some()).map(|cgroup| (LimitHit::Job, cgroup)).collect()
+            Tally::Exact(cgroups) => {
+                vec![(LimitHit::Step, cgroups.tasks.clone()), (LimitHit::Job, cgroups.job.clone())]
             }
+            Tally::Shared(Some(position)) => position
+                .ancestors()
+                .filter(|cgroup| cgroup.limit().is_some())
+                .map(|cgroup| (LimitHit::Job, cgroup))
+                .collect(),
             _ => Vec::new(),
         };
         let with_count = |(hit, cgroup): (LimitHit, Cgroup)| (hit, cgroup.clone(), cgroup.times_exhausted());
@@ -116,7 +120,8 @@ impl Kills {
         self.update_count(t, is_urgent, vanished, processes);
         self.unplaced.retain(|(then, _)| t - then < SECONDS_TO_REMEMBER);
         let mut events = Vec::new();
-        while let Some(missing) = self.count.and_then(|count| count.checked_sub(self.told)).filter(|n| *n > 0) {
+        while let Some(missing) = self.count.and_then(|count| count.checked_sub(self.told)).filter(|n| *n > 0)
+        {
             let since = *self.waiting_since.get_or_insert(t);
             let mut event = match self.named.pop_front() {
                 // With memory.oom.group, the first victim is killed and counted a second time.
@@ -148,7 +153,9 @@ impl Kills {
         match &self.tally {
             Tally::Exact(cgroups) => cgroups.tasks.oom_kills(),
             Tally::Log => None,
-            Tally::Shared(position) => position.as_ref().and_then(Position::oom_kills).or_else(|| VmStat::read().oom_kills),
+            Tally::Shared(position) => {
+                position.as_ref().and_then(Position::oom_kills).or_else(|| VmStat::read().oom_kills)
+            }
         }
     }
 
@@ -158,7 +165,11 @@ impl Kills {
             return;
         }
         // The log has a line for every kill, so while it is silent the counter stands.
-        if !std::mem::take(&mut self.log_had_kills) && self.log.is_some() && !is_urgent && !(t as u64).is_multiple_of(10) {
+        if !std::mem::take(&mut self.log_had_kills)
+            && self.log.is_some()
+            && !is_urgent
+            && !(t as u64).is_multiple_of(10)
+        {
             return;
         }
         let counter = self.read_counter().max(self.counter);
@@ -167,9 +178,11 @@ impl Kills {
             // A large victim takes a while to die.
             let earlier = self.unclaimed.take().filter(|(then, _)| t - then < SECONDS_TO_REMEMBER);
             let (since, all) = earlier.map_or((t, risen), |(then, count)| (then, count + risen));
-            let departed = processes.departed.iter().filter(|gone| gone.t >= since).map(|gone| gone.holder.bytes);
+            let departed =
+                processes.departed.iter().filter(|gone| gone.t >= since).map(|gone| gone.holder.bytes);
             let is_ours = departed.fold(vanished, Bytes::max) >= SMALLEST_SUSPECT;
-            (risen, self.unclaimed) = if is_ours { (all, None) } else { (0, Some((since, all)).filter(|_| all > 0)) };
+            (risen, self.unclaimed) =
+                if is_ours { (all, None) } else { (0, Some((since, all)).filter(|_| all > 0)) };
         }
         self.count = self.count.map(|count| count + risen);
     }
@@ -179,12 +192,15 @@ impl Kills {
     }
 
     fn named_event(&self, kill: LoggedKill, processes: &Processes) -> OomEvent {
-        let limit_hit = match (&self.tally, kill.scene.as_ref().map(|scene| scene.exhausted_cgroup.as_deref())) {
-            (Tally::Exact(_), Some(Some(cgroup))) if self.holds(cgroup) => Some(LimitHit::Step),
-            (Tally::Exact(cgroups), Some(Some(cgroup))) if cgroups.named(cgroup) == cgroups.job => Some(LimitHit::Job),
-            (_, Some(_)) => Some(LimitHit::Node),
-            (_, None) => self.exhausted_limit(),
-        };
+        let limit_hit =
+            match (&self.tally, kill.scene.as_ref().map(|scene| scene.exhausted_cgroup.as_deref())) {
+                (Tally::Exact(_), Some(Some(cgroup))) if self.holds(cgroup) => Some(LimitHit::Step),
+                (Tally::Exact(cgroups), Some(Some(cgroup))) if cgroups.named(cgroup) == cgroups.job => {
+                    Some(LimitHit::Job)
+                }
+                (_, Some(_)) => Some(LimitHit::Node),
+                (_, None) => self.exhausted_limit(),
+            };
         let task_in_path = || {
             let mut names = kill.scene.as_ref()?.victims_cgroup.split('/');
             names.find_map(|name| name.strip_prefix("task_")?.parse().ok())
@@ -224,7 +240,8 @@ impl Kills {
     fn exhausted_limit(&self) -> Option<LimitHit> {
         let risen = self.limits.iter().find(|(_, cgroup, times)| cgroup.times_exhausted() > *times);
         // Only v2 counts reliably enough for silence to mean that no limit ran out.
-        let would_know = self.limits.first().is_some_and(|(_, cgroup, _)| cgroup.version == Version::V2) && self.told == 0;
+        let would_know =
+            self.limits.first().is_some_and(|(_, cgroup, _)| cgroup.version == Version::V2) && self.told == 0;
         risen.map(|(hit, ..)| *hit).or(would_know.then_some(LimitHit::Node))
     }
 }

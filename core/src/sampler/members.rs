@@ -78,7 +78,8 @@ impl Members {
             let is_candidate = !self.strangers.contains(pid) && *pid != Pid::own();
             is_known(*pid) || is_candidate && Stat::read(*pid).is_some_and(|stat| stat.session == session)
         };
-        let (members, strangers): (Vec<Pid>, _) = process::children(INIT, false).into_iter().partition(is_member);
+        let (members, strangers): (Vec<Pid>, _) =
+            process::children(INIT, false).into_iter().partition(is_member);
         self.strangers = strangers.into_iter().collect();
         members
     }

@@ -13,14 +13,21 @@ pub enum Message {
     Row(Box<Row>),
     Spike(Spike),
     /// Without its command, which is the recorder's to read when `is_new_program`.
-    Process { process: Process, start_ticks: u64, is_new_program: bool },
+    Process {
+        process: Process,
+        start_ticks: u64,
+        is_new_program: bool,
+    },
     Growth(Growth),
     /// The peak has risen.
     Peak(Box<PeakDetail>),
     /// The same peak as before, with the samples around it.
     FinalPeak(Box<PeakDetail>),
     Kill(Box<OomEvent>),
-    NearLimit { bytes: Bytes, limit: Bytes },
+    NearLimit {
+        bytes: Bytes,
+        limit: Bytes,
+    },
     Totals(Box<Totals>),
     /// Answers [`Signal::SampleNow`].
     Fresh(Box<Totals>),

@@ -74,13 +74,20 @@ impl Meter {
     }
 
     /// `not_the_jobs` is given the need, and returns the part of it to leave out.
-    pub fn measure(&mut self, t: f64, node: &mut Node, not_the_jobs: impl FnOnce(Bytes) -> Bytes) -> Option<Measured> {
+    pub fn measure(
+        &mut self,
+        t: f64,
+        node: &mut Node,
+        not_the_jobs: impl FnOnce(Bytes) -> Bytes,
+    ) -> Option<Measured> {
         let before = std::mem::replace(&mut self.last, self.gauges.read()?).stat;
         let GaugeReading { kinds, stat, charged, watermark, recent_watermark, reclaims } = self.last;
         let left_out = not_the_jobs(kinds.needed());
         let need = kinds.needed() - left_out;
-        let (swap, cache) = (kinds.swap_bytes.unwrap_or_default(), kinds.cache_bytes.unwrap_or_default() + left_out);
-        let reading = Reading { t, need, certain: need, swap, cache, charged, watermark, recent_watermark, reclaims };
+        let (swap, cache) =
+            (kinds.swap_bytes.unwrap_or_default(), kinds.cache_bytes.unwrap_or_default() + left_out);
+        let reading =
+            Reading { t, need, certain: need, swap, cache, charged, watermark, recent_watermark, reclaims };
 
         let new_faults = stat.faults.saturating_sub(before.faults);
         let mut evidence = Evidence { faulted: Bytes::pages(new_faults), ..Evidence::default() };

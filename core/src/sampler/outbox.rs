@@ -25,7 +25,9 @@ impl Outbox {
     pub fn push(&mut self, message: Message) {
         let is_same_kind = |other: &Message| discriminant(other) == discriminant(&message);
         match &message {
-            Message::Start(_) | Message::Place(_) | Message::Kill(_) | Message::End(_) => self.kept.push(message.clone()),
+            Message::Start(_) | Message::Place(_) | Message::Kill(_) | Message::End(_) => {
+                self.kept.push(message.clone())
+            }
             Message::Peak(_) | Message::FinalPeak(_) | Message::Totals(_) => {
                 self.kept.retain(|other| !is_same_kind(other));
                 self.queue.retain(|other| !is_same_kind(other));
@@ -98,7 +100,12 @@ mod tests {
         }
         for _ in ["as it is", "rewound"] {
             assert!(outbox.queue.len() <= MERGE_FROM + ROWS_TO_REPLAY);
-            assert!(outbox.queue.iter().any(|message| matches!(message, Message::Row(row) if row.bytes == Bytes(9))));
+            assert!(
+                outbox
+                    .queue
+                    .iter()
+                    .any(|message| matches!(message, Message::Row(row) if row.bytes == Bytes(9)))
+            );
             assert!(outbox.queue.iter().any(|message| matches!(message, Message::Kill(_))));
             outbox.rewind();
         }

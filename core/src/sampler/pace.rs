@@ -29,7 +29,8 @@ impl Pace {
         let stride = Bytes::mib(8).max(level.times(0.05));
         let by_motion = (t - since).max(0.001) * stride.fraction_of(moved);
         let by_births = if had_births { AFTER_A_BIRTH } else { f64::MAX };
-        self.delay = (self.delay * 1.5).min(by_motion.max(SHORTEST_DELAY)).min(by_births).min(2.0 * self.tick);
+        self.delay =
+            (self.delay * 1.5).min(by_motion.max(SHORTEST_DELAY)).min(by_births).min(2.0 * self.tick);
         (t + self.delay * 1.25 < self.next_tick(t)).then_some(t + self.delay)
     }
 }

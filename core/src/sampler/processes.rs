@@ -94,7 +94,11 @@ impl Processes {
     }
 
     pub fn task_peaks(&self) -> Vec<TaskPeak> {
-        self.task_peaks.iter().take(MOST_TASKS).map(|(task, peak)| TaskPeak { task: *task, peak_bytes: *peak }).collect()
+        self.task_peaks
+            .iter()
+            .take(MOST_TASKS)
+            .map(|(task, peak)| TaskPeak { task: *task, peak_bytes: *peak })
+            .collect()
     }
 
     /// Tells the recorder of all that are alive; `anew` when it has not heard of them.
@@ -117,8 +121,11 @@ impl Processes {
     ) -> Sweep {
         let began = Instant::now();
         let (mut gone, had_births) = self.update_membership(t);
-        let mut unseen: Vec<_> =
-            self.live.values().filter_map(|tracked| Some((Reverse(tracked.unseen_time()?), tracked.pid))).collect();
+        let mut unseen: Vec<_> = self
+            .live
+            .values()
+            .filter_map(|tracked| Some((Reverse(tracked.unseen_time()?), tracked.pid)))
+            .collect();
         unseen.sort_unstable();
 
         let mut changes: Vec<(Pid, Change)> = Vec::new();
@@ -131,7 +138,8 @@ impl Processes {
                 None => gone.push(pid),
             }
         }
-        let mut sweep = Sweep { any_change: !gone.is_empty() || !changes.is_empty(), had_births, ..Sweep::default() };
+        let mut sweep =
+            Sweep { any_change: !gone.is_empty() || !changes.is_empty(), had_births, ..Sweep::default() };
         gone.into_iter().for_each(|pid| self.bury(pid, t, outbox));
 
         // Parents mostly have the lower pid, and must be settled first.
@@ -140,7 +148,10 @@ impl Processes {
             self.settle_inheritance(pid, t);
             let Some(tracked) = self.live.get_mut(&pid) else { continue };
             // A task is a copy of its launcher until it calls exec, and a zombie holds nothing.
-            if tracked.stat.is_fork && tracked.stat.parent == Pid::own() && tracked.task.is_some() && !tracked.was_announced()
+            if tracked.stat.is_fork
+                && tracked.stat.parent == Pid::own()
+                && tracked.task.is_some()
+                && !tracked.was_announced()
                 || tracked.status.watermark == Bytes::ZERO
             {
                 tracked.status = Default::default();
@@ -179,7 +190,9 @@ impl Processes {
         parents.sort_unstable();
         parents.dedup();
         let known = self.live.len();
-        for (pid, task) in self.members.candidates(&parents, !gone.is_empty(), |pid| self.live.contains_key(&pid)) {
+        for (pid, task) in
+            self.members.candidates(&parents, !gone.is_empty(), |pid| self.live.contains_key(&pid))
+        {
             if !self.live.contains_key(&pid) {
                 self.live.extend(Tracked::new(pid, task, t).map(|tracked| (pid, tracked)));
             }
@@ -196,7 +209,9 @@ impl Processes {
         self.departed.drain(..self.departed.len().saturating_sub(MOST_DEPARTED));
         // What it shared with its forks lives on, and one of them must now count it.
         let is_heir = |other: &&mut Tracked| other.stat.parent == pid && other.inherited > Bytes::ZERO;
-        if tracked.own() > Bytes::mib(4) && let Some(heir) = self.live.values_mut().find(is_heir) {
+        if tracked.own() > Bytes::mib(4)
+            && let Some(heir) = self.live.values_mut().find(is_heir)
+        {
             (heir.inherited, heir.faults_when_measured) = (tracked.inherited, Some(u64::MAX));
         }
     }
@@ -218,13 +233,15 @@ impl Processes {
         });
         if let Some(tracked) = self.live.get_mut(&pid) {
             tracked.task = task;
-            tracked.inherited = inherited.unwrap_or(tracked.inherited).min(tracked.status.anon + tracked.status.swap);
+            tracked.inherited =
+                inherited.unwrap_or(tracked.inherited).min(tracked.status.anon + tracked.status.swap);
         }
     }
 
     fn measure_forks(&mut self, t: f64) -> bool {
         let Some(budget) = &mut self.page_walks else { return false };
-        let unmeasured = |tracked: &Tracked| tracked.stat.faults.saturating_sub(tracked.faults_when_measured.unwrap_or(0));
+        let unmeasured =
+            |tracked: &Tracked| tracked.stat.faults.saturating_sub(tracked.faults_when_measured.unwrap_or(0));
         // A child of vfork has its parent's very pages as its own, but lasts no longer than one sample.
         let is_due = |tracked: &&mut Tracked| {
             tracked.inherited > Bytes::mib(4) && unmeasured(tracked) > 0 && t > tracked.first_t
@@ -256,7 +273,8 @@ impl Processes {
             swap += status.swap.min(tracked.own());
             // Which processes share a segment is not known, so only the largest view counts.
             sums.kinds.shared_bytes = sums.kinds.shared_bytes.max(status.shmem);
-            let parents = || self.live.get(&stat.parent).filter(|_| stat.is_fork).map(|parent| parent.status.hugetlb);
+            let parents =
+                || self.live.get(&stat.parent).filter(|_| stat.is_fork).map(|parent| parent.status.hugetlb);
             if status.hugetlb > Bytes::ZERO {
                 hugetlb += status.hugetlb - parents().unwrap_or_default();
             }
@@ -279,7 +297,8 @@ impl Processes {
         (sums.kinds.anon_bytes, sums.kinds.swap_bytes) = (own - swap, Some(swap));
         sums.kinds.hugetlb_bytes = Some(hugetlb).filter(|size| *size > Bytes::ZERO);
 
-        let mut largest: Vec<&Tracked> = self.live.values().filter(|tracked| tracked.size() > Bytes::ZERO).collect();
+        let mut largest: Vec<&Tracked> =
+            self.live.values().filter(|tracked| tracked.size() > Bytes::ZERO).collect();
         largest.sort_unstable_by_key(|tracked| (Reverse(tracked.size()), tracked.pid));
         sums.holders = largest.into_iter().take(MOST_HOLDERS).map(Tracked::holder).collect();
         for (task, size) in tasks {

@@ -73,11 +73,16 @@ impl Step {
     pub fn open(subject: Subject, first_task: Pid, briefing: &mut Briefing) -> Self {
         let header = &mut briefing.header;
         let position = Position::of(first_task);
-        let cgroups = position.as_ref().filter(|_| matches!(subject, Subject::SlurmStep)).and_then(Position::step);
+        let cgroups =
+            position.as_ref().filter(|_| matches!(subject, Subject::SlurmStep)).and_then(Position::step);
         let meter = cgroups.as_ref().and_then(|cgroups| Meter::open(&cgroups.tasks));
         let cgroups = cgroups.filter(|_| meter.is_some());
         let log = matches!(subject, Subject::SlurmStep).then(KernelLog::open).and_then(Result::ok);
-        if let Some((_, limit)) = position.as_ref().filter(|_| matches!(subject, Subject::Children)).and_then(Position::tightest_limit) {
+        if let Some((_, limit)) = position
+            .as_ref()
+            .filter(|_| matches!(subject, Subject::Children))
+            .and_then(Position::tightest_limit)
+        {
             header.limits = Limits { step_bytes: None, job_bytes: Some(limit), enforced: true };
         }
         let session = || Stat::read(first_task).map_or(first_task, |stat| stat.session);
@@ -99,7 +104,8 @@ impl Step {
             Some(Version::V1) => Source::CgroupV1,
             None => Source::Proc,
         };
-        header.unavailable = unavailable(header.source, meter.as_ref().is_some_and(Meter::has_watermark), log.is_some());
+        header.unavailable =
+            unavailable(header.source, meter.as_ref().is_some_and(Meter::has_watermark), log.is_some());
         let reaped = Reaped::so_far();
         let mut step = Self {
             header: header.clone(),
@@ -153,7 +159,11 @@ impl Step {
         self.abort_after_a_kill();
         let is_due = |due: Option<f64>| due.is_some_and(|due| due <= t);
         let has_grown = is_due(self.next_glance) && self.meter.as_ref().is_some_and(Meter::has_grown);
-        if had_kill || t >= self.next_sample || is_due(self.kills.due()) || has_grown && self.budget.take_turn() {
+        if had_kill
+            || t >= self.next_sample
+            || is_due(self.kills.due())
+            || has_grown && self.budget.take_turn()
+        {
             self.sample(false, outbox);
         } else if is_due(self.next_glance) {
             self.plan_glance(t);
@@ -177,7 +187,8 @@ impl Step {
         let start = thread_time();
         let t = self.now().max((self.last.t * 1000.0 + 1.0).round() / 1000.0);
         self.node.begin_sample();
-        let sweep = self.processes.sweep(t, self.budget.credit(), |faults| self.node.huge_faulted(faults), outbox);
+        let sweep =
+            self.processes.sweep(t, self.budget.credit(), |faults| self.node.huge_faulted(faults), outbox);
         if sweep.any_change || is_urgent {
             self.reaped = Reaped::so_far();
         }
@@ -217,14 +228,17 @@ impl Step {
                 let reaped = self.reaped.usage.minus(self.reaped_at_start.usage);
                 let faults = sums.faults + reaped.minor_faults + reaped.major_faults;
                 let new_faults = faults.saturating_sub(std::mem::replace(&mut self.faults, faults));
-                let reading = Reading { t, need: sums.kinds.needed(), certain: sums.certain, ..Reading::default() };
+                let reading =
+                    Reading { t, need: sums.kinds.needed(), certain: sums.certain, ..Reading::default() };
                 (reading, sums.kinds, new_faults, Evidence::default())
             }
         };
         let by_the_dead = new_faults.saturating_sub(sweep.faults_by_the_living);
         if by_the_dead > 0 && sweep.any_change {
             evidence.faulted_by_the_dead = Bytes::pages(by_the_dead) + self.node.huge_faulted(by_the_dead);
-        } else if reading.need.distance(self.last.sampled()) > Bytes::mib(8) || t as u64 / 30 > self.last.t as u64 / 30 {
+        } else if reading.need.distance(self.last.sampled()) > Bytes::mib(8)
+            || t as u64 / 30 > self.last.t as u64 / 30
+        {
             self.node.refresh();
         }
         evidence.excursion = sweep.excursion.as_ref().map(|(_, excursion)| *excursion);
@@ -241,7 +255,8 @@ impl Step {
 
     fn row_of(&self, t: f64, bytes: Bytes, kinds: Kinds, job_bytes: Option<Bytes>) -> Row {
         let (sums, reaped) = (&self.processes.sums, self.usage());
-        let cpu_seconds = ((sums.cpu_seconds + reaped.user_seconds + reaped.system_seconds) * 100.0).round() / 100.0;
+        let cpu_seconds =
+            ((sums.cpu_seconds + reaped.user_seconds + reaped.system_seconds) * 100.0).round() / 100.0;
         let mut row = Row {
             t,
             bytes: kinds.needed(),
@@ -254,7 +269,12 @@ impl Step {
             processes: sums.processes,
             threads: sums.threads,
             open_files: sums.open_files,
-            top: sums.holders.iter().take(PROCESSES_IN_A_ROW).map(|holder| (holder.pid, holder.bytes)).collect(),
+            top: sums
+                .holders
+                .iter()
+                .take(PROCESSES_IN_A_ROW)
+                .map(|holder| (holder.pid, holder.bytes))
+                .collect(),
             ..Row::default()
         };
         row.raise_to(bytes);
@@ -274,7 +294,8 @@ impl Step {
             self.next_tick = self.pace.next_tick(t);
         }
         self.row.take().into_iter().for_each(|(_, row)| outbox.push(Message::Row(Box::new(row))));
-        let peaks = (self.estimator().estimate().bytes, self.job.as_ref().map_or(Bytes::ZERO, JobMeter::estimate));
+        let peaks =
+            (self.estimator().estimate().bytes, self.job.as_ref().map_or(Bytes::ZERO, JobMeter::estimate));
         if peaks.0 > self.told_peaks.0.times(1.02) || peaks.1 > self.told_peaks.1.times(1.02) {
             self.told_peaks = peaks;
             outbox.push(Message::Totals(Box::new(self.totals())));
@@ -309,12 +330,19 @@ impl Step {
     /// A process that lived between two samples shows only when the task that waited for it is reaped.
     fn notice_exited_giant(&mut self, outbox: &mut Outbox) {
         let max_rss = self.reaped.max_rss;
-        let known = self.processes.max_rss.unwrap_or_default().max(self.reaped_at_start.max_rss).max(self.launchers_rss);
+        let known = self
+            .processes
+            .max_rss
+            .unwrap_or_default()
+            .max(self.reaped_at_start.max_rss)
+            .max(self.launchers_rss);
         if max_rss <= known {
             return;
         }
         self.processes.max_rss = Some(max_rss);
-        if max_rss > known.times(1.02) && let Some(spike) = self.estimator_mut().observe_exit(max_rss) {
+        if max_rss > known.times(1.02)
+            && let Some(spike) = self.estimator_mut().observe_exit(max_rss)
+        {
             outbox.push(Message::Spike(spike));
             let detail = self.history.note_peak(spike.t, spike.bytes, Vec::new);
             detail.into_iter().for_each(|detail| outbox.push(Message::Peak(Box::new(detail))));
@@ -345,7 +373,11 @@ impl Step {
         let mut kinds = if before.sampled() > now.needed() { before.kinds } else { *now };
         kinds.anon_bytes = kinds.anon_bytes.max(event.kinds.anon_bytes);
         kinds.shared_bytes = before.kinds.shared_bytes.max(now.shared_bytes);
-        let holders = if self.aborted || self.processes.sums.holders.is_empty() { &self.last_holders } else { &self.processes.sums.holders };
+        let holders = if self.aborted || self.processes.sums.holders.is_empty() {
+            &self.last_holders
+        } else {
+            &self.processes.sums.holders
+        };
         OomEvent {
             time: self.header.started + event.t,
             step: self.header.step,
@@ -383,25 +415,33 @@ impl Step {
         let step = self.last.sampled() - self.last.kinds.swap_bytes.unwrap_or_default();
         let job = self.job.as_ref().map_or(step, JobMeter::resident);
         let pairs = [(step, self.limits.step_bytes), (job, self.limits.job_bytes)];
-        pairs.into_iter().filter_map(|(bytes, limit)| Some((bytes, limit?))).min_by_key(|(bytes, limit)| *limit - *bytes)
+        pairs
+            .into_iter()
+            .filter_map(|(bytes, limit)| Some((bytes, limit?)))
+            .min_by_key(|(bytes, limit)| *limit - *bytes)
     }
 
     pub fn is_short_of_memory(&self) -> bool {
         let recorder_kills = self.cgroups.as_ref().and_then(|cgroups| cgroups.for_recorder().oom_kills());
-        recorder_kills > Some(0) || self.nearest_limit().is_some_and(|(bytes, limit)| limit - bytes < Bytes::mib(32))
+        recorder_kills > Some(0)
+            || self.nearest_limit().is_some_and(|(bytes, limit)| limit - bytes < Bytes::mib(32))
     }
 
     fn warn_near_the_limit(&mut self, outbox: &mut Outbox) {
         let near = self.nearest_limit().filter(|(bytes, limit)| *bytes > limit.times(WARN_FROM));
-        if let Some((bytes, limit)) = near.filter(|_| !self.has_warned && self.kills.count().unwrap_or(0) == 0) {
+        if let Some((bytes, limit)) =
+            near.filter(|_| !self.has_warned && self.kills.count().unwrap_or(0) == 0)
+        {
             self.has_warned = true;
             outbox.push(Message::NearLimit { bytes, limit });
         }
     }
 
     fn plan_glance(&mut self, t: f64) {
-        let headroom = self.nearest_limit().filter(|_| self.meter.is_some()).map(|(bytes, limit)| limit - bytes);
-        self.next_glance = headroom.map(|room| t + glance_delay(room)).filter(|when| when + 0.05 < self.next_sample);
+        let headroom =
+            self.nearest_limit().filter(|_| self.meter.is_some()).map(|(bytes, limit)| limit - bytes);
+        self.next_glance =
+            headroom.map(|room| t + glance_delay(room)).filter(|when| when + 0.05 < self.next_sample);
     }
 
     /// Slurm can lower the limits of a running job.
@@ -426,7 +466,9 @@ impl Step {
         let ceiling = self.meter.as_ref().and_then(|meter| meter.ceiling(&mut self.node));
         let cgroups = self.cgroups.as_ref();
         // On v1 the job's counter is a sum over what still exists, and would add nothing.
-        let job = cgroups.map(|cgroups| &cgroups.job).filter(|job| job.version == Version::V2 && !self.should_abort);
+        let job = cgroups
+            .map(|cgroups| &cgroups.job)
+            .filter(|job| job.version == Version::V2 && !self.should_abort);
         Totals {
             t: self.last.t,
             peak: self.estimator().bounded(ceiling),
@@ -436,9 +478,15 @@ impl Step {
             max_rss_bytes: self.processes.max_rss,
             oom_kills: self.kills.count(),
             job_oom_kills: job.and_then(|job| job.oom_kills()),
-            recorder_oom_kills: cgroups.and_then(|cgroups| cgroups.for_recorder().oom_kills()).unwrap_or_default(),
+            recorder_oom_kills: cgroups
+                .and_then(|cgroups| cgroups.for_recorder().oom_kills())
+                .unwrap_or_default(),
             limits: self.limits,
-            refault_bytes: self.meter.as_ref().and_then(|meter| meter.last.stat.refaulted_pages).map(Bytes::pages),
+            refault_bytes: self
+                .meter
+                .as_ref()
+                .and_then(|meter| meter.last.stat.refaulted_pages)
+                .map(Bytes::pages),
             stalled_seconds: cgroups.and_then(|cgroups| cgroups.tasks.stalled_seconds()),
             processes_seen: self.processes.seen,
             tasks: self.processes.task_peaks(),
@@ -448,7 +496,9 @@ impl Step {
 
 fn unavailable(source: Source, has_watermark: bool, has_log: bool) -> Vec<String> {
     let memory = match source {
-        Source::Proc => Some("a memory cgroup, so the peak has no upper bound, and lacks kernel memory and unmapped files in tmpfs"),
+        Source::Proc => Some(
+            "a memory cgroup, so the peak has no upper bound, and lacks kernel memory and unmapped files in tmpfs",
+        ),
         _ if !has_watermark => Some("the cgroup's watermark (memory.peak), so the peak has no upper bound"),
         Source::CgroupV1 => Some("the kinds of kernel memory (cgroup v1), so none of it is in the peak"),
         Source::CgroupV2 => None,

@@ -33,7 +33,12 @@ pub enum Loss {
 /// What differs between slurmstepd and `memprofile run`. It is called on the sampling thread.
 pub trait Host: Send + 'static {
     /// A link to a new recorder, if there is to be one.
-    fn recorder(&mut self, loss: Loss, cgroups: Option<&StepCgroups>, is_short_of_memory: bool) -> Option<UnixStream>;
+    fn recorder(
+        &mut self,
+        loss: Loss,
+        cgroups: Option<&StepCgroups>,
+        is_short_of_memory: bool,
+    ) -> Option<UnixStream>;
 
     /// Readable when [`Host::place`] has an answer.
     fn place_is_ready(&self) -> Option<BorrowedFd<'_>> {
@@ -87,7 +92,11 @@ impl Sampling {
     /// The thread does nothing until it is given a task.
     pub fn start(subject: Subject, briefing: Briefing, host: impl Host) -> io::Result<Self> {
         let wake = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        let shared = Arc::new(Shared { state: Mutex::new((Stage::Waiting, Vec::new())), changed: Condvar::new(), wake });
+        let shared = Arc::new(Shared {
+            state: Mutex::new((Stage::Waiting, Vec::new())),
+            changed: Condvar::new(),
+            wake,
+        });
         let mut sampler = Sampler {
             shared: shared.clone(),
             subject,
@@ -104,7 +113,9 @@ impl Sampling {
             builder.spawn(move || {
                 let has_ended = catch_unwind(AssertUnwindSafe(|| sampler.run())).is_ok();
                 let Sampler { host, briefing, end, is_done, .. } = &mut sampler;
-                let _ = catch_unwind(AssertUnwindSafe(|| host.finish(briefing, Some(&*end).filter(|_| has_ended), *is_done)));
+                let _ = catch_unwind(AssertUnwindSafe(|| {
+                    host.finish(briefing, Some(&*end).filter(|_| has_ended), *is_done)
+                }));
                 sampler.shared.reach(Stage::Finished);
             })
         })?;
@@ -230,7 +241,8 @@ impl<H: Host> Sampler<H> {
         let Some(step) = &mut self.step else { return };
         step.sample_now(&mut self.outbox);
         step.processes.announce_all(false, &mut self.outbox);
-        (self.end.totals, self.end.aborted, self.end.usage) = (step.totals(), step.aborted, usage.or(Some(step.usage())));
+        (self.end.totals, self.end.aborted, self.end.usage) =
+            (step.totals(), step.aborted, usage.or(Some(step.usage())));
         step.final_peak().into_iter().for_each(|peak| self.outbox.push(peak));
         self.outbox.push(Message::End(Box::new(self.end.clone())));
         while self.link.is_some() && !self.is_done && Instant::now() < deadline {
@@ -256,7 +268,8 @@ impl<H: Host> Sampler<H> {
         let signals: Vec<Signal> = bytes[..length].iter().copied().filter_map(Signal::from_byte).collect();
         signals.iter().for_each(|signal| self.host.heard(*signal));
         self.is_done |= !is_sampling && signals.contains(&Signal::Done);
-        if let Some(step) = self.step.as_mut().filter(|_| is_sampling && signals.contains(&Signal::SampleNow)) {
+        if let Some(step) = self.step.as_mut().filter(|_| is_sampling && signals.contains(&Signal::SampleNow))
+        {
             step.sample_now(&mut self.outbox);
             self.outbox.push(Message::Fresh(Box::new(step.totals())));
         }
@@ -278,12 +291,15 @@ impl<H: Host> Sampler<H> {
             step.and_then(|step| step.kills.log.as_ref()).map(|log| (log.as_fd(), PollFlags::IN)),
             step.and_then(|_| self.host.place_is_ready()).map(|fd| (fd, PollFlags::IN)),
         ];
-        let mut waits: Vec<PollFd> = sources.iter().flatten().map(|(fd, flags)| PollFd::new(fd, *flags)).collect();
-        if poll(&mut waits, patience.and_then(|patience| Timespec::try_from(patience).ok()).as_ref()).is_err() {
+        let mut waits: Vec<PollFd> =
+            sources.iter().flatten().map(|(fd, flags)| PollFd::new(fd, *flags)).collect();
+        if poll(&mut waits, patience.and_then(|patience| Timespec::try_from(patience).ok()).as_ref()).is_err()
+        {
             return Ready::default();
         }
         let mut answers = waits.iter().map(|wait| !(wait.revents() - PollFlags::OUT).is_empty());
-        let [commands, link, log, place] = sources.map(|source| source.is_some() && answers.next() == Some(true));
+        let [commands, link, log, place] =
+            sources.map(|source| source.is_some() && answers.next() == Some(true));
         Ready { commands, link, log, place }
     }
 }

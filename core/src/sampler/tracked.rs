@@ -83,7 +83,8 @@ impl Tracked {
 
     /// The CPU time in which it may have changed unseen; `None` when what is known of it is current.
     pub fn unseen_time(&self) -> Option<Duration> {
-        (self.cpu_when_read != Some(self.cpu)).then(|| self.cpu.abs_diff(self.cpu_when_read.unwrap_or_default()))
+        (self.cpu_when_read != Some(self.cpu))
+            .then(|| self.cpu.abs_diff(self.cpu_when_read.unwrap_or_default()))
     }
 
     /// Anonymous and swapped memory that no other process is counted for.
@@ -101,8 +102,10 @@ impl Tracked {
 
     /// `None` when it is gone, or its pid is another process's.
     pub fn read(&mut self, t: f64) -> Option<Change> {
-        let stat = Stat::read(self.pid).filter(|stat| !self.was_read() || stat.start_ticks == self.stat.start_ticks)?;
-        let is_new_program = (&stat.name, stat.arguments_address) != (&self.stat.name, self.stat.arguments_address);
+        let stat = Stat::read(self.pid)
+            .filter(|stat| !self.was_read() || stat.start_ticks == self.stat.start_ticks)?;
+        let is_new_program =
+            (&stat.name, stat.arguments_address) != (&self.stat.name, self.stat.arguments_address);
         let mut change = Change { new_faults: stat.faults.saturating_sub(self.stat.faults), risen: None };
         if change.new_faults > 0 || stat.resident_pages != self.stat.resident_pages {
             let (before, size_before) = (self.status, self.size());
@@ -118,7 +121,10 @@ impl Tracked {
         if is_new_program && stat.arguments_address != 0 {
             self.announced_peak = None;
         }
-        if t - self.extras_t > SECONDS_BETWEEN_EXTRAS || self.announced_peak.is_none() || t - self.first_t < 2.0 {
+        if t - self.extras_t > SECONDS_BETWEEN_EXTRAS
+            || self.announced_peak.is_none()
+            || t - self.first_t < 2.0
+        {
             self.io = process::storage_io(self.pid).unwrap_or(self.io);
             self.open_files = process::open_files(self.pid).unwrap_or_default();
             self.extras_t = t;
@@ -128,7 +134,11 @@ impl Tracked {
     }
 
     /// The watermark counts mapped files too, so it is believed only as far as faults can have filled it.
-    pub fn excursion(&mut self, change: &Change, huge_faulted: impl FnOnce(u64) -> Bytes) -> Option<Excursion> {
+    pub fn excursion(
+        &mut self,
+        change: &Change,
+        huge_faulted: impl FnOnce(u64) -> Bytes,
+    ) -> Option<Excursion> {
         let ((before, top), after) = (change.risen?, self.size());
         let top = top - self.inherited;
         if top < before.max(after) + Bytes::mib(2) {
@@ -154,7 +164,13 @@ impl Tracked {
         if has_grown || size < self.size_at_last_growth {
             self.size_at_last_growth = size;
         }
-        announcement.into_iter().chain(has_grown.then_some(Message::Growth(Growth { t, pid, start_ticks, size, grown })))
+        announcement.into_iter().chain(has_grown.then_some(Message::Growth(Growth {
+            t,
+            pid,
+            start_ticks,
+            size,
+            grown,
+        })))
     }
 
     pub fn announcement(&mut self, ended_t: Option<f64>) -> Message {

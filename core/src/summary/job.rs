@@ -227,7 +227,8 @@ impl JobReport {
 
             // The job's own counter also knows of steps that left no files.
             let of_steps = totals.clone().filter_map(|totals| totals.oom_kills).reduce(u64::saturating_add);
-            let of_recorders = totals.clone().map(|totals| totals.recorder_oom_kills).fold(0, u64::saturating_add);
+            let of_recorders =
+                totals.clone().map(|totals| totals.recorder_oom_kills).fold(0, u64::saturating_add);
             let of_job = totals.filter_map(|totals| totals.job_oom_kills).max();
             let kills = of_steps.max(of_job.map(|kills| kills.saturating_sub(of_recorders)));
             oom_kills = [oom_kills, kills].into_iter().flatten().reduce(u64::saturating_add);

@@ -72,7 +72,9 @@ pub fn each<T: Send>(measure: impl Fn(&Case) -> T + Sync) -> Vec<(&'static Case,
     let cases: &'static [Case] = &CASES;
     std::thread::scope(|scope| {
         let measure = &measure;
-        let lanes = cases.chunks(4).map(|lane| scope.spawn(move || lane.iter().map(|case| (case, measure(case))).collect::<Vec<_>>()));
+        let lanes = cases.chunks(4).map(|lane| {
+            scope.spawn(move || lane.iter().map(|case| (case, measure(case))).collect::<Vec<_>>())
+        });
         lanes.collect::<Vec<_>>().into_iter().flat_map(|lane| lane.join().unwrap()).collect()
     })
 }

@@ -51,7 +51,11 @@ impl Home {
 
     fn of(user: &'static str, uid: u32) -> Self {
         static NUMBER: AtomicU32 = AtomicU32::new(0);
-        let path = PathBuf::from(format!("/home/{user}/t{}-{}", std::process::id(), NUMBER.fetch_add(1, Ordering::Relaxed)));
+        let path = PathBuf::from(format!(
+            "/home/{user}/t{}-{}",
+            std::process::id(),
+            NUMBER.fetch_add(1, Ordering::Relaxed)
+        ));
         fs::create_dir(&path).unwrap();
         chown(&path, Some(uid), Some(uid)).unwrap();
         Self { path, user, uid }
@@ -64,7 +68,11 @@ impl Home {
 
     pub fn command(&self, script: &str) -> Command {
         let mut command = Command::new("timeout");
-        command.args(["-k", "5", "300", "bash", "-c", script]).current_dir(&self.path).uid(self.uid).gid(self.uid);
+        command
+            .args(["-k", "5", "300", "bash", "-c", script])
+            .current_dir(&self.path)
+            .uid(self.uid)
+            .gid(self.uid);
         command.env("HOME", &self.path).env("USER", self.user).env("SHM", self.shm());
         command
     }
@@ -100,8 +108,10 @@ impl Home {
 
     /// Sorted, and without hidden ones.
     pub fn list(&self, directory: &str) -> Vec<String> {
-        let entries = fs::read_dir(self.path.join(directory)).unwrap_or_else(|error| panic!("{directory}: {error}"));
-        let mut names: Vec<String> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        let entries =
+            fs::read_dir(self.path.join(directory)).unwrap_or_else(|error| panic!("{directory}: {error}"));
+        let mut names: Vec<String> =
+            entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
         names.retain(|name| !name.starts_with('.'));
         names.sort();
         names
@@ -133,7 +143,10 @@ impl Drop for Home {
     fn drop(&mut self) {
         let _ = fs::remove_file(self.shm());
         if std::thread::panicking() {
-            eprintln!("{}", self.sh("tail -n 25 *.out; head -n 30 */report.txt; ls -R | head -n 40; squeue").stdout);
+            eprintln!(
+                "{}",
+                self.sh("tail -n 25 *.out; head -n 30 */report.txt; ls -R | head -n 40; squeue").stdout
+            );
         }
         let _ = fs::remove_dir_all(&self.path);
     }
@@ -147,10 +160,17 @@ pub struct Job<'a> {
 impl Job<'_> {
     #[track_caller]
     pub fn wait(self) -> Self {
-        // Asking the controller is dear under emulation, so it is put off while a step is seen to run.
+        // Asking the controller is dear under emulation, so it is put off while a step has its socket.
+        let has_step = |node: &str| {
+            let socket = format!("{node}_{}.", self.id);
+            let mut spool = fs::read_dir(format!("/run/slurm/{node}")).unwrap().flatten();
+            spool.any(|entry| entry.file_name().to_string_lossy().starts_with(&socket))
+        };
         until("the job's end", || {
-            let has_left = || self.home.sh(&format!("squeue --noheader --jobs {}", self.id)).stdout.is_empty();
-            (self.slurmstepds().is_empty() && has_left()).then_some(())
+            std::thread::sleep(std::time::Duration::from_millis(150));
+            let has_left =
+                || self.home.sh(&format!("squeue --noheader --jobs {}", self.id)).stdout.is_empty();
+            (!has_step("n1") && !has_step("n2") && has_left()).then_some(())
         });
         self
     }

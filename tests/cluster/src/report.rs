@@ -30,7 +30,9 @@ impl Report {
 
     #[track_caller]
     pub fn text(&self, path: &str) -> &str {
-        self.pointer(&format!("/{path}")).and_then(Value::as_str).unwrap_or_else(|| panic!("no text at {path}"))
+        self.pointer(&format!("/{path}"))
+            .and_then(Value::as_str)
+            .unwrap_or_else(|| panic!("no text at {path}"))
     }
 
     #[track_caller]
@@ -41,7 +43,10 @@ impl Report {
 
     #[track_caller]
     pub fn step(&self, id: &str) -> Report {
-        self.each("steps").into_iter().find(|step| step["step"] == id).unwrap_or_else(|| panic!("no step {id}"))
+        self.each("steps")
+            .into_iter()
+            .find(|step| step["step"] == id)
+            .unwrap_or_else(|| panic!("no step {id}"))
     }
 
     /// The only kill.
@@ -53,7 +58,8 @@ impl Report {
 
     pub fn bounds_hold(&self, truth: f64) -> bool {
         let slack = tolerance(truth);
-        self.mib("peak_low_bytes") <= truth + slack && self.mib_or_none("peak_high_bytes").is_none_or(|high| high >= truth - slack)
+        self.mib("peak_low_bytes") <= truth + slack
+            && self.mib_or_none("peak_high_bytes").is_none_or(|high| high >= truth - slack)
     }
 }
 

@@ -19,6 +19,8 @@ else
     for cgroup in /sys/fs/cgroup{,/system.slice}; do echo '+memory +cpu +cpuset +pids' >"$cgroup/cgroup.subtree_control"; done
 fi
 mount -o remount,exec /run
+# Loading these takes a third of an emulated srun's time.
+rm /usr/lib/x86_64-linux-gnu/slurm-wlm/mpi_pmi*
 [ ! -e /proc/sys/kernel/yama/ptrace_scope ] || echo 0 >/proc/sys/kernel/yama/ptrace_scope
 
 /lab/guest/main.sh

@@ -34,14 +34,29 @@ fn without_slurm(case: &Case) -> Row {
 fn main() {
     let (tools, rows): (&[&str], Vec<(&Case, Row)>) = match has_cgroups() {
         true => (&["memprofile", "memprofile, no sample", "sacct", "GNU time"], cases::each(in_a_job)),
-        false => (&["memprofile run", "GNU time"], CASES.iter().map(|case| (case, without_slurm(case))).collect()),
+        false => {
+            (&["memprofile run", "GNU time"], CASES.iter().map(|case| (case, without_slurm(case))).collect())
+        }
     };
     println!("\n| {} | Right | {} | memprofile's bounds |", configuration(), tools.join(" | "));
     println!("| --- |{}", " ---: |".repeat(tools.len() + 2));
     for (case, (peaks, bounds)) in &rows {
-        let cell = |peak: &f64| if is_near(*peak, case.mib) { format!("{peak:.0}") } else { format!("**{peak:.0}**") };
-        println!("| {} | {} | {} | {bounds} |", case.name, case.mib, peaks.iter().map(cell).collect::<Vec<_>>().join(" | "));
+        let cell = |peak: &f64| {
+            if is_near(*peak, case.mib) { format!("{peak:.0}") } else { format!("**{peak:.0}**") }
+        };
+        println!(
+            "| {} | {} | {} | {bounds} |",
+            case.name,
+            case.mib,
+            peaks.iter().map(cell).collect::<Vec<_>>().join(" | ")
+        );
     }
-    let score = |tool: usize| rows.iter().filter(|(case, (peaks, _))| is_near(peaks[tool], case.mib)).count().to_string();
-    println!("| Right of {} | | {} | |", rows.len(), (0..tools.len()).map(score).collect::<Vec<_>>().join(" | "));
+    let score = |tool: usize| {
+        rows.iter().filter(|(case, (peaks, _))| is_near(peaks[tool], case.mib)).count().to_string()
+    };
+    println!(
+        "| Right of {} | | {} | |",
+        rows.len(),
+        (0..tools.len()).map(score).collect::<Vec<_>>().join(" | ")
+    );
 }

@@ -29,7 +29,11 @@ impl Mapping {
         for offset in (0..self.1).step_by(4096) {
             // SAFETY: the offset is inside the mapping, which is written only when it was made writable.
             unsafe {
-                if should_write { self.0.add(offset).write_volatile(1) } else { _ = self.0.add(offset).read_volatile() }
+                if should_write {
+                    self.0.add(offset).write_volatile(1)
+                } else {
+                    _ = self.0.add(offset).read_volatile()
+                }
             }
         }
     }
@@ -77,7 +81,13 @@ fn main() {
                 let block = vec![1; MIB / 4];
                 (0..count() * 4).for_each(|_| file.write_all(&block).unwrap());
             }
-            "map" => Mapping::new(count(), libc::PROT_READ, libc::MAP_SHARED, File::open(path).unwrap().as_raw_fd()).touch(false),
+            "map" => Mapping::new(
+                count(),
+                libc::PROT_READ,
+                libc::MAP_SHARED,
+                File::open(path).unwrap().as_raw_fd(),
+            )
+            .touch(false),
             "files" => {
                 for name in (0..count()).map(|number| format!("{path}/{number}")) {
                     File::create(&name).unwrap();

@@ -30,5 +30,9 @@ fn the_limits_origin_is_told_and_the_suggestion_takes_its_form() {
 #[test]
 fn a_gpu_job_is_told_that_it_was_host_memory() {
     let home = Home::alice();
-    assert_has!(home.batch("--gres=gpu:1 --mem=60M", "workload take=100").text(), "host memory", "a bigger GPU will not help");
+    assert_has!(
+        home.batch("--gres=gpu:1 --mem=60M", "workload take=100").text(),
+        "host memory",
+        "a bigger GPU will not help"
+    );
 }

@@ -19,7 +19,8 @@ fn a_job_at_its_time_limit_has_its_report_although_it_ignores_sigterm() {
 #[test]
 fn a_cancelled_job_has_its_report_although_its_step_ignores_sigterm() {
     let home = Home::alice();
-    let job = home.submit("--mem-profile=1s", "srun bash -c \"trap '' TERM; workload take=50 touch=ready sleep=600\"");
+    let job = home
+        .submit("--mem-profile=1s", "srun bash -c \"trap '' TERM; workload take=50 touch=ready sleep=600\"");
     home.await_file("ready");
     home.out(&format!("scancel {}", job.id));
     let job = job.wait();
@@ -41,10 +42,16 @@ fn a_short_numpy_job_has_its_true_peak_when_srun_returns() {
     assert_has!(home.read("seen"), "finished in", "--html");
 
     let job = home.job(report.text("job").to_owned());
-    assert_eq!(home.list(&job.folder()), ["0.n1.json", "0.n1.jsonl", "report.txt"].map(|name| name.replace("n1", report.text("peak_node"))));
+    assert_eq!(
+        home.list(&job.folder()),
+        ["0.n1.json", "0.n1.jsonl", "report.txt"].map(|name| name.replace("n1", report.text("peak_node")))
+    );
     let file = home.path.join(job.folder()).join("report.txt").metadata().unwrap();
     assert_eq!((file.uid(), file.mode() & 0o777), (home.uid, 0o600));
-    assert_has!(job.sacct("comment"), format!("my note memprofile[peak={}M limit=600M oom=0 suggest=", report.peak().ceil()));
+    assert_has!(
+        job.sacct("comment"),
+        format!("my note memprofile[peak={}M limit=600M oom=0 suggest=", report.peak().ceil())
+    );
 }
 
 #[test]
@@ -52,11 +59,16 @@ fn a_batch_job_has_files_for_every_step_and_node_beside_its_output() {
     for export in ["ALL", "NONE"] {
         let home = Home::alice();
         home.out("mkdir logs");
-        let script = format!("#SBATCH --mem-profile=1s\n#SBATCH --export={export}\nsrun -N1 -n1 -w n2 /bin/true\nsrun /bin/true");
+        let script = format!(
+            "#SBATCH --mem-profile=1s\n#SBATCH --export={export}\nsrun -N1 -n1 -w n2 /bin/true\nsrun /bin/true"
+        );
         let job = home.submit("-N2 -J two -o logs/%x-%j.out", &script).wait();
         let stems = ["0.n2", "1.n1", "1.n2", "batch.n1"];
         let files = stems.iter().flat_map(|stem| [format!("{stem}.json"), format!("{stem}.jsonl")]);
-        assert_eq!(home.list(&format!("logs/{}", job.folder())), files.chain(["report.txt".into()]).collect::<Vec<_>>());
+        assert_eq!(
+            home.list(&format!("logs/{}", job.folder())),
+            files.chain(["report.txt".into()]).collect::<Vec<_>>()
+        );
         assert_eq!(home.read(&format!("logs/two-{}.out", job.id)).matches("memprofile:").count(), 1);
         assert_eq!(job.report()["complete"], true);
     }

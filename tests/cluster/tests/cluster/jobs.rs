@@ -25,7 +25,9 @@ fn the_folder_goes_where_it_is_asked_to_and_into_the_work_directory_without_an_o
 fn a_profiled_step_of_an_unprofiled_script_goes_beside_the_jobs_output() {
     let home = Home::alice();
     home.out("mkdir logs");
-    let job = home.submit("-o logs/out", "srun --mem-profile=on workload take=30 sleep=0.2 >result; srun true").wait();
+    let job = home
+        .submit("-o logs/out", "srun --mem-profile=on workload take=30 sleep=0.2 >result; srun true")
+        .wait();
     assert_eq!(home.report(&format!("logs/{}", job.folder())).each("steps").len(), 1);
     assert_has!(job.sacct("comment"), "memprofile[peak=3");
 }
@@ -33,7 +35,8 @@ fn a_profiled_step_of_an_unprofiled_script_goes_beside_the_jobs_output() {
 #[test]
 fn a_job_submitted_from_a_job_gets_its_own_folder() {
     let home = Home::alice();
-    let outer = home.batch("--array=3", "sbatch --parsable --wrap 'srun printenv SLURM_MEMPROFILE_DIR' >inner");
+    let outer =
+        home.batch("--array=3", "sbatch --parsable --wrap 'srun printenv SLURM_MEMPROFILE_DIR' >inner");
     let inner = home.job(home.read("inner").trim().to_owned()).wait();
     assert_has!(inner.output(), format!("{}/{}\n", home.path.display(), inner.folder()));
     assert_eq!((outer.report().each("steps").len(), inner.report().each("steps").len()), (1, 2));
@@ -78,7 +81,8 @@ fn each_component_of_a_heterogeneous_job_has_its_own_peak_and_comment() {
 #[test]
 fn a_requeued_job_keeps_both_attempts() {
     let home = Home::alice();
-    let script = "if [ -e ready ]; then workload take=100 sleep=0.3; else workload take=300 touch=ready sleep=600; fi";
+    let script =
+        "if [ -e ready ]; then workload take=100 sleep=0.3; else workload take=300 touch=ready sleep=600; fi";
     let job = home.submit("--mem-profile=1s --requeue", script);
     home.await_file("ready");
     home.out(&format!("scontrol requeue {}", job.id));
@@ -94,7 +98,9 @@ fn a_job_is_found_from_anywhere_by_any_of_its_names() {
     home.out("mkdir logs");
     let job = home.batch("-o logs/slurm-%j.out", "srun true");
     let (id, logs) = (&job.id, home.path.join("logs").display().to_string());
-    for name in [id.clone(), format!("{id}.0"), format!("{logs}/slurm-{id}.out"), format!("{logs}/memprofile-{id}")] {
+    for name in
+        [id.clone(), format!("{id}.0"), format!("{logs}/slurm-{id}.out"), format!("{logs}/memprofile-{id}")]
+    {
         assert_has!(home.out(&format!("cd /; memprofile report {name}")), format!("Job {id} "));
     }
     let unprofiled = home.submit("", "true").wait();
@@ -116,10 +122,15 @@ fn nothing_is_more_readable_than_the_jobs_output() {
 #[test]
 fn watch_follows_a_running_job_and_tells_the_time_left() {
     let home = Home::alice();
-    let job = home.submit("--mem-profile=1s --mem=900M", &format!("workload {} await=end", "take=2 sleep=0.2 ".repeat(60)));
+    let job = home.submit(
+        "--mem-profile=1s --mem=900M",
+        &format!("workload {} await=end", "take=2 sleep=0.2 ".repeat(60)),
+    );
     home.await_file(&job.folder());
     let mut watch = home.command(&format!("memprofile watch {} >watched", job.id)).spawn().unwrap();
-    until("a forecast", || (home.has("watched") && home.read("watched").contains("limit in about")).then_some(()));
+    until("a forecast", || {
+        (home.has("watched") && home.read("watched").contains("limit in about")).then_some(())
+    });
     assert_has!(job.text(), "incomplete");
     assert_eq!(home.sh(&format!("memprofile check {}", job.id)).status, 2);
     home.write("end", "");

@@ -5,9 +5,15 @@ fn a_kill_in_a_pipeline_is_named_with_its_limit_growth_and_last_output() {
     let home = Home::alice();
     let job = home.batch("--mem=100M", "echo loading; workload take=40 sleep=1.2 take=300 | wc -l");
     let (report, kill) = (job.report(), job.report().kill());
-    assert_eq!((&report["exit_code"], &kill["inferred"], &kill["task"]), (&0.into(), &false.into(), &0.into()));
+    assert_eq!(
+        (&report["exit_code"], &kill["inferred"], &kill["task"]),
+        (&0.into(), &false.into(), &0.into())
+    );
     assert_eq!((kill.text("command"), kill.text("step")), ("workload take=40 sleep=1.2 take=300", "batch"));
-    assert!((70.0..100.0).contains(&kill.mib("rss_bytes")) && kill.mib("growth_bytes_per_second") > 5.0, "{kill:?}");
+    assert!(
+        (70.0..100.0).contains(&kill.mib("rss_bytes")) && kill.mib("growth_bytes_per_second") > 5.0,
+        "{kill:?}"
+    );
     assert!(kill.each("samples").len() > 2);
     assert_has!(kill.text("last_output"), "loading");
 }
@@ -26,7 +32,10 @@ fn among_four_workers_the_one_that_outgrew_the_limit_is_named() {
 fn a_process_born_and_killed_between_two_samples_has_its_pid_name_and_size() {
     use memprofile_cluster::admin::signal;
     let home = Home::alice();
-    let job = home.submit("--mem-profile=30s --mem=80M", "workload touch=ready await=go; workload take=200 & echo $! >pid; wait; touch done");
+    let job = home.submit(
+        "--mem-profile=30s --mem=80M",
+        "workload touch=ready await=go; workload take=200 & echo $! >pid; wait; touch done",
+    );
     home.await_file("ready");
     let stepd = job.slurmstepds()[0];
     signal(stepd, libc::SIGSTOP);
@@ -52,7 +61,10 @@ fn a_kill_is_on_disk_and_on_stderr_while_the_parent_waits_for_ever() {
     home.await_file(&job.folder());
     until("the line", || job.output().contains("memprofile: Killed").then_some(()));
     until("the record", || (job.report()["oom_kills"] == 1).then_some(()));
-    assert_eq!((&job.report()["complete"], home.sh(&format!("memprofile check {}", job.id)).status), (&false.into(), 137));
+    assert_eq!(
+        (&job.report()["complete"], home.sh(&format!("memprofile check {}", job.id)).status),
+        (&false.into(), 137)
+    );
     home.write("end", "");
     job.wait();
 }
@@ -77,7 +89,8 @@ fn tmpfs_is_named_as_what_filled_the_limit() {
 #[test]
 fn which_limit_ran_out_is_told() {
     let home = Home::alice();
-    let together = "for i in 1 2; do srun --overlap --mem=150M workload meet=2:both take=120 sleep=4 & done; wait";
+    let together =
+        "for i in 1 2; do srun --overlap --mem=150M workload meet=2:both take=120 sleep=4 & done; wait";
     assert_eq!(home.batch("--mem=200M", together).report().text("oom_events/0/limit_hit"), "job");
     let job = home.batch("--mem=200M", "srun --mem=50M workload take=120");
     assert_eq!(job.report().kill()["limit_hit"], "step");
@@ -87,10 +100,15 @@ fn which_limit_ran_out_is_told() {
 #[test]
 fn nothing_of_another_jobs_kill_is_in_a_report() {
     let (alice, bob) = (Home::alice(), Home::bob());
-    let script = |name: &str| format!("cp $(which workload) {name}; ./{name} meet=2:{} take=200", alice.path.join("both").display());
+    let script = |name: &str| {
+        format!("cp $(which workload) {name}; ./{name} meet=2:{} take=200", alice.path.join("both").display())
+    };
     alice.out("mkdir -m 777 both; chmod a+x . ~alice");
-    let jobs = [(&alice, "hers"), (&bob, "his")].map(|(home, name)| home.submit("-w n1 --mem-profile=1s --mem=80M", &script(name)));
-    for (job, (home, own, other)) in jobs.into_iter().zip([(&alice, "hers", "\"his"), (&bob, "his", "\"hers")]) {
+    let jobs = [(&alice, "hers"), (&bob, "his")]
+        .map(|(home, name)| home.submit("-w n1 --mem-profile=1s --mem=80M", &script(name)));
+    for (job, (home, own, other)) in
+        jobs.into_iter().zip([(&alice, "hers", "\"his"), (&bob, "his", "\"hers")])
+    {
         let job = job.wait();
         assert_eq!(job.report().kill()["name"], own);
         assert!(!home.out(&format!("cat {}/*", job.folder())).contains(other));
@@ -100,9 +118,15 @@ fn nothing_of_another_jobs_kill_is_in_a_report() {
 #[test]
 fn sigkill_exit_137_and_a_full_cache_are_no_kill_and_no_warning() {
     let home = Home::alice();
-    let job = home.batch("--mem=100M", "(sh -c 'kill -9 $$'; true) 2>/dev/null; workload write=500:file; memprofile check && exit 137");
+    let job = home.batch(
+        "--mem=100M",
+        "(sh -c 'kill -9 $$'; true) 2>/dev/null; workload write=500:file; memprofile check && exit 137",
+    );
     let report = job.report();
-    assert_eq!((&report["oom_kills"], &report["exit_code"], report.text("end_reason")), (&0.into(), &137.into(), "exit"));
+    assert_eq!(
+        (&report["oom_kills"], &report["exit_code"], report.text("end_reason")),
+        (&0.into(), &137.into(), "exit")
+    );
     assert_eq!(job.our_lines().len(), 1, "{}", job.output());
     assert!(!job.output().contains("Killed") && !job.text().contains("Killed"));
 }
@@ -111,7 +135,10 @@ fn sigkill_exit_137_and_a_full_cache_are_no_kill_and_no_warning() {
 fn a_job_is_warned_once_before_its_limit() {
     let home = Home::alice();
     let job = home.batch("--mem=300M", "workload take=272 sleep=1.5 free take=272 sleep=1.5");
-    assert_eq!((job.output().matches("memprofile: warning").count(), &job.report()["oom_kills"]), (1, &0.into()));
+    assert_eq!(
+        (job.output().matches("memprofile: warning").count(), &job.report()["oom_kills"]),
+        (1, &0.into())
+    );
 }
 
 #[test]
@@ -123,7 +150,9 @@ fn a_hostile_name_keeps_its_size_and_is_inert_in_every_view() {
     assert_eq!(kill["name"], ") \n|<script>\x1b\\xff");
     assert!(kill.mib("rss_bytes") > 70.0);
     let views = home.out(&format!("for form in '' --env '--html /dev/stdout'; do memprofile report {0} $form; done; memprofile export {0}", job.id));
-    assert!(!views.contains('\x1b') && !views.contains("|<script>") && !job.our_lines().concat().contains('\x1b'));
+    assert!(
+        !views.contains('\x1b') && !views.contains("|<script>") && !job.our_lines().concat().contains('\x1b')
+    );
 }
 
 #[test]
@@ -131,7 +160,11 @@ fn check_sees_a_kill_at_once_with_or_without_profiling() {
     let home = Home::alice();
     for options in ["--mem-profile=30s", ""] {
         let script = "memprofile check; echo before $?; workload take=200; memprofile check; echo after $?";
-        assert_has!(home.submit(&format!("--mem=80M {options}"), script).wait().output(), "before 0", "after 137");
+        assert_has!(
+            home.submit(&format!("--mem=80M {options}"), script).wait().output(),
+            "before 0",
+            "after 137"
+        );
     }
 }
 
@@ -140,11 +173,15 @@ fn abort_ends_the_step_at_the_first_kill_and_tells_the_victim_from_the_rest() {
     let home = Home::alice();
     // Only on v2 does the kernel itself end the step, before the script can go on.
     let pause = if cgroup() == "v2" { "" } else { "sleep 5;" };
-    let job = home.batch("--mem=100M --mem-profile-oom=abort", &format!("sleep 600 & workload take=300; {pause} echo Done"));
+    let job = home.batch(
+        "--mem=100M --mem-profile-oom=abort",
+        &format!("sleep 600 & workload take=300; {pause} echo Done"),
+    );
     let report = job.report();
     assert!(!job.output().contains("Done"));
     assert_eq!((report.text("end_reason"), &report["exit_code"]), ("oom", &137.into()));
-    let victims: Vec<_> = report.each("oom_events").into_iter().filter(|kill| kill["collateral"] == false).collect();
+    let victims: Vec<_> =
+        report.each("oom_events").into_iter().filter(|kill| kill["collateral"] == false).collect();
     assert_eq!(victims.iter().map(|kill| kill.text("name")).collect::<Vec<_>>(), ["workload"]);
 }
 
@@ -160,7 +197,9 @@ fn abort_ends_the_step_on_its_other_nodes_too() {
 #[test]
 fn run_infers_the_victim_and_says_so() {
     let home = Home::alice();
-    let job = home.submit("--mem=100M", "memprofile run -- bash -c 'workload take=50 sleep=1.5 take=300; echo Done'").wait();
+    let job = home
+        .submit("--mem=100M", "memprofile run -- bash -c 'workload take=50 sleep=1.5 take=300; echo Done'")
+        .wait();
     let kill = job.report().kill();
     assert_eq!((&kill["inferred"], kill.text("name")), (&true.into(), "workload"));
     assert_has!(job.text(), "inferred", "--mem=100M");

@@ -5,12 +5,16 @@ use memprofile_cluster::{Report, assert_has, is_near};
 #[track_caller]
 fn assert_right(results: &[(&Case, Report)], at_least: usize) {
     let line = |(case, report): &(&Case, Report)| {
-        let [peak, low, high] = ["peak_bytes", "peak_low_bytes", "peak_high_bytes"].map(|key| report.mib_or_none(key));
+        let [peak, low, high] =
+            ["peak_bytes", "peak_low_bytes", "peak_high_bytes"].map(|key| report.mib_or_none(key));
         format!("{} of {}: {peak:.0?} between {low:.0?} and {high:.0?}\n", case.name, case.mib)
     };
     let table: String = results.iter().map(line).collect();
     assert!(results.iter().all(|(case, report)| report.bounds_hold(case.mib)), "{table}");
-    assert!(results.iter().filter(|(case, report)| is_near(report.peak(), case.mib)).count() >= at_least, "{table}");
+    assert!(
+        results.iter().filter(|(case, report)| is_near(report.peak(), case.mib)).count() >= at_least,
+        "{table}"
+    );
 }
 
 mod with_a_watermark {

@@ -5,9 +5,16 @@ use memprofile_cluster::{Home, assert_has, assert_near};
 #[test]
 fn the_figures_agree_with_gnu_time_on_the_same_run() {
     let home = Home::alice();
-    home.write("work.sh", "workload take=200 write=50:file; sync file; timeout 1 sha256sum /dev/zero; sleep 0.5; exit 3");
+    home.write(
+        "work.sh",
+        "workload take=200 write=50:file; sync file; timeout 1 sha256sum /dev/zero; sleep 0.5; exit 3",
+    );
     for profiler in ["srun --mem-profile=1s", "memprofile run --"] {
-        assert_eq!(home.sh(&format!("{profiler} /usr/bin/time -q -o time -f '%e %U %S %M %R %O %w' bash work.sh")).status, 3);
+        assert_eq!(
+            home.sh(&format!("{profiler} /usr/bin/time -q -o time -f '%e %U %S %M %R %O %w' bash work.sh"))
+                .status,
+            3
+        );
         let report = home.report("");
         let ours = |key: &str| report["usage"][key].as_f64().unwrap();
         let figures = [
@@ -20,7 +27,10 @@ fn the_figures_agree_with_gnu_time_on_the_same_run() {
             (ours("voluntary_switches"), 40.0),
         ];
         for ((ours, slack), theirs) in figures.into_iter().zip(home.read("time").split_whitespace()) {
-            assert!((ours - theirs.parse::<f64>().unwrap()).abs() <= slack, "{profiler}: {ours} is not {theirs}");
+            assert!(
+                (ours - theirs.parse::<f64>().unwrap()).abs() <= slack,
+                "{profiler}: {ours} is not {theirs}"
+            );
         }
         assert_eq!(report["exit_code"], 3);
     }
@@ -33,10 +43,17 @@ fn processes_threads_open_files_cpu_and_io_are_on_the_timeline() {
     let table = home.out(&format!("memprofile export {} --csv", job.id));
     let most = |name: &str| {
         let column = table.lines().next().unwrap().split(',').position(|title| title == name).unwrap();
-        table.lines().skip(1).map(|line| line.split(',').nth(column).unwrap().parse().unwrap()).fold(0.0, f64::max)
+        table
+            .lines()
+            .skip(1)
+            .map(|line| line.split(',').nth(column).unwrap().parse().unwrap())
+            .fold(0.0, f64::max)
     };
     assert_eq!((most("processes"), most("threads")), (6.0, 6.0));
-    assert!(most("open_files") >= 30.0 && most("cpu_seconds") > 0.05 && most("written_bytes") > 2e7, "{table}");
+    assert!(
+        most("open_files") >= 30.0 && most("cpu_seconds") > 0.05 && most("written_bytes") > 2e7,
+        "{table}"
+    );
 }
 
 #[test]
@@ -54,13 +71,19 @@ fn each_marked_phase_has_its_own_peak() {
 #[test]
 fn the_output_at_the_peak_is_kept() {
     let home = Home::alice();
-    assert_has!(home.batch("", "workload say=sorting take=80 sleep=1.5 free say=merging sleep=0.2").text(), "Output   sorting");
+    assert_has!(
+        home.batch("", "workload say=sorting take=80 sleep=1.5 free say=merging sleep=0.2").text(),
+        "Output   sorting"
+    );
 }
 
 #[test]
 fn forks_that_rewrite_what_they_inherited_count_in_full() {
     let home = Home::alice();
-    assert_near(home.batch("", "workload take=100 fork=2 rewrite meet=3:all sleep=2.5").report().peak(), 300.0);
+    assert_near(
+        home.batch("", "workload take=100 fork=2 rewrite meet=3:all sleep=2.5").report().peak(),
+        300.0,
+    );
 }
 
 #[test]

@@ -24,7 +24,10 @@ fn a_step_needs_what_its_hungriest_node_does_and_shows_its_imbalance() {
 #[test]
 fn steps_in_turn_do_not_add_up() {
     let home = Home::alice();
-    assert_near(home.batch("", "srun workload take=200 sleep=0.3; srun workload take=300 sleep=0.3").report().peak(), 300.0);
+    assert_near(
+        home.batch("", "srun workload take=200 sleep=0.3; srun workload take=300 sleep=0.3").report().peak(),
+        300.0,
+    );
 }
 
 #[test]
@@ -38,7 +41,8 @@ fn steps_together_add_up_with_the_script() {
 #[test]
 fn overlapping_steps_that_peak_at_different_times_do_not_add_up() {
     let home = Home::alice();
-    let script = "srun --overlap workload meet=2:both take=200 sleep=0.3 free sleep=1.2 touch=first await=second &
+    let script =
+        "srun --overlap workload meet=2:both take=200 sleep=0.3 free sleep=1.2 touch=first await=second &
         srun --overlap workload meet=2:both await=first take=200 sleep=0.3 free touch=second; wait";
     assert_near(home.batch("", script).report().peak(), 200.0);
 }
@@ -46,10 +50,14 @@ fn overlapping_steps_that_peak_at_different_times_do_not_add_up() {
 #[test]
 fn a_spike_is_on_the_timeline_when_it_happened() {
     let home = Home::alice();
-    let job = home.batch("", "workload take=20 sleep=3; date +%s.%N >from; workload take=200; date +%s.%N >to; sleep 3");
+    let job = home.batch(
+        "",
+        "workload take=20 sleep=3; date +%s.%N >from; workload take=200; date +%s.%N >to; sleep 3",
+    );
     let started = job.report()["started"].as_f64().unwrap();
     let [from, to] = ["from", "to"].map(|file| home.read(file).trim().parse::<f64>().unwrap() - started);
-    let highest = home.out(&format!("memprofile export {} --csv | cut -d, -f5,7 | sort -t, -k2n | tail -n 1", job.id));
+    let highest =
+        home.out(&format!("memprofile export {} --csv | cut -d, -f5,7 | sort -t, -k2n | tail -n 1", job.id));
     let (t, bytes) = highest.split_once(',').unwrap();
     assert_near(bytes.parse::<f64>().unwrap() / f64::from(1 << 20), 200.0);
     assert!((from..to + 2.5).contains(&t.parse::<f64>().unwrap()), "{t} is not from {from} to {to}");
@@ -61,7 +69,10 @@ mod by_cgroup {
     #[test]
     fn what_a_step_leaves_in_tmpfs_counts_for_the_next() {
         let home = Home::alice();
-        assert_near(home.batch("", "srun workload write=100:$SHM; srun workload take=200 sleep=0.5").report().peak(), 300.0);
+        assert_near(
+            home.batch("", "srun workload write=100:$SHM; srun workload take=200 sleep=0.5").report().peak(),
+            300.0,
+        );
     }
 
     #[test]

@@ -6,7 +6,8 @@ use memprofile_cluster::{Home, assert_has, assert_near};
 #[test]
 fn suspending_and_signalling_a_job_works_as_without_the_plugin() {
     let home = Home::alice();
-    let job = home.submit("--mem-profile=1s", "trap 'echo got it' USR1; workload take=50 touch=ready await=go; exit 7");
+    let job = home
+        .submit("--mem-profile=1s", "trap 'echo got it' USR1; workload take=50 touch=ready await=go; exit 7");
     home.await_file("ready");
     root(&format!("scontrol suspend {0}; sleep 3; scontrol resume {0}; sleep 1", job.id));
     home.out(&format!("scancel --batch --signal=USR1 {}; sleep 1; touch go", job.id));
@@ -23,13 +24,19 @@ fn a_job_ended_with_sigkill_has_its_report() {
     home.await_file("ready");
     home.out(&format!("scancel --signal=KILL {}", job.id));
     let report = job.wait().report();
-    assert_eq!((&report["complete"], &report["oom_kills"], report.text("end_reason")), (&true.into(), &0.into(), "cancelled"));
+    assert_eq!(
+        (&report["complete"], &report["oom_kills"], report.text("end_reason")),
+        (&true.into(), &0.into(), "cancelled")
+    );
 }
 
 #[test]
 fn a_command_line_of_a_megabyte_is_cut_short() {
     let home = Home::alice();
-    let job = home.batch("", "workload take=30 sleep=1.2 $(for i in $(seq 10); do printf 'label=%0100000d ' 0; done) say=worked");
+    let job = home.batch(
+        "",
+        "workload take=30 sleep=1.2 $(for i in $(seq 10); do printf 'label=%0100000d ' 0; done) say=worked",
+    );
     assert_has!(job.output(), "worked");
     let report = job.report();
     let command = report.text("steps/0/nodes/0/details/processes/0/command");
@@ -47,7 +54,10 @@ fn no_descriptor_leaks_into_a_task() {
 #[test]
 fn a_step_with_a_terminal_is_profiled() {
     let home = Home::alice();
-    assert_has!(home.out("script -qec 'srun --pty --mem-profile=1s workload take=40 sleep=0.3 say=worked' /dev/null"), "worked");
+    assert_has!(
+        home.out("script -qec 'srun --pty --mem-profile=1s workload take=40 sleep=0.3 say=worked' /dev/null"),
+        "worked"
+    );
     assert_near(home.report("").peak(), 40.0);
 }
 
@@ -58,13 +68,20 @@ fn a_planted_link_or_fifo_is_not_followed() {
     target.out("chmod 777 . ~bob; echo mine >file; chmod 666 file");
     let held = |plant: &str| {
         let job = home.submit("--hold -w n1 --mem-profile=1s", "echo worked");
-        home.out(&format!("F={} T={}; {plant}; scontrol release {}", job.folder(), target.path.display(), job.id));
+        home.out(&format!(
+            "F={} T={}; {plant}; scontrol release {}",
+            job.folder(),
+            target.path.display(),
+            job.id
+        ));
         job.wait()
     };
     let job = held("ln -s $T $F");
     assert_has!(job.output(), "worked", "a link or a file has its name");
     assert_has!(held("mkfifo $F").output(), "worked", "a link or a file has its name");
-    let job = held("mkdir $F; mkfifo $F/batch.n1.jsonl; for name in report.txt batch.n1~2.json .batch.n1~2.tmp; do ln -s $T/file $F/$name; done");
+    let job = held(
+        "mkdir $F; mkfifo $F/batch.n1.jsonl; for name in report.txt batch.n1~2.json .batch.n1~2.tmp; do ln -s $T/file $F/$name; done",
+    );
     assert_eq!(job.report()["exit_code"], 0);
     assert_eq!((target.list("."), target.read("file")), (vec!["file".to_owned()], "mine\n".to_owned()));
 }
@@ -96,7 +113,13 @@ fn the_recorder_has_no_root_no_immunity_and_nothing_of_slurmstepds() {
     ));
     home.write("end", "");
     job.wait();
-    assert_has!(about, "Uid:\t1001\t1001\t1001\t1001", "Gid:\t1001\t1001\t1001\t1001", "CapPrm:\t0000000000000000", "\n0\nroot\nPATH");
+    assert_has!(
+        about,
+        "Uid:\t1001\t1001\t1001\t1001",
+        "Gid:\t1001\t1001\t1001\t1001",
+        "CapPrm:\t0000000000000000",
+        "\n0\nroot\nPATH"
+    );
 }
 
 /// These would take minutes under emulation.
@@ -125,6 +148,9 @@ mod at_scale {
         let home = Home::alice();
         let job = home.batch("", "for i in $(seq 200); do srun true || exit; done");
         assert_eq!((job.report().each("steps").len(), job.our_lines().len()), (201, 1));
-        assert_eq!(root(&format!("grep -c 'update_job.* complete JobId={} ' /run/slurm/slurmctld.log", job.id)), "1");
+        assert_eq!(
+            root(&format!("grep -c 'update_job.* complete JobId={} ' /run/slurm/slurmctld.log", job.id)),
+            "1"
+        );
     }
 }

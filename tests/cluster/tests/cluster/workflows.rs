@@ -25,14 +25,19 @@ fn the_retry_recipe_resubmits_with_more_memory_until_the_job_fits() {
     home.write("job.sh", "#!/bin/sh\n#SBATCH --mem=80M\nworkload take=100\necho Done\n");
     home.out("/lab/examples/workflows/retry.sh job.sh");
     let jobs = home.report(".").each("jobs");
-    assert_eq!(jobs.iter().map(|job| job["oom_kills"].as_u64().unwrap() > 0).collect::<Vec<_>>(), [true, false]);
+    assert_eq!(
+        jobs.iter().map(|job| job["oom_kills"].as_u64().unwrap() > 0).collect::<Vec<_>>(),
+        [true, false]
+    );
     assert_eq!(jobs[1].mib("limit_bytes"), jobs[0].mib("suggested_mem_bytes"));
 }
 
 #[test]
 fn the_srun_epilog_recipe_leaves_a_line_for_each_step() {
     let home = Home::alice();
-    home.sh("srun --mem-profile=1s --mem=60M --epilog=/lab/examples/workflows/srun-epilog.sh workload take=100");
+    home.sh(
+        "srun --mem-profile=1s --mem=60M --epilog=/lab/examples/workflows/srun-epilog.sh workload take=100",
+    );
     until("the line", || home.has("memory.tsv").then_some(()));
     assert_has!(home.read("memory.tsv"), "\t60\t", "\toom\t--mem=");
 }

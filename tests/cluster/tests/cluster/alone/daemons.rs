@@ -23,7 +23,10 @@ fn the_report_is_written_while_the_controller_is_down() {
 #[test]
 fn a_restart_of_slurmd_goes_unnoticed() {
     let home = Home::alice();
-    let job = home.submit("-w n1 --mem-profile=1s", &format!("workload touch=ready await=go take=40 sleep=0.3; {ENDING}"));
+    let job = home.submit(
+        "-w n1 --mem-profile=1s",
+        &format!("workload touch=ready await=go take=40 sleep=0.3; {ENDING}"),
+    );
     home.await_file("ready");
     root("/lab/guest/slurm.sh stop n1; /lab/guest/slurm.sh start n1");
     home.write("go", "");
@@ -50,25 +53,36 @@ fn a_preempted_job_has_its_report() {
 #[test]
 fn when_the_node_dies_at_most_ten_seconds_are_lost_and_the_report_opens() {
     let home = Home::alice();
-    let job = home.submit("--mem-profile=30s --no-requeue", "workload take=40 sleep=17 touch=ready sleep=600");
+    let job =
+        home.submit("--mem-profile=30s --no-requeue", "workload take=40 sleep=17 touch=ready sleep=600");
     home.await_file("ready");
     let all: Vec<i32> = [recorders(), job.slurmstepds()].concat();
-    [libc::SIGSTOP, libc::SIGKILL].into_iter().for_each(|number| all.iter().for_each(|pid| signal(*pid, number)));
+    [libc::SIGSTOP, libc::SIGKILL]
+        .into_iter()
+        .for_each(|number| all.iter().for_each(|pid| signal(*pid, number)));
     let report = job.report();
-    assert!(report["elapsed_seconds"].as_f64().unwrap() >= 7.0 && report["complete"] == false, "{}", job.text());
+    assert!(
+        report["elapsed_seconds"].as_f64().unwrap() >= 7.0 && report["complete"] == false,
+        "{}",
+        job.text()
+    );
     assert_near(report.peak(), 40.0);
     assert_has!(job.text(), "incomplete");
-    root(&format!("pkill -u alice; scancel {}; sleep 1; find /sys/fs/cgroup -name 'memprofile*' -delete", job.id));
+    root(&format!("pkill -u alice; scancel {0}; rm /run/slurm/*/*_{0}.*", job.id));
     job.wait();
 }
 
 #[test]
 fn over_memory_kill_is_reported_as_slurms_own() {
-    let _undo = reconfigure("slurm.conf:JobAcctGatherParams=OverMemoryKill slurm.conf:JobAcctGatherFrequency=1");
+    let _undo =
+        reconfigure("slurm.conf:JobAcctGatherParams=OverMemoryKill slurm.conf:JobAcctGatherFrequency=1");
     let home = Home::alice();
     let job = home.batch("--mem=50M", "workload take=100 sleep=100");
     let report = job.report();
-    assert_eq!((report.text("end_reason"), &report["over_memory_kill"], &report["oom_kills"]), ("oom", &true.into(), &0.into()));
+    assert_eq!(
+        (report.text("end_reason"), &report["over_memory_kill"], &report["oom_kills"]),
+        ("oom", &true.into(), &0.into())
+    );
     assert_has!(job.text(), "OverMemoryKill");
 }
 

@@ -7,14 +7,19 @@ use memprofile_cluster::{Home, assert_has, assert_near, until};
 /// A small filesystem of its own at `disk`.
 fn mount_disk(home: &Home) -> Undo {
     let disk = home.path.join("disk").display().to_string();
-    root(&format!("modprobe loop; mkdir {disk}; mke2fs -q -t ext4 -m 0 {disk}.img 8M; mount -o loop {disk}.img {disk}; chown alice {disk}"));
+    root(&format!(
+        "modprobe loop; mkdir {disk}; mke2fs -q -t ext4 -m 0 {disk}.img 8M; mount -o loop {disk}.img {disk}; chown alice {disk}"
+    ));
     Undo(format!("fsfreeze -u {disk}; umount -l {disk}"))
 }
 
 #[test]
 fn a_full_or_read_only_directory_costs_one_line_and_the_comment_is_saved() {
     let _undo = plugin_arguments("");
-    for (spoil, why) in [("cat /dev/zero >disk/filler; mkdir disk/{1..999} || true", "No space left"), ("mount -o remount,ro disk", "Read-only")] {
+    for (spoil, why) in [
+        ("cat /dev/zero >disk/filler; mkdir disk/{1..999} || true", "No space left"),
+        ("mount -o remount,ro disk", "Read-only"),
+    ] {
         let home = Home::alice();
         let _disk = mount_disk(&home);
         root(&format!("cd {}; set +e; {spoil}", home.path.display()));
@@ -29,7 +34,8 @@ fn a_full_or_read_only_directory_costs_one_line_and_the_comment_is_saved() {
 fn a_deleted_folder_is_restored_but_a_deleted_directory_is_not() {
     let _undo = plugin_arguments("");
     let home = Home::alice();
-    let script = |target: &str| format!("workload take=40 sleep=0.3; memprofile check; rm -r {target}; {ENDING}");
+    let script =
+        |target: &str| format!("workload take=40 sleep=0.3; memprofile check; rm -r {target}; {ENDING}");
     let job = home.batch("", &script("$SLURM_MEMPROFILE_DIR"));
     assert_near(job.report().peak(), 40.0);
     assert_eq!(home.list(&job.folder()).len(), 3);
@@ -51,8 +57,11 @@ fn a_frozen_directory_does_not_hold_the_step_up() {
     let script = "workload take=40 meet=3:all await=go; exit 3";
     let in_script = home.submit("-w n1 --mem-profile-dir=disk", script);
     let with_stderr = home.submit("-w n1 --mem-profile=1s -o disk/out", script);
-    let mut srun = home.command(&format!("srun --mem-profile-dir=disk bash -c '{script}' 2>said")).spawn().unwrap();
-    until("three folders", || (home.list("disk").iter().filter(|name| name.starts_with("memprofile")).count() == 3).then_some(()));
+    let mut srun =
+        home.command(&format!("srun --mem-profile-dir=disk bash -c '{script}' 2>said")).spawn().unwrap();
+    until("three folders", || {
+        (home.list("disk").iter().filter(|name| name.starts_with("memprofile")).count() == 3).then_some(())
+    });
     root(&format!("fsfreeze -f {}/disk", home.path.display()));
     home.write("go", "");
 
@@ -79,6 +88,9 @@ fn root_squashed_nfs_simply_works() {
     ));
     let job = home.batch("-N2 -D nfs/alice", &format!("srun workload take=40 sleep=0.3; {ENDING}"));
     assert_unharmed(&job);
-    assert_eq!(home.out(&format!("ls nfs/alice/{} | wc -l; grep -c memprofile: nfs/alice/*.out", job.folder())), "7\n1");
+    assert_eq!(
+        home.out(&format!("ls nfs/alice/{} | wc -l; grep -c memprofile: nfs/alice/*.out", job.folder())),
+        "7\n1"
+    );
     assert_eq!(job.report()["complete"], true);
 }

@@ -12,7 +12,10 @@ fn what_went_to_swap_is_in_the_peak() {
     let job = home.batch("--mem=100M", "workload take=300 sleep=2");
     let report = job.report();
     assert_near(report.peak(), 300.0);
-    assert!(report.bounds_hold(300.0) && (190.0..240.0).contains(&report.mib("steps/0/nodes/0/details/most_swap_bytes")));
+    assert!(
+        report.bounds_hold(300.0)
+            && (190.0..240.0).contains(&report.mib("steps/0/nodes/0/details/most_swap_bytes"))
+    );
     assert_has!(job.text(), "It was swapping");
 }
 

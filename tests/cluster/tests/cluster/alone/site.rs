@@ -7,7 +7,8 @@ use memprofile_cluster::{Home, assert_has, assert_near, until};
 fn by_default_every_job_is_profiled_quietly_and_its_own_comment_is_left_alone() {
     let _undo = plugin_arguments("default=on interval=2s");
     let home = Home::alice();
-    let jobs = ["", "--comment=rule_align", "--mem-profile=off"].map(|options| home.submit(options, "workload take=40 sleep=0.3"));
+    let jobs = ["", "--comment=rule_align", "--mem-profile=off"]
+        .map(|options| home.submit(options, "workload take=40 sleep=0.3"));
     let [plain, commented, opted_out] = jobs.map(|job| job.wait());
     assert_near(plain.report().peak(), 40.0);
     assert_eq!(plain.report()["steps"][0]["nodes"][0]["details"]["header"]["interval_seconds"], 2.0);
@@ -20,8 +21,13 @@ fn by_default_every_job_is_profiled_quietly_and_its_own_comment_is_left_alone() 
 fn files_oom_keeps_files_only_after_a_kill_or_on_request() {
     let _undo = plugin_arguments("default=on files=oom");
     let home = Home::alice();
-    let jobs = [("-N2", "srun workload take=40 sleep=0.3"), ("--mem=60M", "workload take=100"), ("--mem-profile=1s", "true")];
-    let [calm, killed, asked] = jobs.map(|(options, script)| home.submit(options, script)).map(|job| job.wait());
+    let jobs = [
+        ("-N2", "srun workload take=40 sleep=0.3"),
+        ("--mem=60M", "workload take=100"),
+        ("--mem-profile=1s", "true"),
+    ];
+    let [calm, killed, asked] =
+        jobs.map(|(options, script)| home.submit(options, script)).map(|job| job.wait());
     assert_eq!([&calm, &killed, &asked].map(|job| home.has(&job.folder())), [false, true, true]);
     assert_has!(calm.sacct("comment"), "memprofile[peak=4");
     assert_has!(killed.output(), "memprofile: Killed");
@@ -43,12 +49,16 @@ fn a_cancelled_job_gets_its_comment_only_with_late_comment() {
     let home = Home::alice();
     for (arguments, expected) in [("", "my Note"), ("late_comment=on", "my Note memprofile[peak=4")] {
         let _undo = plugin_arguments(arguments);
-        let job = home.submit("--mem-profile=1s --comment='my Note'", "workload take=40 touch=ready sleep=600");
+        let job =
+            home.submit("--mem-profile=1s --comment='my Note'", "workload take=40 touch=ready sleep=600");
         home.await_file("ready");
         home.out(&format!("rm ready; sleep 1; scancel {}", job.id));
         let job = job.wait();
         let comment = job.sacct("comment");
-        assert!(comment.starts_with(expected) && comment.contains('[') == expected.contains('['), "{comment}");
+        assert!(
+            comment.starts_with(expected) && comment.contains('[') == expected.contains('['),
+            "{comment}"
+        );
     }
 }
 
@@ -56,13 +66,23 @@ fn a_cancelled_job_gets_its_comment_only_with_late_comment() {
 fn the_log_gets_a_line_for_each_step_across_rotation_and_usage_reads_it_and_sacct() {
     let _undo = plugin_arguments("log=/run/steps.jsonl");
     let home = Home::bob();
-    let job = home.submit("--mem-profile=1s -J align", "srun workload take=40 sleep=0.3; workload touch=ready await=go");
+    let job = home.submit(
+        "--mem-profile=1s -J align",
+        "srun workload take=40 sleep=0.3; workload touch=ready await=go",
+    );
     home.await_file("ready");
     root("mv /run/steps.jsonl /run/steps.jsonl.1");
     home.write("go", "");
     let job = job.wait();
-    assert_eq!(root("cd /run; echo $(stat -c '%U %a' steps.jsonl) $(cat steps.jsonl* | wc -l)"), "root 600 2");
-    assert_has!(root("memprofile usage --log /run/steps.jsonl* --by name --csv; rm /run/steps.jsonl*"), "bob,", "align,1,1,");
+    assert_eq!(
+        root("cd /run; echo $(stat -c '%U %a' steps.jsonl) $(cat steps.jsonl* | wc -l)"),
+        "root 600 2"
+    );
+    assert_has!(
+        root("memprofile usage --log /run/steps.jsonl* --by name --csv; rm /run/steps.jsonl*"),
+        "bob,",
+        "align,1,1,"
+    );
     job.sacct("state");
     assert_has!(home.out("memprofile usage --by name --csv"), "align,1,1,");
     assert_has!(home.out("memprofile usage"), "users can edit");
@@ -80,19 +100,24 @@ fn a_mistyped_argument_costs_only_itself() {
 
 #[test]
 fn the_nodes_epilog_recipe_reads_the_report_as_its_owner() {
-    let _undo = memprofile_cluster::admin::reconfigure("slurm.conf:Epilog=/lab/examples/workflows/node-epilog.sh");
+    let _undo =
+        memprofile_cluster::admin::reconfigure("slurm.conf:Epilog=/lab/examples/workflows/node-epilog.sh");
     let home = Home::alice();
     let job = home.batch("--mem=60M", "workload take=100; exit 3");
-    let line = until("the epilog", || Some(root("cat /var/log/oom-jobs.log || true")).filter(|line| !line.is_empty()));
+    let line = until("the epilog", || {
+        Some(root("cat /var/log/oom-jobs.log || true")).filter(|line| !line.is_empty())
+    });
     assert_has!(line, format!("job={} user=alice kills=1 exit=3 next=--mem=", job.id));
 
     root(&format!("cd {}; chown root {1}/*; chmod 600 {1}/*", home.path.display(), job.folder()));
-    assert_has!(root(&format!("memprofile report {}/{} 2>&1 || true", home.path.display(), job.folder())), "Permission denied");
+    assert_has!(
+        root(&format!("memprofile report {}/{} 2>&1 || true", home.path.display(), job.folder())),
+        "Permission denied"
+    );
 }
 
 #[test]
 fn doctor_passes_a_good_node_and_names_the_fix_for_each_fault() {
-
     assert_has!(root("memprofile doctor"), "srun loads the plugin", "Job comments are stored");
     root("cp /usr/local/bin/memprofile /home/alice/own");
     // The same plugin, claiming to be for Slurm 20.11.

@@ -4,7 +4,8 @@ use memprofile_cluster::admin::{plugin_arguments, reconfigure};
 /// Snakemake is too slow to start under emulation, so here it is Slurm's polling that ends the first attempt.
 #[test]
 fn snakemake_retries_with_the_suggested_memory_and_keeps_its_own_comment() {
-    let _conf = reconfigure("slurm.conf:JobAcctGatherParams=OverMemoryKill slurm.conf:JobAcctGatherFrequency=1");
+    let _conf =
+        reconfigure("slurm.conf:JobAcctGatherParams=OverMemoryKill slurm.conf:JobAcctGatherFrequency=1");
     let _undo = plugin_arguments("default=on");
     let home = Home::alice();
     home.write("align", "#!/bin/sh\nexec workload take=1200 sleep=4 say=aligned\n");

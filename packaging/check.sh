@@ -1,0 +1,49 @@
+#!/usr/bin/env bash
+# Checks the rpm's contents and dependencies, the release's glibc symbols, and `cargo install` without Slurm.
+# The deb is tested by installing it in a guest.
+set -euo pipefail
+# shellcheck source=tests/lab/common.sh
+. "$(dirname "$0")/../tests/lab/common.sh"
+
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+passes() {
+    if "${@:2}" >/dev/null; then echo "test packaging: $1 ... ok"; else die "packaging: $1 ... FAILED"; fi
+}
+lacks() { ! grep -E "$1" <<<"$2" >&2; }
+
+need_lab
+need_packages rpm cpio binutils git
+"$lab/build-guest.sh" bookworm
+SLURM_INCLUDE=$(guest_folder bookworm)/root/usr/include DIST=$work "$repository/packaging/build.sh" rpm >/dev/null
+ask_rpm() { rpm --dbpath "$work/db" -qp "$@" "$work"/*.rpm; }
+version=$(sed -n 's/^version = "\(.*\)"/\1/p' "$repository/Cargo.toml")
+passes "the rpm's version names ours and Slurm's" test "$(ask_rpm --qf '%{VERSION}-%{RELEASE}')" = "$version-1.slurm22.05"
+files=$(ask_rpm --list)
+for file in bin/memprofile lib64/slurm/memprofile.so man1/memprofile-run.1.gz completions/memprofile memprofile/plugstack.conf; do
+    passes "the rpm holds $file" grep "/$file\$" <<<"$files"
+done
+passes "the rpm activates nothing" lacks '^/etc' "$files"
+requirements=$(ask_rpm --requires)
+passes "the rpm requires libc" grep libc.so.6 <<<"$requirements"
+passes "the rpm requires only glibc" lacks . "$(grep -vE '^(rpmlib|rtld|ld-linux|lib(c|m|dl|pthread|rt|util)\.so)' <<<"$requirements")"
+
+(cd "$work" && rpm2cpio ./*.rpm | cpio --quiet -id)
+for file in usr/bin/memprofile usr/lib64/slurm/memprofile.so; do
+    newest=$( (objdump -T "$work/$file" | grep -oP 'GLIBC_\K[0-9.]+' && echo "$oldest_glibc") | sort -V | tail -n 1)
+    passes "$file asks for no glibc newer than $oldest_glibc" test "$newest" = "$oldest_glibc"
+done
+passes "the released plugin has no fault injection" lacks MEMPROFILE_FAULT "$(strings "$work/usr/lib64/slurm/memprofile.so")"
+
+# A copy of the working tree, with any use of Slurm's headers or of libclang made to fail.
+mkdir -p "$work/source" "$work/poison/slurm"
+echo '#error' >"$work/poison/slurm/spank.h"
+git -C "$repository" ls-files -z --cached --others --exclude-standard | tar -C "$repository" --null -T - --ignore-failed-read -c | tar -x -C "$work/source"
+(
+    cd "$work/source" && git init -q && git add -A && git -c user.name=test -c user.email=test commit -qm test
+    cd "$work"
+    CPATH=$work/poison LIBCLANG_PATH=/nonexistent cargo install --quiet --locked --debug --git "file://$work/source" \
+        --root "$work/installed" --target-dir "$target" memprofile
+    passes "cargo install from git gives a working run" installed/bin/memprofile run -- true
+    passes "that run leaves a report" grep finished memprofile-run-*/report.txt
+)

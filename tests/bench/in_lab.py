@@ -1,0 +1,61 @@
+"""The plugin's side of the benchmark. It runs in the lab's native cluster, and writes /lab/out/plugin.json."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from measure import COUNTS, WORST_CASES, Cost, median_ms, resident_mib, start, steady, watch
+
+PLUGSTACK = Path("/etc/slurm/plugstack.conf")
+
+
+def pids(pattern: str) -> list[int]:
+    return [int(pid) for pid in subprocess.run(["pgrep", "-f", pattern], capture_output=True).stdout.split()]
+
+
+def configure(*changes: str) -> None:
+    subprocess.check_call(["/lab/guest/slurm.sh", "configure", *changes])
+
+
+def in_step(options: list[str], script: str) -> tuple[Cost, float]:
+    """All the CPU of slurmstepd and the recorder, and slurmstepd's resident MiB."""
+    srun = start(["srun", "--mem=5G", *options, "bash", "-c", script], ".")
+    cost = watch(lambda: pids("^slurmstepd") + pids("^/usr/local/bin/memprofile record"))
+    stepd = resident_mib(pids("^slurmstepd")[0])
+    subprocess.check_call(["scancel", "--user=root"])
+    srun.wait()
+    while pids("^slurmstepd"):
+        time.sleep(0.1)
+    return cost, stepd
+
+
+def main(parts: list[str]) -> None:
+    os.chdir("/home/alice")
+    results: dict[str, float] = {}
+    configure("slurm.conf:JobAcctGatherType=jobacct_gather/none")
+    if "start" in parts:
+        results |= median_ms({"srun": ["srun", "true"], "profiled": ["srun", "--mem-profile=1s", "true"]}, 51)
+        line = PLUGSTACK.read_text()
+        PLUGSTACK.write_text("")
+        subprocess.check_call("/lab/guest/slurm.sh stop n1 n2; /lab/guest/slurm.sh start n1 n2", shell=True)
+        results |= median_ms({"no plugin": ["srun", "true"]}, 51)
+        PLUGSTACK.write_text(line)
+    if "worst" in parts:
+        for name, script in WORST_CASES.items():
+            results[name] = in_step(["--mem-profile=1s"], script)[0].ms_per_second
+    if "sampling" in parts:
+        for count in COUNTS:
+            cost, stepd = in_step(["--mem-profile=1s"], steady(count))
+            results |= {f"plugin {count}": cost.ms_per_second, f"recorder {count}": cost.resident_mib, f"stepd {count}": stepd}
+        results["stepd alone"] = in_step([], steady(64))[1]
+        configure("slurm.conf:JobAcctGatherFrequency=1")
+        for count in COUNTS:
+            results[f"jobacct {count}"] = in_step([], steady(count))[0].ms_per_second
+    Path("/lab/out/plugin.json").write_text(json.dumps(results))
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

@@ -1,0 +1,64 @@
+//! The promises: stored reports keep opening, and JSON keys stay.
+
+use crate::{Desk, assert_has};
+use serde_json::Value;
+
+/// Later releases may add keys, but may not drop or change one.
+#[track_caller]
+fn assert_covers(now: &Value, then: &Value, path: &str) {
+    match then {
+        Value::Object(fields) => {
+            fields.iter().for_each(|(key, then)| assert_covers(&now[key], then, &format!("{path}/{key}")))
+        }
+        Value::Array(items) => items
+            .iter()
+            .enumerate()
+            .for_each(|(i, then)| assert_covers(&now[i], then, &format!("{path}/{i}"))),
+        _ => assert_eq!(now, then, "{path}"),
+    }
+}
+
+#[test]
+fn real_files_of_format_1_open_whole_from_summaries_and_from_timelines() {
+    for job in ["oom", "two-nodes"] {
+        let desk = Desk::new();
+        let stored: Value = serde_json::from_str(
+            &desk.out(&format!("cp -r $REPOSITORY/tests/fixtures/format-1/{job} job; cat job/batch.n1.json")),
+        )
+        .unwrap();
+        for _ in ["from summaries", "from timelines"] {
+            let report = desk.json("job");
+            assert_covers(&report["steps"][0]["nodes"][0]["details"], &stored, "");
+            assert_eq!((&report["complete"], &report["warnings"]), (&true.into(), &Value::Array(Vec::new())));
+            assert_has(
+                &desk.out("memprofile report job --html page; memprofile export job; rm -f job/*.json"),
+                &[",batch,n1,"],
+            );
+        }
+    }
+}
+
+#[test]
+fn the_committed_schema_is_current() {
+    let ran = Desk::new().sh("memprofile report --schema | diff - $REPOSITORY/docs/report.schema.json");
+    assert_eq!(ran.status, 0, "run `memprofile report --schema >docs/report.schema.json`:\n{}", ran.stdout);
+}
+
+#[test]
+fn json_has_the_promised_keys() {
+    let figures = "complete exit_code end_reason peak_bytes peak_low_bytes peak_high_bytes peak_with_cache_bytes max_rss_bytes \
+        limit_bytes suggested_mem_bytes suggested_option oom_kills oom_events";
+    let job = Desk::with("oom").json("");
+    for (object, keys) in [
+        (&job, format!("format job steps {figures}")),
+        (&job["steps"][0], format!("step nodes {figures}")),
+        (&job["steps"][0]["nodes"][0], format!("node {figures}")),
+        (
+            &job["oom_events"][0],
+            "time step node pid name command rss_bytes limit_hit stack last_output".into(),
+        ),
+        (&job["oom_events"][0]["stack"][0], "file line function".into()),
+    ] {
+        keys.split_whitespace().for_each(|key| assert!(object.get(key).is_some(), "{key}"));
+    }
+}
