@@ -209,6 +209,8 @@ pub struct RecordArgs {
     pub gid: u32,
     #[arg(long, value_delimiter = ',')]
     pub groups: Vec<u32>,
+    #[arg(long, default_value_t = 0)]
+    pub oom_score_adj: u32,
     /// An earlier recorder of this step has died
     #[arg(long)]
     pub replaces: bool,

@@ -22,6 +22,10 @@ pub fn run(args: RecordArgs) -> Result<ExitCode> {
     let null = File::options().read(true).write(true).open("/dev/null")?;
     dup2_stdin(&null).and_then(|()| dup2_stdout(&null))?;
 
+    if let Some(cgroup) = &args.cgroup {
+        // Where this fails it still records, and may only be lost to a cancellation.
+        let _ = fs::write(cgroup.join("cgroup.procs"), "0");
+    }
     // Slurm signals slurmstepd's descendants along with the step. The plugin knows this session by our pid.
     rustix::process::setsid()?;
     // SAFETY: there is one thread, and the signal set is plain data.
@@ -36,11 +40,7 @@ pub fn run(args: RecordArgs) -> Result<ExitCode> {
         libc::sigaddset(&mut only_file_size, libc::SIGXFSZ);
         libc::sigprocmask(libc::SIG_SETMASK, &only_file_size, std::ptr::null_mut());
     }
-    if let Some(cgroup) = &args.cgroup {
-        // Where this fails it still records, and may only be lost to a cancellation.
-        let _ = fs::write(cgroup.join("cgroup.procs"), "0");
-    }
-    fs::write("/proc/self/oom_score_adj", "0")
+    fs::write("/proc/self/oom_score_adj", args.oom_score_adj.to_string())
         .context("cannot give up slurmstepd's immunity to the OOM killer")?;
     credentials::give_up_root(args.uid, args.gid, Some(&args.groups))
         .context("cannot become the job's user")?;

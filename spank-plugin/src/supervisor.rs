@@ -3,14 +3,14 @@
 use crate::briefing::text;
 use crate::{log, site_log};
 use memprofile_core::briefing::Briefing;
-use memprofile_core::kernel::cgroup::Cgroup;
+use memprofile_core::kernel::cgroup::{Cgroup, Version};
 use memprofile_core::kernel::layout::StepCgroups;
 use memprofile_core::kernel::process::Stat;
 use memprofile_core::place::Place;
 use memprofile_core::records::End;
 use memprofile_core::sampler::{Host, Loss, Signal};
 use memprofile_core::settings::only_root_can_change;
-use memprofile_core::units::Pid;
+use memprofile_core::units::{Bytes, Pid};
 use rustix::process::{self, kill_process, kill_process_group};
 use slurm_spank::{SpankError, SpankHandle};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -39,6 +39,12 @@ const fn padded<const N: usize>(text: &str) -> [u8; N] {
 
 const TIME_TO_DIE: Duration = Duration::from_millis(300);
 
+/// Makes the recorder look 8 MiB larger to the OOM killer. If it ever causes a kill, it is then the victim itself,
+/// rather than the job's shell; a process that really filled the limit is still larger.
+fn oom_score_adj(limit: Option<Bytes>) -> u32 {
+    limit.map_or(0.0, |limit| (1000.0 * Bytes::mib(8).fraction_of(limit)).round().min(200.0)) as u32
+}
+
 pub struct Supervisor {
     program: PathBuf,
     identity: Vec<String>,
@@ -64,6 +70,7 @@ impl Supervisor {
         place_pipe: OwnedFd,
     ) -> Result<Self, SpankError> {
         let mut identity = vec![format!("--uid={}", briefing.uid), format!("--gid={}", spank.job_gid()?)];
+        identity.push(format!("--oom-score-adj={}", oom_score_adj(briefing.header.limits.job_bytes)));
         identity.extend(spank.job_supplementary_gids()?.iter().map(|gid| format!("--groups={gid}")));
         Ok(Self {
             program: briefing.settings.recorder.clone().unwrap_or_else(|| INSTALLED_RECORDER.into()),
@@ -106,8 +113,11 @@ impl Supervisor {
             .stdout(OwnedFd::from(requests))
             .spawn()?
             .id() as i32);
-        // It also moves itself, but by then it has taken memory, of which the job may have none left.
-        cgroup.filter(|_| self.starts > 1).map(|cgroup| cgroup.adopt(pid));
+        // It also moves itself. Until then it would count as the step's on v1, and a replacement would take
+        // memory of which the job may have none left.
+        cgroup
+            .filter(|cgroup| cgroup.version == Version::V1 || self.starts > 1)
+            .map(|cgroup| cgroup.adopt(pid));
         self.started = Some((pid, Stat::read(pid).map_or(0, |stat| stat.start_ticks)));
         Ok(ours)
     }

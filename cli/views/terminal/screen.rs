@@ -40,11 +40,13 @@ impl Screen {
     }
 
     pub fn verdict(&mut self, verdict: &Verdict) {
-        self.paragraph(
-            0,
-            if verdict.tone == Tone::RanOut { Ink::Alarm } else { Ink::Bold },
-            &verdict.headline,
-        );
+        let ink = if verdict.tone == Tone::RanOut { Ink::Alarm } else { Ink::Bold };
+        match verdict.headline.rsplit_once(". ").filter(|_| width(&verdict.headline) > WIDTH) {
+            Some((first, second)) => [&format!("{first}."), second]
+                .into_iter()
+                .for_each(|sentence| self.paragraph(0, ink, sentence)),
+            None => self.paragraph(0, ink, &verdict.headline),
+        }
         self.line("");
         self.facts(&verdict.facts, Ink::Bold);
         if !verdict.cautions.is_empty() {

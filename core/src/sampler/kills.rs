@@ -106,13 +106,19 @@ impl Kills {
             is_news = true;
         }
         self.log_had_kills |= is_news;
+        if !self.named.is_empty() {
+            self.waiting_since.get_or_insert(t);
+        }
         is_news
     }
 
-    /// Whether the kernel has chosen a victim in this step. This can be known before the victim is dead.
     pub fn has_victim(&self) -> bool {
-        let chosen = self.log.as_ref().and_then(|log| log.parser.chosen_cgroup());
-        self.count > Some(0) || !self.named.is_empty() || chosen.is_some_and(|cgroup| self.holds(cgroup))
+        self.count > Some(0) || !self.named.is_empty() || self.has_chosen_victim()
+    }
+
+    /// Whether the kernel is about to kill a process of this step.
+    pub fn has_chosen_victim(&self) -> bool {
+        self.log.as_ref().and_then(|log| log.parser.chosen_cgroup()).is_some_and(|cgroup| self.holds(cgroup))
     }
 
     /// The kills that are ready to be told. `vanished` is what processes that are gone took with them just now.

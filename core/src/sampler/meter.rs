@@ -69,6 +69,10 @@ impl Meter {
         self.gauges.has_watermark()
     }
 
+    pub fn charged(&self) -> Option<Bytes> {
+        self.gauges.charged()
+    }
+
     pub fn has_grown(&self) -> bool {
         self.gauges.charged().is_some_and(|charged| charged > self.last.charged + Bytes::mib(4))
     }

@@ -91,7 +91,7 @@ stop() {
 boot() {
     mkdir -p "$state"/{controller,n1,n2} /run/munge /run/mysqld
     chown munge: /run/munge
-    cp -a /var/lib/mysql /run/mysql
+    cp -a "$(dirname /var/lib/m*/ibdata1)" /run/mysql
     chown mysql: /run/mysqld
     write_configuration
     install -m 600 /dev/stdin /etc/slurm/slurmdbd.conf <<CONF

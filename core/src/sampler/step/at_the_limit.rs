@@ -1,0 +1,142 @@
+//! Near the limit and at it: the warning, the kills, and `--mem-profile-oom=abort`.
+
+use super::Step;
+use crate::records::{LimitHit, Limits, OomEvent, Row};
+use crate::sampler::Message;
+use crate::sampler::meter::{JobMeter, Meter};
+use crate::sampler::outbox::Outbox;
+use crate::sampler::pace::glance_delay;
+use crate::units::Bytes;
+use rustix::process::{Signal, kill_process};
+
+const MOST_EVENTS: u64 = 16;
+const WARN_FROM: f64 = 0.9;
+const LONGEST_STILLNESS: f64 = 0.4;
+
+impl Step {
+    /// While a victim dies, the job is at its limit with nobody left to wait for. If we allocated then, or held the
+    /// victim's memory by reading of it, the kernel would kill a second process. So nothing is done until there is room.
+    pub(super) fn hold_still(&mut self, t: f64) -> bool {
+        let Some((since, full)) = self.still else { return false };
+        let charged = self.meter.as_ref().and_then(Meter::charged);
+        if t - since > LONGEST_STILLNESS || charged.is_none_or(|charged| charged < full.times(0.9)) {
+            (self.still, self.next_sample) = (None, t);
+        }
+        self.still.is_some()
+    }
+
+    pub(super) fn begin_stillness(&mut self, t: f64) {
+        let charged = self.meter.as_ref().and_then(Meter::charged).unwrap_or_default();
+        self.still.get_or_insert((t, charged.max(self.last.sampled())));
+    }
+
+    pub(super) fn tell_of_kills_since(
+        &mut self,
+        before: &Row,
+        is_urgent: bool,
+        vanished: Bytes,
+        outbox: &mut Outbox,
+    ) {
+        let events = self.kills.poll(self.last.t, is_urgent, vanished, &self.processes);
+        if events.is_empty() {
+            return;
+        }
+        self.abort_after_a_kill();
+        self.read_limits();
+        for event in events {
+            if let Some(size) = event.rss_bytes.filter(|_| !event.inferred) {
+                self.estimator_mut().observe_victim(event.t, size);
+                self.last.raise_to(size);
+            }
+            if event.number <= MOST_EVENTS {
+                outbox.push(Message::Kill(Box::new(self.in_context(event, before))));
+            }
+        }
+        outbox.push(Message::Totals(Box::new(self.totals())));
+    }
+
+    pub(super) fn in_context(&self, event: OomEvent, before: &Row) -> OomEvent {
+        let (now, victim) = (&self.last.kinds, event.pid);
+        let mut kinds = if before.sampled() > now.needed() { before.kinds } else { *now };
+        kinds.anon_bytes = kinds.anon_bytes.max(event.kinds.anon_bytes);
+        kinds.shared_bytes = before.kinds.shared_bytes.max(now.shared_bytes);
+        let holders = if self.aborted || self.processes.sums.holders.is_empty() {
+            &self.last_holders
+        } else {
+            &self.processes.sums.holders
+        };
+        OomEvent {
+            time: self.header.started + event.t,
+            step: self.header.step,
+            node: self.header.node.clone(),
+            limit_bytes: match event.limit_hit {
+                Some(LimitHit::Step) => self.limits.step_bytes,
+                Some(LimitHit::Job) => self.limits.job_bytes,
+                Some(LimitHit::Node) => self.header.node_memory_bytes,
+                None => self.limits.tightest(),
+            },
+            growth_bytes_per_second: self.history.growth_per_second(event.t, kinds.needed()),
+            kinds,
+            holders: holders.iter().filter(|holder| Some(holder.pid) != victim).cloned().collect(),
+            samples: if event.collateral { Vec::new() } else { self.history.last_minute() },
+            ..event
+        }
+    }
+
+    pub(super) fn abort_after_a_kill(&mut self) {
+        if !self.should_abort || self.aborted || !self.kills.has_victim() {
+            return;
+        }
+        self.aborted = true;
+        if self.cgroups.as_ref().is_some_and(|cgroups| cgroups.tasks.kills_as_a_group()) {
+            return;
+        }
+        // The second round takes what was forked during the first.
+        for pid in (0..2).flat_map(|_| self.processes.all_now()) {
+            rustix::process::Pid::from_raw(pid.0).map(|pid| kill_process(pid, Signal::KILL));
+        }
+    }
+
+    /// What cannot be reclaimed under the limit that is nearest, and that limit.
+    pub(super) fn nearest_limit(&self) -> Option<(Bytes, Bytes)> {
+        let step = self.last.sampled() - self.last.kinds.swap_bytes.unwrap_or_default();
+        let job = self.job.as_ref().map_or(step, JobMeter::resident);
+        let pairs = [(step, self.limits.step_bytes), (job, self.limits.job_bytes)];
+        pairs
+            .into_iter()
+            .filter_map(|(bytes, limit)| Some((bytes, limit?)))
+            .min_by_key(|(bytes, limit)| *limit - *bytes)
+    }
+
+    pub fn is_short_of_memory(&self) -> bool {
+        let recorder_kills = self.cgroups.as_ref().and_then(|cgroups| cgroups.for_recorder().oom_kills());
+        recorder_kills > Some(0)
+            || self.nearest_limit().is_some_and(|(bytes, limit)| limit - bytes < Bytes::mib(32))
+    }
+
+    pub(super) fn warn_near_the_limit(&mut self, outbox: &mut Outbox) {
+        let near = self.nearest_limit().filter(|(bytes, limit)| *bytes > limit.times(WARN_FROM));
+        if let Some((bytes, limit)) =
+            near.filter(|_| !self.has_warned && self.kills.count().unwrap_or(0) == 0)
+        {
+            self.has_warned = true;
+            outbox.push(Message::NearLimit { bytes, limit });
+        }
+    }
+
+    pub(super) fn plan_glance(&mut self, t: f64) {
+        let headroom =
+            self.nearest_limit().filter(|_| self.meter.is_some()).map(|(bytes, limit)| limit - bytes);
+        self.next_glance =
+            headroom.map(|room| t + glance_delay(room)).filter(|when| when + 0.05 < self.next_sample);
+    }
+
+    /// Slurm can lower the limits of a running job.
+    pub(super) fn read_limits(&mut self) {
+        let Some(cgroups) = &self.cgroups else { return };
+        let (step_bytes, job_bytes) = (cgroups.tasks.limit(), cgroups.job.limit());
+        if step_bytes.or(job_bytes).is_some() {
+            self.limits = Limits { step_bytes, job_bytes, enforced: true };
+        }
+    }
+}
