@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -19,7 +20,9 @@ TIMES_CHEAPER = {1: 4, 64: 15, 1000: 20}
 def with_plugin(parts: list[str]) -> dict[str, float]:
     command = f"BENCH_SECONDS={SECONDS} python3 -B /lab/files/bench/in_lab.py {' '.join(parts)}"
     environment = os.environ | {"LAB_PROFILE": "release", "LAB_OUT": os.getcwd()}
-    subprocess.check_call([HERE.parent / "lab/run.sh", "native", command, HERE], env=environment)
+    subprocess.check_call(
+        [HERE.parent / "lab/run.sh", "native", command, HERE, str(shutil.which("generate"))], env=environment
+    )
     results: dict[str, float] = json.loads(Path("plugin.json").read_text())
     return results
 
@@ -38,13 +41,26 @@ def sampling_tables(plugin: dict[str, float]) -> None:
     with sampling.running(["bash", "-c", steady(2000)], "."):
         beside_others = sampling.of_run(steady(1)).ms_per_second
     large = sampling.of_run("exec workload take=4096 sleep=3600").ms_per_second
-    table(["One process under run", "CPU ms a second"], [["Alone", costs[0][-1]], ["Beside 2,000 of another job", beside_others], ["Holding 4 GiB", large]])
+    table(
+        ["One process under run", "CPU ms a second"],
+        [["Alone", costs[0][-1]], ["Beside 2,000 of another job", beside_others], ["Holding 4 GiB", large]],
+    )
     more_in_stepd = plugin["stepd 64"] - plugin["stepd alone"]
-    table(["Resident with 64 processes", "MiB", "Target"], [["More in slurmstepd", more_in_stepd, 2], ["The recorder", plugin["recorder 64"], 8]])
+    footprint: list[list[object]] = [
+        ["More in slurmstepd with 64 processes, MiB", more_in_stepd, "at most 2"],
+        ["The recorder with 64 processes, resident MiB", plugin["recorder 64"], "at most 8"],
+        ["The recorder after 3 simulated days, resident MiB", plugin["3 days"], ""],
+        ["After 30", plugin["30 days"], "flat"],
+        ["Seconds between a steady step's writes", plugin["seconds between writes"], "at least 5"],
+    ]
+    table(["Footprint", "Measured", "Target"], footprint)
 
 
 def worst_table(plugin: dict[str, float]) -> None:
-    rows = ([name, plugin[name] / 10, sampling.of_run(script).ms_per_second / 10, 1] for name, script in WORST_CASES.items())
+    rows = (
+        [name, plugin[name] / 10, sampling.of_run(script).ms_per_second / 10, 1]
+        for name, script in WORST_CASES.items()
+    )
     table(["Percent of a core", "plugin", "run", "Target"], rows)
 
 
@@ -55,7 +71,10 @@ def start_table(plugin: dict[str, float]) -> None:
         ("Unprofiled `srun true`, against no plugin", plugin["srun"], plugin["no plugin"], "none"),
         ("`memprofile run -- true`, against GNU time", host["run"], host["time"], 5),
     ]
-    table(["Start and end", "ms", "Against", "Ratio", "Target"], ([name, a, b, a / b, str(target)] for name, a, b, target in pairs))
+    table(
+        ["Start and end", "ms", "Against", "Ratio", "Target"],
+        ([name, a, b, a / b, str(target)] for name, a, b, target in pairs),
+    )
 
 
 def main(parts: list[str]) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import socket
 import subprocess
 import sys
 import time
@@ -13,7 +14,10 @@ PLUGSTACK = Path("/etc/slurm/plugstack.conf")
 
 
 def pids(pattern: str) -> list[int]:
-    return [int(pid) for pid in subprocess.run(["pgrep", "-f", pattern], capture_output=True).stdout.split()]
+    return [
+        int(pid)
+        for pid in subprocess.run(["pgrep", "-f", pattern], capture_output=True, check=False).stdout.split()
+    ]
 
 
 def configure(*changes: str) -> None:
@@ -30,6 +34,24 @@ def in_step(options: list[str], script: str) -> tuple[Cost, float]:
     while pids("^slurmstepd"):
         time.sleep(0.1)
     return cost, stepd
+
+
+def month() -> dict[str, float]:
+    """Feeds a real recorder a month of messages, and notes its memory after a tenth of them and after all."""
+    with open("messages", "w+b") as messages:
+        subprocess.check_call(["/lab/files/generate", "month", "."], stdout=messages)
+        whole = messages.tell()
+        ours, theirs = socket.socketpair()
+        requests = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+        version = subprocess.check_output(["memprofile", "--version"], text=True).split()[1]
+        command = ["/usr/local/bin/memprofile", "record", "--plugin-version", version, "--uid=0", "--gid=0"]
+        subprocess.check_call(command, stdin=theirs.fileno(), stdout=requests.fileno())
+        sizes = {}
+        for name, offset, length in [("3 days", 0, whole // 10), ("30 days", whole // 10, None)]:
+            ours.sendfile(messages, offset, length)
+            sizes[name] = resident_mib(pids("^/usr/local/bin/memprofile record")[0])
+        ours.close()
+    return sizes
 
 
 def main(parts: list[str]) -> None:
@@ -49,11 +71,17 @@ def main(parts: list[str]) -> None:
     if "sampling" in parts:
         for count in COUNTS:
             cost, stepd = in_step(["--mem-profile=1s"], steady(count))
-            results |= {f"plugin {count}": cost.ms_per_second, f"recorder {count}": cost.resident_mib, f"stepd {count}": stepd}
+            results |= {
+                f"plugin {count}": cost.ms_per_second,
+                f"recorder {count}": cost.resident_mib,
+                f"stepd {count}": stepd,
+            }
+        results["seconds between writes"] = cost.seconds_between_writes
         results["stepd alone"] = in_step([], steady(64))[1]
         configure("slurm.conf:JobAcctGatherFrequency=1")
         for count in COUNTS:
             results[f"jobacct {count}"] = in_step([], steady(count))[0].ms_per_second
+        results |= month()
     Path("/lab/out/plugin.json").write_text(json.dumps(results))
 
 

@@ -26,6 +26,7 @@ WORST_CASES = {
 class Cost:
     ms_per_second: float
     resident_mib: float
+    seconds_between_writes: float
 
 
 def steady(count: int) -> str:
@@ -49,10 +50,14 @@ def resident_mib(pid: int, key: str = "VmRSS") -> float:
 def watch(find: Callable[[], Iterable[int]], settling: float = SETTLING_SECONDS) -> Cost:
     time.sleep(settling)
     pids = list(find())
-    before, began = sum(map(cpu_seconds, pids)), time.monotonic()
+    before, began, written = sum(map(cpu_seconds, pids)), time.monotonic(), writes(pids[-1])
     time.sleep(SECONDS)
-    spent = sum(map(cpu_seconds, pids)) - before
-    return Cost(1000 * spent / (time.monotonic() - began), resident_mib(pids[-1]))
+    spent, passed = sum(map(cpu_seconds, pids)) - before, time.monotonic() - began
+    return Cost(1000 * spent / passed, resident_mib(pids[-1]), passed / max(writes(pids[-1]) - written, 1))
+
+
+def writes(pid: int) -> int:
+    return int(Path(f"/proc/{pid}/io").read_text().split("syscw:")[1].split()[0])
 
 
 def start(command: list[str], directory: str) -> subprocess.Popen[bytes]:
@@ -77,5 +82,10 @@ def median_ms(commands: dict[str, list[str]], rounds: int) -> dict[str, float]:
 def table(titles: list[str], rows: Iterable[Iterable[object]]) -> None:
     print(f"\n| {' | '.join(titles)} |\n| --- |{' ---: |' * (len(titles) - 1)}")
     for row in rows:
-        cells = (f"{cell:.{0 if cell >= 100 else 1 if cell >= 10 else 2}f}" if isinstance(cell, float) else str(cell) for cell in row)
+        cells = (
+            f"{cell:.{0 if cell >= 100 else 1 if cell >= 10 else 2}f}"
+            if isinstance(cell, float)
+            else str(cell)
+            for cell in row
+        )
         print(f"| {' | '.join(cells)} |", flush=True)

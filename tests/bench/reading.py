@@ -8,10 +8,25 @@ from measure import table
 
 # What is generated, its full size, and each reading with its target.
 SUBJECTS = [
-    ("generate nodes . {} 24", 1000, {"1,000 nodes by 24 h, text": ("report", "1 s"), "The same, HTML": ("report --html page", "10 s, 300 MiB")}),
+    (
+        "generate nodes . {} 24",
+        1000,
+        {
+            "1,000 nodes by 24 h, text": ("report", "1 s"),
+            "The same, HTML": ("report --html page", "10 s, 300 MiB"),
+        },
+    ),
     ("generate array . {}", 10_000, {"An array of 10,000": ("report 8850", "2 s")}),
-    ("generate-usage sacct {} >jobs", 1_000_000, {"usage, a million jobs from sacct": ("usage --sacct jobs", "10 s, 200 MiB")}),
-    ("generate-usage log {} --unique-names >jobs", 1_000_000, {"The same from logs, all names unique": ("usage --log jobs", "10 s, 200 MiB")}),
+    (
+        "generate-usage sacct {} >jobs",
+        1_000_000,
+        {"usage, a million jobs from sacct": ("usage --sacct jobs", "10 s, 200 MiB")},
+    ),
+    (
+        "generate-usage log {} --unique-names >jobs",
+        1_000_000,
+        {"The same from logs, all names unique": ("usage --log jobs", "10 s, 200 MiB")},
+    ),
 ]
 
 

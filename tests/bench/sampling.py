@@ -29,7 +29,11 @@ def running(command: list[str], directory: str) -> Iterator[int]:
 
 def family(pid: int) -> list[int]:
     try:
-        children = [child for task in Path(f"/proc/{pid}/task").iterdir() for child in (task / "children").read_text().split()]
+        children = [
+            child
+            for task in Path(f"/proc/{pid}/task").iterdir()
+            for child in (task / "children").read_text().split()
+        ]
     except OSError:
         return []
     return [pid] + [member for child in children for member in family(int(child))]
@@ -47,7 +51,10 @@ def of_run(script: str) -> Cost:
 def of_peers(count: int) -> dict[str, float]:
     """Milliseconds for each sample that the peer really took, as its own log shows."""
     costs = {}
-    with tempfile.TemporaryDirectory(dir=".") as directory, running(["bash", "-c", steady(count)], directory) as job:
+    with (
+        tempfile.TemporaryDirectory(dir=".") as directory,
+        running(["bash", "-c", steady(count)], directory) as job,
+    ):
         time.sleep(2)
         costs["floor"] = floor(family(job))
         peers = {
@@ -57,9 +64,22 @@ def of_peers(count: int) -> dict[str, float]:
         }
         for name, command in peers.items():
             with running(["bash", "-c", command], directory) as pid:
-                costs[name] = per_sample(pid, Path(directory, "log"), b"# Time" if name == "pidstat" else b"\n")
+                costs[name] = per_sample(
+                    pid, Path(directory, "log"), b"# Time" if name == "pidstat" else b"\n"
+                )
     with tempfile.TemporaryDirectory(dir=".") as directory:
-        duct = ["duct", "--sample-interval", "1", "--report-interval", "1", "-p", "duct_", "bash", "-c", steady(count)]
+        duct = [
+            "duct",
+            "--sample-interval",
+            "1",
+            "--report-interval",
+            "1",
+            "-p",
+            "duct_",
+            "bash",
+            "-c",
+            steady(count),
+        ]
         with running(duct, directory) as pid:
             costs["duct"] = per_sample(pid, Path(directory, "duct_usage.jsonl"), b"\n")
     return costs

@@ -1,6 +1,7 @@
 //! Writes seeded job folders without Slurm, for the tests of the views and for the benchmark.
 
 mod jobs;
+mod month;
 mod step;
 
 use anyhow::{Result, bail};
@@ -9,6 +10,7 @@ use std::path::Path;
 const USAGE: &str = "usage: generate calm|oom|hostile DIR
        generate array DIR ELEMENTS
        generate nodes DIR NODES HOURS
+       generate month DIR    (prints the sampler's messages, for a recorder)
 Each job becomes a folder DIR/memprofile-<job>.";
 
 fn main() -> Result<()> {
@@ -16,6 +18,7 @@ fn main() -> Result<()> {
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["calm", dir] => jobs::calm(Path::new(dir)),
         ["oom", dir] => jobs::oom(Path::new(dir)),
+        ["month", dir] => month::print(Path::new(dir)),
         ["hostile", dir] => jobs::hostile(Path::new(dir)),
         ["array", dir, elements] => jobs::array(Path::new(dir), elements.parse()?),
         ["nodes", dir, nodes, hours] => jobs::nodes(Path::new(dir), nodes.parse()?, hours.parse()?),

@@ -17,8 +17,9 @@ work=$(mktemp -d "$cache/run-XXXXXX")
 payload=$work/payload
 machine=''
 
+# shellcheck disable=SC2317
 clean_up() {
-    if [ -n "$machine" ]; then kill "$machine" 2>/dev/null && wait "$machine" || true; fi
+    if [ -n "$machine" ] && kill "$machine" 2>/dev/null; then wait "$machine" || true; fi
     if [ "$cgroup" = none ]; then as_root rm -rf --one-file-system "$work"; else rm -rf "$work"; fi
 }
 trap clean_up EXIT

@@ -7,9 +7,9 @@ use crate::views::words::clip;
 use memprofile_core::records::{Kinds, Row};
 use memprofile_core::summary::{JobReport, NodeReport};
 use memprofile_core::units::{Bytes, Pid};
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashSet};
 
-const MOST_PROCESSES: usize = 7;
+const MOST_COMMANDS: usize = 7;
 
 #[derive(serde::Serialize)]
 pub struct Series {
@@ -27,6 +27,9 @@ pub struct Stacks {
 
 /// The rows that were current at one time, each with the index of its part.
 type Moment<'a> = Vec<(usize, &'a Row)>;
+
+/// Processes, each with the index of its part.
+type Members = HashSet<(usize, Pid)>;
 
 type KindSize = fn(&Kinds) -> Option<Bytes>;
 
@@ -61,13 +64,13 @@ pub fn of_node(job: &JobReport, parts: &[&NodeReport], peak: Bytes, grid: Grid) 
     ];
     let kinds =
         kinds.map(|(name, size)| (name.to_owned(), column(&|_, row| size(&row.kinds).unwrap_or_default())));
-    let largest = largest_processes(&moments);
-    let size_of = |(part, pid): (usize, Pid)| {
-        column(&|of, row| {
-            row.top.iter().find(|top| of == part && top.0 == pid).map_or(Bytes::ZERO, |top| top.1)
+    let (names, members): (Vec<String>, Vec<Members>) = largest_commands(parts, &moments).into_iter().unzip();
+    let size_of = |members: &Members| {
+        column(&|part, row| {
+            row.top.iter().filter(|top| members.contains(&(part, top.0))).map(|top| top.1).sum()
         })
     };
-    let processes = process_names(parts, &largest).into_iter().zip(largest.iter().copied().map(size_of));
+    let processes = names.into_iter().zip(members.iter().map(size_of));
     Some(Stacks {
         process: stack(processes, &totals, "Everything else"),
         kind: stack(kinds, &totals, "Not broken down"),
@@ -113,40 +116,30 @@ fn highest_moments<'a>(
     highest
 }
 
-fn largest_processes(moments: &[Moment]) -> Vec<(usize, Pid)> {
-    let mut peaks: HashMap<(usize, Pid), Bytes> = HashMap::new();
+/// Processes with the same command are one layer, as the ranks of a parallel program differ only by chance.
+fn largest_commands(parts: &[&NodeReport], moments: &[Moment]) -> Vec<(String, Members)> {
+    let mut commands: BTreeMap<&str, (Bytes, Members)> = BTreeMap::new();
     for (part, row) in moments.iter().flatten() {
         for (pid, size) in &row.top {
-            let peak = peaks.entry((*part, *pid)).or_default();
-            *peak = (*size).max(*peak);
+            if let Some(process) = parts[*part].details.processes.iter().find(|process| process.pid == *pid) {
+                let (peak, members) =
+                    commands.entry(command_or_name(process.command.as_deref(), &process.name)).or_default();
+                *peak = (*size).max(*peak);
+                members.insert((*part, *pid));
+            }
         }
     }
-    let mut peaks: Vec<_> = peaks.into_iter().collect();
-    peaks.sort_by_key(|(process, peak)| (std::cmp::Reverse(*peak), *process));
-    let visible = peaks.first().map_or(Bytes::ZERO, |(_, most)| most.times(0.01));
-    peaks
-        .into_iter()
-        .take(MOST_PROCESSES)
-        .filter(|(_, peak)| *peak > visible)
-        .map(|(process, _)| process)
-        .collect()
-}
-
-fn process_names(parts: &[&NodeReport], processes: &[(usize, Pid)]) -> Vec<String> {
-    let command = |(part, pid): &(usize, Pid)| {
-        let process = parts[*part].details.processes.iter().find(|process| process.pid == *pid);
-        process.map_or("a process", |process| command_or_name(process.command.as_deref(), &process.name))
+    let mut commands: Vec<_> = commands.into_iter().collect();
+    commands.sort_by_key(|(_, (peak, _))| std::cmp::Reverse(*peak));
+    commands.truncate(MOST_COMMANDS);
+    let visible = commands.first().map_or(Bytes::ZERO, |(_, (most, _))| most.times(0.01));
+    commands.retain(|(_, (peak, _))| *peak > visible);
+    let labels = labels(&commands.iter().map(|(command, _)| *command).collect::<Vec<_>>());
+    let layer = |(label, (_, (_, members))): (String, (&str, (Bytes, Members)))| match members.len() {
+        1 => (clip(&label, 60), members),
+        _ => (format!("{} (its largest processes)", clip(&label, 40)), members),
     };
-    let labels = labels(&processes.iter().map(command).collect::<Vec<_>>());
-    let name = |(label, (_, pid)): (&String, &(usize, Pid))| match labels
-        .iter()
-        .filter(|other| *other == label)
-        .count()
-    {
-        1 => clip(label, 60),
-        _ => format!("{} (pid {pid})", clip(label, 50)),
-    };
-    labels.iter().zip(processes).map(name).collect()
+    labels.into_iter().zip(commands).map(layer).collect()
 }
 
 /// Never higher than the totals, as processes may share pages.

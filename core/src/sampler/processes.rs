@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 /// Read at each sample, whatever the budget says.
 const LEAST_READINGS: usize = 24;
 const MOST_HOLDERS: usize = 8;
+const PROCESSES_IN_A_ROW: usize = 5;
 const MOST_DEPARTED: usize = 128;
 const MOST_TASKS: usize = 1024;
 
@@ -52,6 +53,8 @@ pub struct Sums {
     pub open_files: u32,
     /// The largest first.
     pub holders: Vec<Holder>,
+    /// For the timeline. A process keeps its place until another is clearly larger, so that near-equals do not flicker.
+    pub top: Vec<(Pid, Bytes)>,
 }
 
 /// What changed in one sweep.
@@ -300,7 +303,12 @@ impl Processes {
         let mut largest: Vec<&Tracked> =
             self.live.values().filter(|tracked| tracked.size() > Bytes::ZERO).collect();
         largest.sort_unstable_by_key(|tracked| (Reverse(tracked.size()), tracked.pid));
-        sums.holders = largest.into_iter().take(MOST_HOLDERS).map(Tracked::holder).collect();
+        sums.holders = largest.iter().take(MOST_HOLDERS).map(|tracked| tracked.holder()).collect();
+        let was_top = |tracked: &Tracked| self.sums.top.iter().any(|(pid, _)| *pid == tracked.pid);
+        largest
+            .sort_by_key(|tracked| Reverse(tracked.size().times(if was_top(tracked) { 1.15 } else { 1.0 })));
+        sums.top =
+            largest.iter().take(PROCESSES_IN_A_ROW).map(|tracked| (tracked.pid, tracked.size())).collect();
         for (task, size) in tasks {
             let peak = self.task_peaks.entry(task).or_default();
             *peak = size.max(*peak);

@@ -5,6 +5,7 @@ export RUSTC_BOOTSTRAP=1 TIMES='-Zunstable-options --report-time' # TEMPORARY
 # shellcheck source=/dev/null
 . /lab/environment
 
+umask 022
 mkdir -p /dev/pts /dev/shm
 mountpoint -q /dev/pts || mount -t devpts -o newinstance,ptmxmode=666 devpts /dev/pts
 mount -t tmpfs tmpfs /dev/shm

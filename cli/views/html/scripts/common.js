@@ -116,7 +116,7 @@ function drawLevel(plot, limit) {
   ctx.strokeStyle = colour("alarm");
   ctx.stroke(new Path2D(`M${bbox.left} ${y}h${bbox.width}`));
   ctx.restore();
-  drawLabel(plot, `limit ${size(limit)}`, 0, y - 9 * devicePixelRatio, colour("alarm"));
+  drawLabel(plot, `limit ${size(limit)}`, bbox.left + 14 * devicePixelRatio, y + 11 * devicePixelRatio, colour("alarm"));
 }
 
 /**

@@ -8,8 +8,6 @@ use crate::sampler::meter::JobMeter;
 use crate::sampler::outbox::Outbox;
 use crate::units::Bytes;
 
-const PROCESSES_IN_A_ROW: usize = 5;
-
 impl Step {
     pub(super) fn row_of(&self, t: f64, bytes: Bytes, kinds: Kinds, job_bytes: Option<Bytes>) -> Row {
         let (sums, reaped) = (&self.processes.sums, self.usage());
@@ -27,12 +25,7 @@ impl Step {
             processes: sums.processes,
             threads: sums.threads,
             open_files: sums.open_files,
-            top: sums
-                .holders
-                .iter()
-                .take(PROCESSES_IN_A_ROW)
-                .map(|holder| (holder.pid, holder.bytes))
-                .collect(),
+            top: sums.top.clone(),
             ..Row::default()
         };
         row.raise_to(bytes);
