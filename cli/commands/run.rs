@@ -117,7 +117,7 @@ struct InProcess {
 }
 
 impl Host for InProcess {
-    fn recorder(&mut self, loss: Loss, _: Option<&StepCgroups>, _: bool) -> Option<UnixStream> {
+    fn recorder(&mut self, loss: Loss, _: Option<&StepCgroups>) -> Option<UnixStream> {
         let (ours, theirs) = UnixStream::pair().ok().filter(|_| loss == Loss::NotStarted)?;
         let requests = self.requests.take().map(Into::into);
         std::thread::Builder::new().spawn(move || recorder::record(theirs, requests, false)).ok()?;

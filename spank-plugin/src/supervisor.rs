@@ -57,6 +57,7 @@ pub struct Supervisor {
     starts: u32,
     /// The recorder's own cgroup, and one under no job's limit.
     cgroups: Option<(Cgroup, Cgroup)>,
+    is_outside: bool,
     problem: Option<String>,
     heard: Vec<Signal>,
     should_panic: bool,
@@ -84,6 +85,7 @@ impl Supervisor {
             started: None,
             starts: 0,
             cgroups: None,
+            is_outside: false,
             problem: None,
             heard: Vec::new(),
             should_panic: crate::fault(spank).as_deref() == Some("thread"),
@@ -113,10 +115,10 @@ impl Supervisor {
             .stdout(OwnedFd::from(requests))
             .spawn()?
             .id() as i32);
-        // It also moves itself. Until then it would count as the step's on v1, and a replacement would take
+        // It also moves itself. Until then it would count as the step's on v1, or take
         // memory of which the job may have none left.
         cgroup
-            .filter(|cgroup| cgroup.version == Version::V1 || self.starts > 1)
+            .filter(|cgroup| cgroup.version == Version::V1 || self.is_outside)
             .map(|cgroup| cgroup.adopt(pid));
         self.started = Some((pid, Stat::read(pid).map_or(0, |stat| stat.start_ticks)));
         Ok(ours)
@@ -156,12 +158,7 @@ impl Supervisor {
 }
 
 impl Host for Supervisor {
-    fn recorder(
-        &mut self,
-        loss: Loss,
-        cgroups: Option<&StepCgroups>,
-        is_short_of_memory: bool,
-    ) -> Option<UnixStream> {
+    fn recorder(&mut self, loss: Loss, cgroups: Option<&StepCgroups>) -> Option<UnixStream> {
         self.signal(process::Signal::KILL);
         self.starts += 1;
         let (program, version) = (self.program.display(), memprofile_core::VERSION);
@@ -174,11 +171,19 @@ impl Host for Supervisor {
             let pair = cgroups.map(|cgroups| (cgroups.for_recorder(), cgroups.outside_the_job()));
             self.cgroups = pair.filter(|(own, _)| fs::create_dir_all(&own.path).is_ok());
         }
-        // Under a full limit, the replacement would go the way of the first.
-        let cgroup =
-            self.cgroups.clone().map(|(own, outside)| if is_short_of_memory { outside } else { own });
+        self.is_outside |= self.cgroups.as_ref().is_some_and(|(own, _)| own.oom_kills() > Some(0));
+        let cgroup = self.cgroups.clone().map(|(own, outside)| if self.is_outside { outside } else { own });
         self.spawn(cgroup.as_ref())
             .map_or_else(|error| self.give_up(format!("cannot start the recorder: {error}")), Some)
+    }
+
+    /// In a full cgroup, any page that the recorder takes can cost the job a process.
+    fn make_room(&mut self) {
+        if !std::mem::replace(&mut self.is_outside, true)
+            && let Some((own, outside)) = &self.cgroups
+        {
+            own.processes().into_iter().for_each(|pid| drop(outside.adopt(pid)));
+        }
     }
 
     fn place_is_ready(&self) -> Option<BorrowedFd<'_>> {

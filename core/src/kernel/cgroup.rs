@@ -201,14 +201,17 @@ impl Gauges {
         let (watermark, recent_watermark) = (size(&self.watermark), size(&self.recent_watermark));
         self.recent_watermark.as_ref().map(Counter::reset);
         let version = self.cgroup.version;
+        let charged_before = self.charged()?;
         let stat = self.stat.parse(|text| MemoryStat::parse(text, version))?;
+        let charged = self.charged()?;
+        let mut kinds =
+            stat.kinds(version, size(&self.swap).or(stat.swap), size(&self.v1_kernel).unwrap_or_default());
+        // The breakdown is gathered CPU by CPU, and can count one process's growth before another's end. The charge is exact.
+        let excess = kinds.needed() - kinds.swap_bytes.unwrap_or_default() - charged.max(charged_before);
+        kinds.anon_bytes = kinds.anon_bytes - excess;
         Some(GaugeReading {
-            kinds: stat.kinds(
-                version,
-                size(&self.swap).or(stat.swap),
-                size(&self.v1_kernel).unwrap_or_default(),
-            ),
-            charged: self.charged()?,
+            kinds,
+            charged,
             watermark,
             recent_watermark,
             reclaims: self.v1_failures.as_ref().and_then(Counter::number).unwrap_or(stat.stolen_pages),

@@ -112,6 +112,10 @@ impl Kills {
         is_news
     }
 
+    pub fn has_fresh_victim(&self) -> bool {
+        self.log_had_kills
+    }
+
     pub fn has_victim(&self) -> bool {
         self.count > Some(0) || !self.named.is_empty() || self.has_chosen_victim()
     }

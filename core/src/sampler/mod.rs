@@ -10,6 +10,7 @@ mod meter;
 mod outbox;
 pub mod pace;
 mod processes;
+mod reserve;
 mod step;
 mod thread;
 mod tracked;

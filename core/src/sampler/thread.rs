@@ -33,12 +33,7 @@ pub enum Loss {
 /// What differs between slurmstepd and `memprofile run`. It is called on the sampling thread.
 pub trait Host: Send + 'static {
     /// A link to a new recorder, if there is to be one.
-    fn recorder(
-        &mut self,
-        loss: Loss,
-        cgroups: Option<&StepCgroups>,
-        is_short_of_memory: bool,
-    ) -> Option<UnixStream>;
+    fn recorder(&mut self, loss: Loss, cgroups: Option<&StepCgroups>) -> Option<UnixStream>;
 
     /// Readable when [`Host::place`] has an answer.
     fn place_is_ready(&self) -> Option<BorrowedFd<'_>> {
@@ -49,6 +44,9 @@ pub trait Host: Send + 'static {
 
     /// The step has ended, and the recorder is about to be waited for.
     fn rouse_recorder(&self) {}
+
+    /// Called while the job is near its limit.
+    fn make_room(&mut self) {}
 
     fn heard(&mut self, _signal: Signal) {}
 
@@ -202,6 +200,9 @@ impl<H: Host> Sampler<H> {
             }
             if let Some(step) = &mut self.step {
                 step.wake(ready.log, &mut self.outbox);
+                if step.is_short_of_memory() {
+                    self.host.make_room();
+                }
             }
             if ready.link {
                 self.listen(true);
@@ -219,7 +220,10 @@ impl<H: Host> Sampler<H> {
         self.outbox.push(Message::Start(Box::new(self.briefing.clone())));
         step.wake(false, &mut self.outbox);
         self.shared.reach(Stage::Sampling);
-        self.link = self.host.recorder(Loss::NotStarted, step.cgroups.as_ref(), false);
+        if step.is_short_of_memory() {
+            self.host.make_room();
+        }
+        self.link = self.host.recorder(Loss::NotStarted, step.cgroups.as_ref());
         self.forward_place();
     }
 
@@ -236,6 +240,7 @@ impl<H: Host> Sampler<H> {
     }
 
     fn finish(&mut self, deadline: Instant, usage: Option<Usage>) {
+        self.step.iter_mut().for_each(|step| step.reserve = None);
         self.forward_place();
         self.host.rouse_recorder();
         let Some(step) = &mut self.step else { return };
@@ -277,7 +282,7 @@ impl<H: Host> Sampler<H> {
 
     fn replace_recorder(&mut self) {
         let Some(step) = &mut self.step else { return };
-        self.link = self.host.recorder(Loss::Died, step.cgroups.as_ref(), step.is_short_of_memory());
+        self.link = self.host.recorder(Loss::Died, step.cgroups.as_ref());
         self.outbox.rewind();
         step.processes.announce_all(true, &mut self.outbox);
     }

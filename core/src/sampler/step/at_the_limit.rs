@@ -11,7 +11,9 @@ use rustix::process::{Signal, kill_process};
 
 const MOST_EVENTS: u64 = 16;
 const WARN_FROM: f64 = 0.9;
-const LONGEST_STILLNESS: f64 = 0.4;
+const SHORT_FROM: Bytes = Bytes::mib(128);
+const STILLNESS_BEFORE_A_KILL: f64 = 0.4;
+const STILLNESS_AFTER_A_KILL: f64 = 1.0;
 
 impl Step {
     /// While a victim dies, the job is at its limit with nobody left to wait for. If we allocated then, or held the
@@ -19,7 +21,9 @@ impl Step {
     pub(super) fn hold_still(&mut self, t: f64) -> bool {
         let Some((since, full)) = self.still else { return false };
         let charged = self.meter.as_ref().and_then(Meter::charged);
-        if t - since > LONGEST_STILLNESS || charged.is_none_or(|charged| charged < full.times(0.9)) {
+        let patience =
+            if self.kills.has_fresh_victim() { STILLNESS_AFTER_A_KILL } else { STILLNESS_BEFORE_A_KILL };
+        if t - since > patience || charged.is_none_or(|charged| charged < full.times(0.9)) {
             (self.still, self.next_sample) = (None, t);
         }
         self.still.is_some()
@@ -108,10 +112,24 @@ impl Step {
             .min_by_key(|(bytes, limit)| *limit - *bytes)
     }
 
+    /// Whether the limit could be reached before the next glance.
     pub fn is_short_of_memory(&self) -> bool {
-        let recorder_kills = self.cgroups.as_ref().and_then(|cgroups| cgroups.for_recorder().oom_kills());
-        recorder_kills > Some(0)
-            || self.nearest_limit().is_some_and(|(bytes, limit)| limit - bytes < Bytes::mib(32))
+        let is_near = |(bytes, limit): (Bytes, Bytes)| limit - bytes < SHORT_FROM;
+        self.still.is_some() || self.kills.has_victim() || self.nearest_limit().is_some_and(is_near)
+    }
+
+    /// Whether the kernel may be choosing a victim right now, or will before a sample could finish.
+    pub(super) fn is_about_to_run_out(&self) -> bool {
+        let Some((meter, (bytes, limit))) = self.meter.as_ref().zip(self.nearest_limit()) else {
+            return false;
+        };
+        let room = || limit - (bytes + meter.charged().unwrap_or_default() - meter.last.charged);
+        let first = room();
+        first < Bytes::mib(1)
+            || first < Bytes::mib(24) && {
+                std::thread::sleep(std::time::Duration::from_millis(2));
+                room() < first
+            }
     }
 
     pub(super) fn warn_near_the_limit(&mut self, outbox: &mut Outbox) {

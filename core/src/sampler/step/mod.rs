@@ -12,6 +12,7 @@ use super::meter::{JobMeter, Meter, Node};
 use super::outbox::Outbox;
 use super::pace::Pace;
 use super::processes::{Processes, Sweep};
+use super::reserve::Reserve;
 use crate::kernel::layout::StepCgroups;
 use crate::kernel::usage::Reaped;
 use crate::records::{Header, Holder, Kinds, Limits, Row, Usage};
@@ -58,6 +59,7 @@ pub struct Step {
     has_warned: bool,
     should_abort: bool,
     pub aborted: bool,
+    pub reserve: Option<Reserve>,
     next_tick: f64,
     next_sample: f64,
     next_glance: Option<f64>,
@@ -86,13 +88,17 @@ impl Step {
         if had_kill || log_is_ready && self.kills.has_chosen_victim() {
             self.begin_stillness(t);
         }
+        let was_still = self.still.is_some();
         if self.hold_still(t) {
             return;
         }
         let is_due = |due: Option<f64>| due.is_some_and(|due| due <= t);
         let has_grown = is_due(self.next_glance) && self.meter.as_ref().is_some_and(Meter::has_grown);
         if t >= self.next_sample || is_due(self.kills.due()) || has_grown && self.budget.take_turn() {
-            self.sample(false, outbox);
+            match !was_still && self.is_about_to_run_out() {
+                true => self.begin_stillness(t),
+                false => self.sample(false, outbox),
+            }
         } else if is_due(self.next_glance) {
             self.plan_glance(t);
         }

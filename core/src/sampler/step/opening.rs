@@ -16,6 +16,7 @@ use crate::sampler::members::Scope;
 use crate::sampler::meter::{JobMeter, Meter, Node};
 use crate::sampler::pace::Pace;
 use crate::sampler::processes::Processes;
+use crate::sampler::reserve::Reserve;
 use crate::units::{Bytes, Pid, unix_now};
 use std::time::{Duration, Instant};
 
@@ -84,6 +85,7 @@ impl Step {
             has_warned: false,
             should_abort: briefing.aborts,
             aborted: false,
+            reserve: None,
             next_tick: 0.0,
             next_sample: 0.0,
             next_glance: None,
@@ -91,6 +93,7 @@ impl Step {
         };
         step.next_tick = step.pace.next_tick(0.0);
         step.read_limits();
+        step.reserve = step.meter.as_ref().filter(|_| step.limits.enforced).and_then(|_| Reserve::take());
         header.limits = step.limits;
         step
     }
