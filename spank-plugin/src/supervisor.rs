@@ -77,7 +77,7 @@ impl Supervisor {
             program: briefing.settings.recorder.clone().unwrap_or_else(|| INSTALLED_RECORDER.into()),
             identity,
             names: site_log::Names {
-                user: text(spank, "SLURM_JOB_USER"),
+                user: text(spank, "SLURM_JOB_USER").or_else(|| text(spank, "USER")),
                 account: text(spank, "SLURM_JOB_ACCOUNT"),
             },
             requests: Some(requests),

@@ -80,3 +80,6 @@ need_lab() {
     need_packages qemu-system-x86 mmdebstrap debian-archive-keyring e2fsprogs
     need_builder
 }
+
+# Cargo's progress is for a person at a terminal.
+[ -t 2 ] || export CARGO_TERM_QUIET=true

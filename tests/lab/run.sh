@@ -29,7 +29,7 @@ say "Building for $configuration"
 profile=${LAB_PROFILE:-lab}
 features=fault-injection
 [ "$profile" = lab ] || features=''
-export CARGO_TERM_QUIET=${CARGO_TERM_QUIET:-$([ -t 2 ] && echo false || echo true)}
+
 make -s -C "$repository" install DESTDIR="$payload" PREFIX=/usr/local PLUGINDIR=/usr/local/lib GLIBC="$oldest_glibc" \
     PROFILE="$profile" FEATURES="$features" SLURM_INCLUDE="$guest/root/usr/include"
 tests=$(cd "$repository" && cargo zigbuild --locked --profile lab --target "$triple.$oldest_glibc" --package memprofile-cluster \
@@ -55,7 +55,7 @@ else
     # Without random addresses, what QEMU has translated for one process serves the next.
     timeout "${LAB_TIMEOUT:-1500}" qemu-system-x86_64 -accel tcg,thread=multi,tb-size=1024 -cpu Nehalem -smp 2 -m 3072 \
         -nic none -display none -monitor none -no-reboot -kernel "$image" -initrd "${image/vmlinuz/initrd.img}" \
-        -append 'root=/dev/vda init=/lab-init console=ttyS0 loglevel=2 panic=-1 mitigations=off init_on_alloc=0 norandmaps nokaslr clearcpuid=112 cgroup_enable=memory fsck.mode=skip' \
+        -append 'root=/dev/vda init=/lab-init console=ttyS0 loglevel=2 systemd.show_status=0 panic=-1 mitigations=off init_on_alloc=0 norandmaps nokaslr clearcpuid=112 cgroup_enable=memory fsck.mode=skip' \
         -drive "file=$guest/disk.img,format=raw,if=virtio,snapshot=on,cache=unsafe" \
         -drive "file=$work/payload.tar,format=raw,if=virtio,readonly=on" \
         -drive "file=$work/out.tar,format=raw,if=virtio" \
@@ -68,7 +68,7 @@ fi
 mkdir "$work/out"
 tar -xf "$work/out.tar" -C "$work/out" --no-same-owner
 if [ ! -e "$work/out/status" ]; then
-    tail -n 40 "$work/console.log" >&2 2>/dev/null || true
+    tail -n 12 "$work/console.log" >&2 2>/dev/null || true
     die "the $configuration cluster did not start, or did not finish"
 fi
 status=$(cat "$work/out/status")

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # test.sh [CONFIGURATION...]: `make test`. `host` stands for the tests that need no Slurm.
 set -euo pipefail
+shopt -s inherit_errexit
 # shellcheck source=tests/lab/common.sh
 . "$(dirname "$0")/common.sh"
 
@@ -48,10 +49,10 @@ plan() {
 # Snakemake with its Slurm executor, for the guest's Python.
 snakemake_folder() {
     local packages=(snakemake==9.27.2 snakemake-executor-plugin-slurm==2.8.0)
-    local folder=$cache/${packages[0]}/snakemake
+    local folder=$cache/${packages[0]/==/-}/snakemake
     if [ ! -e "$folder" ]; then
         say "Installing ${packages[*]} into $folder"
-        "$tools/bin/pip" wheel --quiet --disable-pip-version-check --wheel-dir "$folder.wheels" "${packages[@]}" >&2
+        "$tools/bin/pip" wheel --use-pep517 --quiet --disable-pip-version-check --wheel-dir "$folder.wheels" "${packages[@]}" >&2
         "$tools/bin/pip" install --quiet --disable-pip-version-check --target "$folder.new" --find-links "$folder.wheels" \
             --python-version 3.11 --only-binary :all: "${packages[@]}" >&2
         mv "$folder.new" "$folder"

@@ -108,6 +108,7 @@ CONF
     until_it_works test -S /run/mysqld/mysqld.sock
     slurmdbd
     until_it_works listens 6819
+    printf '%s\n' 'add cluster lab' 'add account science' 'add user alice,bob account=science' | sacctmgr --immediate >>"$state/start.log"
     start slurmctld n1 n2
 }
 
