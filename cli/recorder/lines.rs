@@ -46,9 +46,10 @@ pub fn ending(job: &JobReport, report: Option<&Path>) -> String {
         _ if figures.over_memory_kill => {
             format!("Slurm ended the job for going over its limit; peak at least {peak}")
         }
+        _ if figures.peak_bytes.is_none() => "peak not measured: it ended before the first sample".to_owned(),
         _ => format!("peak {}{peak}", if figures.wide_bounds().is_some() { "about " } else { "" }),
     };
-    line.extend(figures.limit_bytes.map(|limit| format!(" of {limit}")));
+    line.extend(figures.peak_bytes.and(figures.limit_bytes).map(|limit| format!(" of {limit}")));
     if job.nodes.len() < job.nodes_allocated as usize {
         line += &format!(" ({} of {} nodes seen)", job.nodes.len(), job.nodes_allocated);
     }

@@ -70,7 +70,7 @@ impl Recording {
         header.attempt = place.attempt.max(1);
         header.output_file = place.output_file.as_ref().map(|file| file.to_string_lossy().into_owned());
         for request in [&mut header.job_request, &mut header.step_request].into_iter().flatten() {
-            request.site_default = conf.is_default(*request, briefing.partition.as_deref());
+            request.site_default |= conf.is_default(*request, briefing.partition.as_deref());
         }
 
         let files = (place.clone(), header.clone());

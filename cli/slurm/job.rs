@@ -76,9 +76,11 @@ impl JobRecord {
             return Err("sacctmgr would not keep the comment's own text as it is".into());
         }
         let (job, comment) = (format!("jobid={}", self.raw_id), format!("comment=\"{comment}\""));
+        // Without the user, Slurm 22.05 does not see that the job is ours.
+        let user = format!("user={}", rustix::process::geteuid().as_raw());
         command::output(
             "sacctmgr",
-            &["--immediate", "modify", "job", "where", &job, "set", &comment],
+            &["--immediate", "modify", "job", "where", &job, &user, "set", &comment],
             deadline,
         )
         .map(drop)

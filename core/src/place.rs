@@ -18,8 +18,15 @@ pub mod variable {
     /// Slurm's raw id of the batch job, and the name of its folder: `125:123_2`.
     pub const JOB: &str = "SLURM_MEMPROFILE_JOB";
     pub const STEP: &str = "SLURM_MEMPROFILE_STEP";
+    /// srun's own memory option, as `SLURM_MEM_PER_CPU=3G`. Empty when its job asked for nothing.
+    pub const SRUN_MEMORY: &str = "SLURM_MEMPROFILE_SRUN_MEMORY";
     /// Where the step's recorder listens.
     pub const SOCKET: &str = "SLURM_MEMPROFILE_SOCKET";
+
+    /// The name of a spare copy. Snakemake removes every `SLURM_` variable before it calls srun.
+    pub fn spare(name: &str) -> String {
+        format!("_{name}")
+    }
 
     pub const ALL: [&str; 8] = [DIR, BASE, OUTPUT, ASKED_DIR, SCRIPT, JOB, STEP, SOCKET];
 }

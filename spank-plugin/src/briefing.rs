@@ -4,11 +4,12 @@ use crate::options::Options;
 use memprofile_core::briefing::{Briefing, request};
 use memprofile_core::kernel::node;
 use memprofile_core::place::variable;
-use memprofile_core::records::{FORMAT, Header, Limits};
+use memprofile_core::records::{FORMAT, Header, Limits, Request};
 use memprofile_core::settings::Settings;
 use memprofile_core::text::{command_line, shorten};
 use memprofile_core::units::{Bytes, StepId};
 use slurm_spank::{SpankError, SpankHandle};
+use std::ffi::OsString;
 
 const BATCH: u32 = 0xffff_fffb;
 const INTERACTIVE: u32 = 0xffff_fffa;
@@ -28,6 +29,12 @@ pub fn text(spank: &SpankHandle, name: &str) -> Option<String> {
     spank.getenv_lossy(name).ok().flatten().map(|text| shorten(&text, 255))
 }
 
+/// A batch step has no earlier one: what it has inherited is from the job that submitted it.
+pub fn from_earlier_step(spank: &SpankHandle, name: &str) -> Option<OsString> {
+    let get = |name: &str| spank.getenv_os(name).ok().flatten();
+    get(name).or_else(|| get(&variable::spare(name))).filter(|_| step_id(spank) != Some(StepId::Batch))
+}
+
 /// As users write it. Only the batch step hears of arrays from the controller, and it tells the others.
 pub fn job_label(spank: &SpankHandle, job_id: u32) -> String {
     let element = match step_id(spank) {
@@ -35,8 +42,8 @@ pub fn job_label(spank: &SpankHandle, job_id: u32) -> String {
             let index = spank.job_array_task_id().ok().filter(|index| *index < FIRST_RESERVED);
             spank.job_array_id().ok().zip(index)
         }
-        _ => text(spank, variable::JOB).and_then(|told| {
-            let (array, index) = told.strip_prefix(&format!("{job_id}:"))?.split_once('_')?;
+        _ => from_earlier_step(spank, variable::JOB).and_then(|told| {
+            let (array, index) = told.to_str()?.strip_prefix(&format!("{job_id}:"))?.split_once('_')?;
             array.parse().ok().zip(index.parse().ok())
         }),
     };
@@ -61,6 +68,13 @@ pub fn gather(
     let allocated = |mib: Result<u64, _>| mib.ok().filter(|mib| (1..1 << 40).contains(mib)).map(Bytes::mib);
     let (job_bytes, step_bytes) = (allocated(spank.job_alloc_mem()), allocated(spank.step_alloc_mem()));
     let is_batch = step == StepId::Batch;
+    let sruns_own = text(spank, variable::SRUN_MEMORY).filter(|_| !is_batch);
+    let typed = |name: &str| Some(sruns_own.as_ref()?.strip_prefix(name)?.strip_prefix('=')?.to_owned());
+    let site_default = sruns_own.as_deref() == Some("");
+    let of_job =
+        |bytes| Request { site_default, ..request(bytes, |name| of_component(name).or_else(|| typed(name))) };
+    let of_step =
+        |bytes| if sruns_own.is_some() && !site_default { request(bytes, typed) } else { of_job(bytes) };
     let step_nodes = if is_batch { 1 } else { spank.job_nnodes()? };
     let listed_gpus = text(spank, if is_batch { "SLURM_JOB_GPUS" } else { "SLURM_STEP_GPUS" });
     let arguments = spank.job_argv_os().ok().filter(|_| !is_batch);
@@ -86,8 +100,8 @@ pub fn gather(
             .or(listed_gpus.map(|list| list.split(',').count() as u32))
             .unwrap_or(0),
         limits: Limits { step_bytes, job_bytes, enforced: false },
-        job_request: job_bytes.map(|bytes| request(bytes, of_component)),
-        step_request: step_bytes.map(|bytes| request(bytes, of_component)),
+        job_request: job_bytes.map(of_job),
+        step_request: step_bytes.map(of_step),
         version: memprofile_core::VERSION.to_owned(),
         ..Header::default()
     };

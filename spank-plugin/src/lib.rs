@@ -5,7 +5,7 @@ mod briefing;
 mod log;
 mod options;
 mod site_log;
-mod srun_output;
+mod srun_line;
 mod step;
 mod submission;
 mod supervisor;
@@ -80,7 +80,7 @@ unsafe impl Plugin for Memprofile {
     }
 
     fn local_user_init(&mut self, spank: &mut SpankHandle) -> Outcome {
-        self.guarded("local_user_init", spank, |plugin, spank| plugin.submission.tell_of_output(spank))
+        self.guarded("local_user_init", spank, |plugin, spank| plugin.submission.tell_the_nodes(spank))
     }
 
     fn task_init(&mut self, spank: &mut SpankHandle) -> Outcome {

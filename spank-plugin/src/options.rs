@@ -1,6 +1,7 @@
 //! `--mem-profile` and its companions.
 
 use crate::Outcome;
+use crate::briefing::from_earlier_step;
 use memprofile_core::settings::Settings;
 use memprofile_core::units::parse_interval;
 use slurm_spank::{SpankHandle, SpankOption};
@@ -26,6 +27,22 @@ pub fn settings(spank: &SpankHandle) -> (Settings, Vec<String>) {
     Settings::parse(spank.plugin_argv().unwrap_or_default())
 }
 
+/// The variable in which Slurm passes an option on to the job's sruns.
+fn for_sruns(option: &str) -> String {
+    format!("SLURM_SPANK__SLURM_SPANK_OPTION_memprofile_{}", option.replace('-', "_"))
+}
+
+/// With --export=NONE, Slurm 22.05 gives even the batch step only the variable.
+fn value(spank: &SpankHandle, option: &str) -> Option<OsString> {
+    let from_variable =
+        || spank.getenv_os(for_sruns(option)).ok()?.or_else(|| from_earlier_step(spank, &for_sruns(option)));
+    spank.get_option_value_os(option).map(Into::into).or_else(from_variable)
+}
+
+pub fn for_later_steps(spank: &SpankHandle) -> impl Iterator<Item = (String, Option<OsString>)> {
+    [PROFILE, DIR, OOM].map(|option| (for_sruns(option), value(spank, option))).into_iter()
+}
+
 #[derive(Debug, Default, PartialEq)]
 pub struct Options {
     /// `None` when the step is not to be profiled.
@@ -39,14 +56,7 @@ pub struct Options {
 
 impl Options {
     pub fn of(spank: &SpankHandle, settings: &Settings) -> Result<Self, String> {
-        let value = |name: &str| {
-            // With --export=NONE, Slurm 22.05 gives the batch step only the form that is meant for later sruns.
-            let for_sruns = format!("SLURM_SPANK__SLURM_SPANK_OPTION_memprofile_{}", name.replace('-', "_"));
-            spank
-                .get_option_value_os(name)
-                .map(Into::into)
-                .or_else(|| spank.getenv_os(for_sruns).ok().flatten())
-        };
+        let value = |name| value(spank, name);
         let text = |name| value(name).map(|value: OsString| value.to_string_lossy().into_owned());
         Self::parse(text(PROFILE).as_deref(), value(DIR), text(OOM).as_deref(), settings)
     }

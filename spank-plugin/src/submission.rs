@@ -1,12 +1,19 @@
 //! In srun, sbatch and salloc.
 
 use crate::options::{self, Options};
-use crate::{Outcome, log, srun_output};
+use crate::srun_line::SrunLine;
+use crate::{Outcome, log, srun_line};
 use memprofile_core::place::variable;
 use memprofile_core::units::format_seconds;
 use slurm_spank::SpankHandle;
 use std::env;
 use std::ffi::OsStr;
+
+const MEMORY_FORMS: [(&str, &str); 3] = [
+    ("--mem", "SLURM_MEM_PER_NODE"),
+    ("--mem-per-cpu", "SLURM_MEM_PER_CPU"),
+    ("--mem-per-gpu", "SLURM_MEM_PER_GPU"),
+];
 
 #[derive(Default)]
 pub struct Submission {
@@ -32,7 +39,11 @@ impl Submission {
             log::to_user(&format!("profiling every {least}, the shortest interval that this site allows"));
         }
         self.is_plain_srun = !is_allocator;
-        variable::ALL.into_iter().for_each(|name| set(name, None));
+        let spares = variable::ALL
+            .map(variable::spare)
+            .into_iter()
+            .chain(options::for_later_steps(spank).map(|(name, _)| variable::spare(&name)));
+        variable::ALL.map(str::to_owned).into_iter().chain(spares).for_each(|name| set(&name, None));
         // All of an salloc's steps share one folder, wherever the shell goes. A batch step chooses anew.
         if is_allocator && let Ok(here) = env::current_dir() {
             let base = options.dir.as_ref().map_or(here.clone(), |dir| here.join(dir));
@@ -41,14 +52,18 @@ impl Submission {
         }
     }
 
-    /// srun mostly writes `--output` itself, so the nodes see only a pipe.
-    pub fn tell_of_output(&self, spank: &SpankHandle) -> Outcome {
-        let Some(pattern) = srun_output::pattern(spank.job_argv_os()?.len()).filter(|_| self.is_plain_srun)
-        else {
-            return Ok(());
-        };
+    /// The nodes cannot see in what form srun asked for memory. Nor its `--output`, which it mostly writes itself.
+    pub fn tell_the_nodes(&self, spank: &SpankHandle) -> Outcome {
+        let line = SrunLine::read(spank.job_argv_os()?.len());
+        let typed =
+            MEMORY_FORMS.iter().find_map(|(option, name)| Some(format!("{name}={}", line.value(option)?)));
+        let asks_nothing =
+            self.is_plain_srun && MEMORY_FORMS.iter().all(|(_, name)| env::var_os(name).is_none());
+        set(variable::SRUN_MEMORY, typed.or(asks_nothing.then(String::new)).as_deref().map(OsStr::new));
+
+        let Some(pattern) = line.output_pattern().filter(|_| self.is_plain_srun) else { return Ok(()) };
         let file = env::current_dir()?
-            .join(srun_output::expand(&pattern, spank.job_id()?, |name| env::var(name).ok()));
+            .join(srun_line::expand(&pattern, spank.job_id()?, |name| env::var(name).ok()));
         let is_whole = |path: &&std::path::Path| !path.as_os_str().as_encoded_bytes().contains(&b'%');
         set(variable::BASE, file.ancestors().skip(1).find(is_whole).map(|base| base.as_os_str()));
         set(variable::OUTPUT, Some(file.as_path()).filter(is_whole).map(|file| file.as_os_str()));

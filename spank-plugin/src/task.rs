@@ -3,7 +3,7 @@
 //! This is a fork of a process with threads, so it takes no lock, and it touches no filesystem, which might hang.
 
 use crate::Outcome;
-use crate::briefing::{job_label, step_id, text};
+use crate::briefing::{from_earlier_step, job_label, step_id, text};
 use crate::options::{self, Options};
 use crate::step::Step;
 use memprofile_core::place::{self, Place, variable};
@@ -21,8 +21,7 @@ pub fn prepare(spank: &SpankHandle, profiled: Option<&Step>) -> Outcome {
     let job_id = spank.job_id()?;
     let (job, raw_id) = (job_label(spank, job_id), job_id.to_string());
     let asked_dir = Options::of(spank, &options::settings(spank).0).unwrap_or_default().dir;
-    // A batch job that was submitted from another job has inherited that one's variables.
-    let inherited = |name| spank.getenv_os(name).ok().flatten().filter(|_| !is_batch);
+    let inherited = |name| from_earlier_step(spank, name);
 
     let own_output = place::own_output_file();
     let output = inherited(variable::OUTPUT).map(PathBuf::from).or(own_output.clone());
@@ -55,11 +54,17 @@ pub fn prepare(spank: &SpankHandle, profiled: Option<&Step>) -> Outcome {
         (variable::STEP, profiled.map(|_| step.as_ref())),
         (variable::SOCKET, profiled.map(|step| step.socket_name.as_ref())),
     ];
+    let export = |name: &str, value: Option<&OsStr>| match value {
+        Some(value) => spank.setenv(name, value, true),
+        None => spank.unsetenv(name),
+    };
     for (name, value) in values {
-        match value {
-            Some(value) => spank.setenv(name, value, true)?,
-            None => spank.unsetenv(name)?,
-        }
+        export(name, value)?;
+        export(&variable::spare(name), value)?;
+    }
+    if is_batch {
+        options::for_later_steps(spank)
+            .try_for_each(|(name, value)| export(&variable::spare(&name), value.as_deref()))?;
     }
     if let Some(step) = profiled.filter(|_| spank.task_id().is_ok_and(|local| local == 0)) {
         rustix::io::write(&step.place_pipe, &serde_json::to_vec(&place)?)?;

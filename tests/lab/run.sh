@@ -38,7 +38,7 @@ cp "$tests" "$payload/usr/local/bin/cluster-tests"
 cp "$target/$triple/lab/"{workload,accuracy} "$payload/usr/local/bin"
 mkdir -p "$payload/lab/"{files,out}
 cp -r "$lab/guest" "$repository/examples" "$payload/lab"
-[ $# = 0 ] || cp -r "$@" "$payload/lab/files"
+[ $# = 0 ] || cp -a "$@" "$payload/lab/files"
 printf '%s\n' "$command" >"$payload/lab/command"
 printf 'export LAB_CONFIGURATION=%s LAB_CGROUP=%s\n' "$configuration" "$cgroup" >"$payload/lab/environment"
 tar -cf "$work/payload.tar" -C "$payload" --owner=0 --group=0 --mode='go=rX' lab usr/local

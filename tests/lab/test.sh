@@ -7,8 +7,8 @@ shopt -s inherit_errexit
 
 # The arguments name modules or tests in tests/cluster. To keep the whole within its time, only what depends on
 # Slurm's release, the kernel or the cgroup version runs on more than one configuration.
-together() { printf 'cluster-tests $TIMES --test-threads 3 --skip alone:: %s || failed=1\n' "$*"; }
-alone() { printf 'cluster-tests $TIMES --test-threads 1 %s || failed=1\n' "$*"; }
+together() { printf 'cluster-tests --test-threads 3 --skip alone:: %s || failed=1\n' "$*"; }
+alone() { printf 'cluster-tests --test-threads 1 %s || failed=1\n' "$*"; }
 contained() {
     echo '/lab/guest/slurm.sh configure slurm.conf:SlurmdParameters=config_overrides,contain_spank || failed=1'
     together basics::

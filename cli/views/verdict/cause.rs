@@ -100,7 +100,7 @@ fn place(stack: &[Frame], sampled: &str, output: Option<&str>) -> Option<Fact> {
 fn peak(job: &JobReport) -> Fact {
     let figures = &job.figures;
     let Some(peak) = figures.peak_bytes else {
-        return Fact::new("Peak", "not measured").aside("no sample was recorded");
+        return Fact::new("Peak", "not measured").aside("no sample saw any of its processes");
     };
     let shared = job.main_part().and_then(|part| mostly_shared(part, peak));
     if figures.ran_out() {

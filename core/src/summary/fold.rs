@@ -52,9 +52,9 @@ stored! {
 }
 
 impl NodeSummary {
-    /// Whether anything was sampled at all.
+    /// Without a cgroup, a step can end before any of its processes is seen.
     pub fn is_measured(&self) -> bool {
-        self.complete || self.last_row.is_some() || self.totals.peak.bytes > Bytes::ZERO
+        self.totals.peak.bytes > Bytes::ZERO
     }
 
     /// Unix time of the last that is known.

@@ -25,6 +25,11 @@ fn the_limits_origin_is_told_and_the_suggestion_takes_its_form() {
         assert_has!(job.text(), origin);
         assert!(job.report().text("suggested_option").starts_with(form));
     }
+    assert_has!(
+        home.sh("srun -c 2 --mem-per-cpu=150M --mem-profile=1s true").stderr,
+        "next time: --mem-per-cpu="
+    );
+    assert_has!(home.out("srun --mem-profile=1s true; memprofile report"), "the site's default");
 }
 
 #[test]

@@ -33,6 +33,14 @@ fn a_profiled_step_of_an_unprofiled_script_goes_beside_the_jobs_output() {
 }
 
 #[test]
+fn a_step_whose_slurm_variables_were_removed_is_still_the_jobs() {
+    let home = Home::alice();
+    let job = home
+        .batch("--mem-profile-dir=there", "id=$SLURM_JOB_ID; unset ${!SLURM_*}; SLURM_JOB_ID=$id srun true");
+    assert_eq!((home.report("there").each("steps").len(), job.our_lines().len()), (2, 1));
+}
+
+#[test]
 fn a_job_submitted_from_a_job_gets_its_own_folder() {
     let home = Home::alice();
     let outer =

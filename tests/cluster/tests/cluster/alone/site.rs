@@ -73,7 +73,7 @@ fn the_log_gets_a_line_for_each_step_across_rotation_and_usage_reads_it_and_sacc
     home.await_file("ready");
     root("mv /run/steps.jsonl /run/steps.jsonl.1");
     home.write("go", "");
-    let job = job.wait();
+    job.wait();
     assert_eq!(
         root("cd /run; echo $(stat -c '%U %a' steps.jsonl) $(cat steps.jsonl* | wc -l)"),
         "root 600 2"
@@ -83,8 +83,7 @@ fn the_log_gets_a_line_for_each_step_across_rotation_and_usage_reads_it_and_sacc
         "bob,",
         "align,1,1,"
     );
-    job.sacct("state");
-    assert_has!(home.out("memprofile usage --by name --csv"), "align,1,1,");
+    until("sacct", || home.out("memprofile usage --by name --csv").contains("align,1,1,").then_some(()));
     assert_has!(home.out("memprofile usage"), "users can edit");
 }
 
