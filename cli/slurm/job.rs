@@ -6,7 +6,7 @@ use memprofile_core::records::Stop;
 use memprofile_core::units::StepId;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct JobRecord {
@@ -76,11 +76,14 @@ impl JobRecord {
             return Err("sacctmgr would not keep the comment's own text as it is".into());
         }
         let (job, comment) = (format!("jobid={}", self.raw_id), format!("comment=\"{comment}\""));
-        // Without the user, Slurm 22.05 does not see that the job is ours.
-        let user = format!("user={}", rustix::process::geteuid().as_raw());
+        // The controller's word of the job's end reaches the database a little later, and brings the old comment.
+        let question = ["--noheader", "--allocations", "--format=end", "--jobs", &self.raw_id.to_string()];
+        while !command::output("sacct", &question, deadline)?.iter().any(u8::is_ascii_digit) {
+            std::thread::sleep(Duration::from_millis(300));
+        }
         command::output(
             "sacctmgr",
-            &["--immediate", "modify", "job", "where", &job, &user, "set", &comment],
+            &["--immediate", "modify", "job", "where", &job, "set", &comment],
             deadline,
         )
         .map(drop)

@@ -47,12 +47,15 @@ fn files_never_comment_off_and_min_interval_are_obeyed() {
 #[test]
 fn a_cancelled_job_gets_its_comment_only_with_late_comment() {
     let home = Home::alice();
-    for (arguments, expected) in [("", "my Note"), ("late_comment=on", "my Note memprofile[peak=4")] {
+    for (arguments, expected) in [("", "my note"), ("late_comment=on", "my note memprofile[peak=4")] {
         let _undo = plugin_arguments(arguments);
         let job =
-            home.submit("--mem-profile=1s --comment='my Note'", "workload take=40 touch=ready sleep=600");
+            home.submit("--mem-profile=1s --comment='my note'", "workload take=40 touch=ready sleep=600");
         home.await_file("ready");
-        home.out(&format!("rm ready; sleep 1; scancel {}", job.id));
+        until("the database to know the job", || {
+            (home.out(&format!("sacct -nPX -j {} -o user,state", job.id)) == "alice|RUNNING").then_some(())
+        });
+        home.out(&format!("rm ready; scancel {}", job.id));
         let job = job.wait();
         let comment = job.sacct("comment");
         assert!(
