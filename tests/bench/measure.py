@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 SETTLING_SECONDS = 6
-SECONDS = int(os.environ.get("BENCH_SECONDS", "24"))
+SECONDS = int(os.environ.get("BENCH_SECONDS", "12"))
 COUNTS = (1, 64, 1000)
 
 CHURN = "import numpy\nwhile True: numpy.ones(200 << 20, dtype='u1')"

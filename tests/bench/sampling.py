@@ -59,13 +59,13 @@ def of_peers(count: int) -> dict[str, float]:
         costs["floor"] = floor(family(job))
         peers = {
             "prmon": f"exec prmon --pid {job} --interval 1 --fast-memmon --filename log",
-            "pidstat": f"exec pidstat -h -r -p {','.join(map(str, family(job)))} 1 >log",
+            "pidstat": "exec pidstat -h -r -G workload 1 >log",
             "psrecord": f"exec env PYTHONUNBUFFERED=1 psrecord {job} --interval 1 --include-children --log log",
         }
         for name, command in peers.items():
             with running(["bash", "-c", command], directory) as pid:
                 costs[name] = per_sample(
-                    pid, Path(directory, "log"), b"# Time" if name == "pidstat" else b"\n"
+                    pid, Path(directory, "log"), f" {job} ".encode() if name == "pidstat" else b"\n"
                 )
     with tempfile.TemporaryDirectory(dir=".") as directory:
         duct = [
@@ -86,7 +86,7 @@ def of_peers(count: int) -> dict[str, float]:
 
 
 def per_sample(pid: int, log: Path, separator: bytes) -> float:
-    time.sleep(3)
+    time.sleep(2)
     before = log.read_bytes().count(separator)
     cost = watch(lambda: [pid], settling=0)
     return cost.ms_per_second * SECONDS / (log.read_bytes().count(separator) - before)

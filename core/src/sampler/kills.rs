@@ -174,11 +174,9 @@ impl Kills {
             self.count = self.count.map(|_| self.told + self.named.len() as u64);
             return;
         }
-        // The log has a line for every kill, so while it is silent the counter stands.
-        if !std::mem::take(&mut self.log_had_kills)
-            && self.log.is_some()
-            && !is_urgent
-            && !(t as u64).is_multiple_of(10)
+        // A victim runs in order to die. The log has a line for every kill, so while it is silent the counter stands.
+        let is_quiet = self.log.is_some() || processes.is_idle && self.unclaimed.is_none();
+        if !std::mem::take(&mut self.log_had_kills) && is_quiet && !is_urgent && !(t as u64).is_multiple_of(4)
         {
             return;
         }

@@ -10,6 +10,7 @@ use std::os::unix::net::UnixStream;
 const MERGE_FROM: usize = 64;
 const MOST_PROCESSES: usize = 4096;
 const ROWS_TO_REPLAY: usize = 16;
+const SECONDS_OF_ROWS: f64 = 1.9;
 const BATCH_BYTES: usize = 16 << 10;
 
 #[derive(Default)]
@@ -53,8 +54,19 @@ impl Outbox {
         self.queue.push_back(message);
     }
 
-    pub fn is_empty(&self) -> bool {
+    fn is_empty(&self) -> bool {
         self.queue.is_empty() && self.unsent.is_empty()
+    }
+
+    /// Waking the recorder costs more than a sample does, so plain rows go a few at a time.
+    pub fn is_due(&self) -> bool {
+        let time = |message: &Message| if let Message::Row(row) = message { Some(row.t) } else { None };
+        let Some(first) = self.queue.front().filter(|_| self.unsent.is_empty()) else {
+            return !self.is_empty();
+        };
+        self.queue.iter().any(|message| {
+            time(message).zip(time(first)).is_none_or(|(t, first)| t - first > SECONDS_OF_ROWS)
+        })
     }
 
     /// As much as the socket takes now.

@@ -25,6 +25,8 @@ pub struct Processes {
     /// Newest last, for naming the victim of a kill.
     pub departed: VecDeque<Departed>,
     pub sums: Sums,
+    /// Whether nothing ran or ended before the last sweep.
+    pub is_idle: bool,
     pub seen: u64,
     pub max_rss: Option<Bytes>,
     task_peaks: BTreeMap<u32, Bytes>,
@@ -74,6 +76,7 @@ impl Processes {
             live: BTreeMap::new(),
             departed: VecDeque::new(),
             sums: Sums::default(),
+            is_idle: false,
             seen: 0,
             max_rss: None,
             task_peaks: BTreeMap::new(),
@@ -171,6 +174,7 @@ impl Processes {
             tracked.news(t).for_each(|message| outbox.push(message));
             self.max_rss = self.max_rss.max(Some(tracked.max_rss()));
         }
+        self.is_idle = !sweep.any_change;
         sweep.any_change |= self.measure_forks(t);
         if sweep.any_change {
             self.add_up();

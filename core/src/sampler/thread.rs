@@ -259,7 +259,9 @@ impl<H: Host> Sampler<H> {
     }
 
     fn send(&mut self) {
-        self.link.iter().for_each(|link| self.outbox.send_to(link));
+        if let Some(link) = self.link.as_ref().filter(|_| self.outbox.is_due()) {
+            self.outbox.send_to(link);
+        }
     }
 
     fn listen(&mut self, is_sampling: bool) {
@@ -289,7 +291,7 @@ impl<H: Host> Sampler<H> {
 
     fn wait(&self, patience: Option<Duration>, is_sampling: bool) -> Ready {
         let step = self.step.as_ref().filter(|_| is_sampling);
-        let sending = if self.outbox.is_empty() { PollFlags::empty() } else { PollFlags::OUT };
+        let sending = if self.outbox.is_due() { PollFlags::OUT } else { PollFlags::empty() };
         let sources = [
             is_sampling.then(|| (self.shared.wake.as_fd(), PollFlags::IN)),
             self.link.as_ref().map(|link| (link.as_fd(), PollFlags::IN | sending)),
