@@ -59,7 +59,7 @@ def of_peers(count: int) -> dict[str, float]:
         costs["floor"] = floor(family(job))
         peers = {
             "prmon": f"exec prmon --pid {job} --interval 1 --fast-memmon --filename log",
-            "pidstat": "exec pidstat -h -r -G workload 1 >log",
+            "pidstat": "exec pidstat -h -r -p ALL -G workload 1 >log",
             "psrecord": f"exec env PYTHONUNBUFFERED=1 psrecord {job} --interval 1 --include-children --log log",
         }
         for name, command in peers.items():
