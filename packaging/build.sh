@@ -45,6 +45,7 @@ rpm)
     need_packages rpm
     stage /usr/lib64/slurm
     rpmbuild --quiet -bb --nodeps --define "_topdir $work" --define "_dbpath $work/db" --define "_libdir /usr/lib64" \
+        --define "__os_install_post %{nil}" \
         --define "slurm_release $slurm" --define "staged $work/root" "$repository/packaging/memprofile.spec"
     cp -v "$work"/RPMS/*/*.rpm "$dist"
     ;;

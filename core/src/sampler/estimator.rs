@@ -77,7 +77,12 @@ impl Window {
     /// No estimate for this window may be higher.
     fn cap(&self) -> Bytes {
         let Some(watermark) = self.to.recent_watermark.or(self.to.watermark) else { return Bytes(u64::MAX) };
-        let cache = if self.reclaimed() { Bytes::ZERO } else { self.from.cache.min(self.to.cache) };
+        let cache = match (self.reclaimed(), self.top_charge()) {
+            (true, _) => Bytes::ZERO,
+            // Cache that has just come may be the very file that a process had mapped.
+            (false, Some(_)) => self.from.cache.max(self.to.cache),
+            (false, None) => self.from.cache.min(self.to.cache),
+        };
         watermark + self.from.swap.max(self.to.swap) - cache
     }
 

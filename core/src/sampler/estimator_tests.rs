@@ -161,6 +161,18 @@ fn a_child_that_only_mapped_a_file_is_no_spike() {
     );
 }
 
+#[test]
+fn other_jobs_huge_faults_do_not_turn_a_mapped_file_into_a_spike() {
+    let mut estimator = Estimator::default();
+    let (need, charged) = (Bytes::mib(100), Bytes::mib(500));
+    let before = Reading { need, charged: need, watermark: Some(need), ..Reading::default() };
+    let after = Reading { cache: Bytes::mib(400), charged, watermark: Some(charged), ..before };
+    let excursion = Some(Excursion { before: need, top: charged, after: need });
+    estimator.observe(before, &Evidence::default());
+    estimator.observe(after, &Evidence { faulted_by_the_dead: charged, excursion, ..Evidence::default() });
+    assert_eq!((estimator.observe_exit(charged), estimator.estimate().bytes), (None, need));
+}
+
 fn events() -> impl Strategy<Value = Vec<Event>> {
     let kinds: [fn(u64) -> Event; 7] = [Take, Free, Child, WriteTmpfs, Cache, DropCache, |_| Sample];
     prop::collection::vec((0..kinds.len(), 1..500u64).prop_map(move |(kind, size)| kinds[kind](size)), 0..60)
