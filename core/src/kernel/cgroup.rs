@@ -195,6 +195,12 @@ impl Gauges {
         self.charged.number().map(Bytes)
     }
 
+    /// The breakdown alone. It resets nothing and allocates nothing.
+    pub fn peek(&self) -> Option<Kinds> {
+        let version = self.cgroup.version;
+        Some(self.stat.parse(|text| MemoryStat::parse(text, version))?.kinds(version, None, Bytes::ZERO))
+    }
+
     pub fn read(&self) -> Option<GaugeReading> {
         let size = |counter: &Option<Counter>| counter.as_ref()?.number().map(Bytes);
         // The watermarks come first, so that they cover nothing that the breakdown has not seen yet.

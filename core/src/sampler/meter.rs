@@ -73,6 +73,10 @@ impl Meter {
         self.gauges.charged()
     }
 
+    pub fn peek(&self) -> Option<Kinds> {
+        self.gauges.peek()
+    }
+
     pub fn has_grown(&self) -> bool {
         self.gauges.charged().is_some_and(|charged| charged > self.last.charged + Bytes::mib(4))
     }

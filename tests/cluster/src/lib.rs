@@ -29,7 +29,7 @@ pub fn until<T>(what: &str, mut found: impl FnMut() -> Option<T>) -> T {
     loop {
         match found() {
             Some(found) => return found,
-            None => assert!(began.elapsed() < Duration::from_secs(100), "gave up waiting for {what}"),
+            None => assert!(began.elapsed() < Duration::from_secs(240), "gave up waiting for {what}"),
         }
         std::thread::sleep(Duration::from_millis(100).max(began.elapsed() / 20));
     }

@@ -1,19 +1,25 @@
 //! Near the limit and at it: the warning, the kills, and `--mem-profile-oom=abort`.
 
 use super::Step;
-use crate::records::{LimitHit, Limits, OomEvent, Row};
+use crate::records::{Kinds, LimitHit, Limits, OomEvent, Row};
 use crate::sampler::Message;
 use crate::sampler::meter::{JobMeter, Meter};
 use crate::sampler::outbox::Outbox;
 use crate::sampler::pace::glance_delay;
 use crate::units::Bytes;
 use rustix::process::{Signal, kill_process};
+use std::time::Duration;
 
 const MOST_EVENTS: u64 = 16;
 const WARN_FROM: f64 = 0.9;
 const SHORT_FROM: Bytes = Bytes::mib(128);
+/// How long growth is watched, to tell whether a sample would end before the limit is reached.
+const PROBE: Duration = Duration::from_millis(6);
 const STILLNESS_BEFORE_A_KILL: f64 = 0.4;
-const STILLNESS_AFTER_A_KILL: f64 = 1.0;
+const STILLNESS_AFTER_A_KILL: f64 = 1.5;
+
+/// Kills often come in a row.
+const QUIET_AFTER_A_KILL: f64 = 0.25;
 
 impl Step {
     /// While a victim dies, the job is at its limit with nobody left to wait for. If we allocated then, or held the
@@ -21,9 +27,14 @@ impl Step {
     pub(super) fn hold_still(&mut self, t: f64) -> bool {
         let Some((since, full)) = self.still else { return false };
         let charged = self.meter.as_ref().and_then(Meter::charged);
+        let kinds = self.meter.as_ref().and_then(Meter::peek).filter(|kinds| Some(kinds.needed()) <= charged);
+        self.fullest = [self.fullest, kinds].into_iter().flatten().max_by_key(Kinds::needed);
         let patience =
             if self.kills.has_fresh_victim() { STILLNESS_AFTER_A_KILL } else { STILLNESS_BEFORE_A_KILL };
-        if t - since > patience || charged.is_none_or(|charged| charged < full.times(0.9)) {
+        let is_dying = self.kills.has_fresh_victim() || self.kills.has_chosen_victim();
+        let is_freed = charged.is_none_or(|charged| charged < full.times(0.9));
+        let has_room = !is_dying || is_freed && t - self.last_kill_t > QUIET_AFTER_A_KILL;
+        if t - since > patience || has_room && !self.is_about_to_run_out() {
             (self.still, self.next_sample) = (None, t);
         }
         self.still.is_some()
@@ -31,6 +42,7 @@ impl Step {
 
     pub(super) fn begin_stillness(&mut self, t: f64) {
         let charged = self.meter.as_ref().and_then(Meter::charged).unwrap_or_default();
+        self.fullest = self.fullest.filter(|_| self.still.is_some());
         self.still.get_or_insert((t, charged.max(self.last.sampled())));
     }
 
@@ -64,6 +76,10 @@ impl Step {
         let mut kinds = if before.sampled() > now.needed() { before.kinds } else { *now };
         kinds.anon_bytes = kinds.anon_bytes.max(event.kinds.anon_bytes);
         kinds.shared_bytes = before.kinds.shared_bytes.max(now.shared_bytes);
+        if let Some(fullest) = self.fullest {
+            kinds.anon_bytes = kinds.anon_bytes.max(fullest.anon_bytes);
+            kinds.shared_bytes = kinds.shared_bytes.max(fullest.shared_bytes);
+        }
         let holders = if self.aborted || self.processes.sums.holders.is_empty() {
             &self.last_holders
         } else {
@@ -126,9 +142,10 @@ impl Step {
         let room = || limit - (bytes + meter.charged().unwrap_or_default() - meter.last.charged);
         let first = room();
         first < Bytes::mib(1)
-            || first < Bytes::mib(24) && {
-                std::thread::sleep(std::time::Duration::from_millis(2));
-                room() < first
+            || first < SHORT_FROM && {
+                std::thread::sleep(PROBE);
+                let (left, horizon) = (room(), PROBE + 5 * self.sample_duration);
+                left <= (first - left).times(horizon.div_duration_f64(PROBE))
             }
     }
 

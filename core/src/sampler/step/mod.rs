@@ -60,6 +60,10 @@ pub struct Step {
     should_abort: bool,
     pub aborted: bool,
     pub reserve: Option<Reserve>,
+    sample_duration: Duration,
+    /// The most that was glimpsed while holding still.
+    fullest: Option<Kinds>,
+    last_kill_t: f64,
     next_tick: f64,
     next_sample: f64,
     next_glance: Option<f64>,
@@ -86,6 +90,7 @@ impl Step {
         let had_kill = log_is_ready && self.kills.read_log(t, &self.processes);
         self.abort_after_a_kill();
         if had_kill || log_is_ready && self.kills.has_chosen_victim() {
+            self.last_kill_t = t;
             self.begin_stillness(t);
         }
         let was_still = self.still.is_some();
@@ -146,6 +151,8 @@ impl Step {
         let moved = (bytes - before.sampled()).max(bytes - reading.need).max(before.sampled() - reading.need);
         let sooner = self.pace.hurry(t, before.t, reading.need, moved, sweep.had_births);
         self.budget.charge_since(start);
+        self.sample_duration =
+            Duration::from_secs_f64((self.now() - t).max(0.0)).max(self.sample_duration.mul_f64(0.8));
         self.next_sample = sooner.filter(|_| self.budget.take_turn()).unwrap_or(self.next_tick);
         self.plan_glance(t);
     }

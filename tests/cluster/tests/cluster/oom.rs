@@ -21,11 +21,11 @@ fn a_kill_in_a_pipeline_is_named_with_its_limit_growth_and_last_output() {
 #[test]
 fn among_four_workers_the_one_that_outgrew_the_limit_is_named() {
     let home = Home::alice();
-    let script = "for file in a b d; do workload label=$file take=10 await=over & done
-        workload label=c take=10 sleep=1.5 take=300; touch over; wait";
+    let script = "for file in a b d; do workload label=$file take=10 sleep=600 & done
+        workload label=c take=10 sleep=1.5 take=300; kill $(jobs -p)";
     let kill = home.batch("--mem=150M", script).report().kill();
     assert_has!(kill.text("command"), "label=c");
-    assert_has!(kill.text("holders/0/command"), "await=over");
+    assert_has!(kill.text("holders/0/command"), "sleep=600");
 }
 
 #[test]
@@ -83,7 +83,7 @@ fn tmpfs_is_named_as_what_filled_the_limit() {
     // When the victim frees nothing, Slurm 26.05 loses slurmstepd now and then, with or without the plugin.
     let home = Home::alice();
     let job = home.batch("--mem=200M", "workload take=20 write=300:$SHM; rm $SHM");
-    assert!(job.report().kill().mib("kinds/shared_bytes") > 150.0);
+    assert!(job.report().mib("oom_events/0/kinds/shared_bytes") > 150.0);
     assert_has!(job.text(), "files in tmpfs");
 }
 
