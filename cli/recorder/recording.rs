@@ -189,7 +189,9 @@ impl Recording {
     }
 
     fn take_process(&mut self, process: Process, start_ticks: u64, is_new_program: bool) {
-        if is_new_program {
+        let is_unnamed =
+            || process.ended_t.is_none() && self.inspector.findings().command(process.pid).is_none();
+        if is_new_program || is_unnamed() {
             self.inspector.read_command(process.pid, start_ticks);
         }
         if process.ended_t.is_some() {

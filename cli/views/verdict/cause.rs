@@ -124,8 +124,10 @@ fn peak(job: &JobReport) -> Fact {
 
 /// No process shows files in tmpfs as its own, so they need naming.
 fn mostly_shared(part: &NodeReport, peak: Bytes) -> Option<String> {
-    let at_kill = part.details.oom_events.first().map(|kill| kill.kinds.shared_bytes);
-    let shared = at_kill.unwrap_or_default().max(part.details.totals.kinds.shared_bytes);
-    (shared > peak.times(0.5))
-        .then(|| format!("{shared} of it was shared memory or files in tmpfs, such as /dev/shm"))
+    let at_kill = part.details.oom_events.first().map(|kill| kill.kinds);
+    let kinds =
+        at_kill.into_iter().chain([part.details.totals.kinds]).max_by_key(|kinds| kinds.shared_bytes)?;
+    let shared = kinds.shared_bytes.min(peak);
+    (shared > kinds.needed().times(0.5) && shared > peak.times(0.25))
+        .then(|| format!("{shared} or more of it was shared memory or files in tmpfs, such as /dev/shm"))
 }

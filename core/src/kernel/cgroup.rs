@@ -4,6 +4,7 @@ use super::file::{self, Counter, field, read_all};
 use super::memory_stat::MemoryStat;
 use crate::records::Kinds;
 use crate::units::{Bytes, Pid};
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -105,8 +106,11 @@ impl Cgroup {
     }
 
     pub fn needed(&self) -> Option<Bytes> {
-        let stat = MemoryStat::parse(&read_all(self.path.join("memory.stat"))?, self.version)?;
-        Some(stat.kinds(self.version, None, Bytes::ZERO).needed())
+        Some(self.stat()?.kinds(self.version, None, Bytes::ZERO).needed())
+    }
+
+    fn stat(&self) -> Option<MemoryStat> {
+        self.counter("memory.stat")?.parse(|text| MemoryStat::parse(text, self.version))
     }
 
     pub(super) fn own_oom_kills(&self) -> Option<u64> {
@@ -155,6 +159,8 @@ pub struct Gauges {
     swap: Option<Counter>,
     v1_kernel: Option<Counter>,
     v1_failures: Option<Counter>,
+    /// The part of the last charge that the breakdown did not explain.
+    unaccounted: Bytes,
 }
 
 pub struct GaugeReading {
@@ -183,6 +189,7 @@ impl Gauges {
             v1_kernel: cgroup.counter("memory.kmem.usage_in_bytes"),
             v1_failures: cgroup.counter("memory.failcnt"),
             cgroup: cgroup.clone(),
+            unaccounted: Bytes::ZERO,
         })
     }
 
@@ -195,20 +202,29 @@ impl Gauges {
         self.charged.number().map(Bytes)
     }
 
-    /// The breakdown alone. It resets nothing and allocates nothing.
-    pub fn peek(&self) -> Option<Kinds> {
+    /// On recent kernels, a read that races with an allocation can freeze a parent's breakdown for up to 2 s.
+    /// Its leaves stay current, and reading every level thaws it for the next time.
+    fn breakdown(&mut self, charged: Bytes) -> Option<MemoryStat> {
         let version = self.cgroup.version;
-        Some(self.stat.parse(|text| MemoryStat::parse(text, version))?.kinds(version, None, Bytes::ZERO))
+        let mut stat = self.stat.parse(|text| MemoryStat::parse(text, version))?;
+        if version == Version::V2 && charged - stat.resident() > self.unaccounted + Bytes::mib(4) {
+            let all = self.cgroup.subtree();
+            let parents: HashSet<&Path> = all.iter().filter_map(|cgroup| cgroup.path.parent()).collect();
+            let of_leaf = |cgroup: &Cgroup| cgroup.stat().filter(|_| !parents.contains(&*cgroup.path));
+            stat.catch_up_with(&all[1..].iter().filter_map(of_leaf).collect::<Vec<_>>());
+        }
+        self.unaccounted = charged - stat.resident();
+        Some(stat)
     }
 
-    pub fn read(&self) -> Option<GaugeReading> {
+    pub fn read(&mut self) -> Option<GaugeReading> {
         let size = |counter: &Option<Counter>| counter.as_ref()?.number().map(Bytes);
         // The watermarks come first, so that they cover nothing that the breakdown has not seen yet.
         let (watermark, recent_watermark) = (size(&self.watermark), size(&self.recent_watermark));
         self.recent_watermark.as_ref().map(Counter::reset);
         let version = self.cgroup.version;
         let charged_before = self.charged()?;
-        let stat = self.stat.parse(|text| MemoryStat::parse(text, version))?;
+        let stat = self.breakdown(charged_before)?;
         let charged = self.charged()?;
         let mut kinds =
             stat.kinds(version, size(&self.swap).or(stat.swap), size(&self.v1_kernel).unwrap_or_default());

@@ -27,11 +27,35 @@ pub struct Scene {
     pub victims_cgroup: String,
     /// `None` when the whole node ran out.
     pub exhausted_cgroup: Option<String>,
+    pub held: Held,
+}
+
+/// What the exhausted cgroup held at that moment.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Held {
+    pub anon: Bytes,
+    pub shmem: Bytes,
+}
+
+impl Held {
+    /// Older kernels log the whole of `memory.stat` as one record.
+    fn note(&mut self, text: &str) {
+        for (key, value) in text.split("\\x0a").filter_map(|line| line.split_once(' ')) {
+            match (key, value.parse().map(Bytes)) {
+                ("anon" | "total_rss", Ok(bytes)) => self.anon = bytes,
+                ("shmem" | "total_shmem", Ok(bytes)) => self.shmem = bytes,
+                _ => {}
+            }
+        }
+    }
 }
 
 #[derive(Default)]
 pub struct Parser {
     summary: Option<Scene>,
+    /// The report's table of tasks, whose names are the users', ends the cgroup's figures.
+    is_in_figures: bool,
+    held: Held,
 }
 
 impl Parser {
@@ -41,9 +65,15 @@ impl Parser {
         // Only the kernel can write with facility 0.
         number(record.as_bytes()).filter(|priority| *priority < 8)?;
         let text = record.split_once(';')?.1.lines().next()?;
-        if let Some(summary) = text.strip_prefix("oom-kill:") {
-            self.summary = scene(summary);
+        if text.starts_with("Memory cgroup stats for ") {
+            (self.is_in_figures, self.held) = (true, Held::default());
+        } else if text.starts_with("Tasks state") {
+            self.is_in_figures = false;
+        } else if let Some(summary) = text.strip_prefix("oom-kill:") {
+            (self.summary, self.is_in_figures) = (scene(summary, std::mem::take(&mut self.held)), false);
             return None;
+        } else if self.is_in_figures {
+            self.held.note(text);
         }
         let (reason, rest) = text.split_once("Killed process ")?;
         let reasons = ["Out of memory", "Memory cgroup out of memory"];
@@ -70,11 +100,12 @@ impl Parser {
     }
 }
 
-fn scene(summary: &str) -> Option<Scene> {
+fn scene(summary: &str, held: Held) -> Option<Scene> {
     let (before, after) = summary.split_once(",task_memcg=")?;
     Some(Scene {
         victims_cgroup: after.split_once(",task=")?.0.to_owned(),
         exhausted_cgroup: before.split_once(",oom_memcg=").map(|(_, path)| path.to_owned()),
+        held,
     })
 }
 
@@ -114,7 +145,7 @@ impl KernelLog {
             match self.file.read(&mut record) {
                 Ok(length) => kills.extend(self.parser.feed(&record[..length])),
                 // Records were overwritten, perhaps the kill that the last summary was about.
-                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => self.parser.summary = None,
+                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => self.parser = Parser::default(),
                 Err(_) => break,
             }
         }
@@ -146,9 +177,30 @@ mod tests {
         assert_eq!((kill.anon, kill.shmem, kill.uid), (Bytes::mib(2), Bytes::kib(8), Some(1000)));
         assert_eq!(
             kill.scene,
-            Some(Scene { victims_cgroup: "/job/t".into(), exhausted_cgroup: Some("/job".into()) })
+            Some(Scene {
+                victims_cgroup: "/job/t".into(),
+                exhausted_cgroup: Some("/job".into()),
+                held: Held::default()
+            })
         );
         assert_eq!(parser.feed(format!("3,3,7,-;{KILL}").as_bytes()).unwrap().scene, None);
+    }
+
+    #[test]
+    fn the_cgroups_figures_are_read_in_each_kernels_form_and_not_from_a_tasks_name() {
+        for figures in [
+            "anon 7|file 9|shmem 8|anon_thp 1",
+            "anon 7\\x0afile 9\\x0ashmem 8\\x0aanon_thp 1",
+            "rss 1|shmem 2|total_rss 7|total_shmem 8",
+        ] {
+            let report = format!(
+                "Memory cgroup stats for /j:|{figures}|Tasks state (in pages):|[1] a\\x0ashmem 99|\
+                oom-kill:constraint=CONSTRAINT_MEMCG,oom_memcg=/j,task_memcg=/j,task=a,pid=41|{KILL}"
+            );
+            let mut parser = Parser::default();
+            let kill = report.split('|').find_map(|text| parser.feed(format!("6,1,5,-;{text}").as_bytes()));
+            assert_eq!(kill.unwrap().scene.unwrap().held, Held { anon: Bytes(7), shmem: Bytes(8) });
+        }
     }
 
     #[test]

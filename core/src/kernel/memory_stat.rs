@@ -61,6 +61,25 @@ impl MemoryStat {
         Some(Self { anon: anon?, ..stat })
     }
 
+    /// All of v2's charge that it accounts for.
+    pub fn resident(&self) -> Bytes {
+        let kernel = self.kernel_total.unwrap_or(self.kernel_parts + self.reclaimable_slab);
+        self.anon + self.file + kernel + self.sockets
+    }
+
+    /// A cgroup holds at least what its leaves do, and also what removed ones left behind.
+    pub fn catch_up_with(&mut self, leaves: &[Self]) {
+        let at_least = |field: fn(&Self) -> Bytes| leaves.iter().map(field).sum::<Bytes>().max(field(self));
+        *self = Self {
+            anon: at_least(|stat| stat.anon),
+            file: at_least(|stat| stat.file),
+            shmem: at_least(|stat| stat.shmem),
+            anon_lists: at_least(|stat| stat.anon_lists),
+            file_lists: at_least(|stat| stat.file_lists),
+            ..*self
+        };
+    }
+
     /// `v1_kernel` counts as cache, because v1 does not say how much of it can be reclaimed.
     pub fn kinds(&self, version: Version, swap: Option<Bytes>, v1_kernel: Bytes) -> Kinds {
         let locked_files = self.unevictable.min(self.file - self.shmem - self.file_lists);
@@ -108,6 +127,14 @@ mod tests {
     fn a_page_that_is_both_resident_and_in_swap_counts_once() {
         let text = "anon 90,inactive_anon 100,swapcached 40";
         assert_eq!(kinds(text, Version::V2, 240).needed(), Bytes(300));
+    }
+
+    #[test]
+    fn a_stale_parent_takes_its_leaves_growth_and_keeps_what_removed_ones_left() {
+        let stat = |text: &str| MemoryStat::parse(text.replace(',', "\n").as_bytes(), Version::V2).unwrap();
+        let mut parent = stat("anon 10,file 100,shmem 100");
+        parent.catch_up_with(&[stat("anon 200,file 0"), stat("anon 50,file 0")]);
+        assert_eq!(parent, stat("anon 250,file 100,shmem 100"));
     }
 
     #[test]

@@ -23,7 +23,7 @@ pub struct Stat {
     /// With the pid, this names a process for good.
     pub start_ticks: u64,
     pub resident_pages: u64,
-    /// Changes with each exec.
+    /// Changes with each exec, and is 0 until that has put the arguments in place.
     pub arguments_address: u64,
 }
 
@@ -38,7 +38,7 @@ impl Stat {
         let mut words = line.get(close + 2..)?.split(|byte| *byte == b' ');
         let state = *words.next()?.first()?;
         // Numbered as in proc(5).
-        let mut values = [0; 49];
+        let mut values = [0; 52];
         let count =
             values[4..].iter_mut().zip(words).map(|(value, word)| *value = number(word).unwrap_or(0)).count();
         (count > 20).then_some(Self {
@@ -53,7 +53,7 @@ impl Stat {
             threads: values[20] as u32,
             start_ticks: values[22],
             resident_pages: values[24],
-            arguments_address: values[48],
+            arguments_address: if values[51] == 0 { 0 } else { values[48] },
         })
     }
 }

@@ -68,7 +68,7 @@ stored! {
         pub limit_bytes: Option<Bytes>,
         /// The step's growth in the seconds before.
         pub growth_bytes_per_second: Option<Bytes>,
-        /// The step's memory by kind around the kill.
+        /// Memory by kind around the kill: all under the limit that ran out where the kernel logged that, else the step's.
         pub kinds: Kinds,
         /// The other large processes.
         pub holders: Vec<Holder>,

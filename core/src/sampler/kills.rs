@@ -223,7 +223,9 @@ impl Kills {
             name: Some(kill.name),
             ..OomEvent::default()
         };
-        event.kinds.anon_bytes = kill.anon;
+        let is_the_jobs = matches!(limit_hit, Some(LimitHit::Step | LimitHit::Job));
+        let held = kill.scene.filter(|_| is_the_jobs).map(|scene| scene.held).unwrap_or_default();
+        (event.kinds.anon_bytes, event.kinds.shared_bytes) = (kill.anon.max(held.anon), held.shmem);
         event
     }
 

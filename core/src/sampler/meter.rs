@@ -61,7 +61,7 @@ pub struct Measured {
 
 impl Meter {
     pub fn open(cgroup: &Cgroup) -> Option<Self> {
-        let gauges = Gauges::open(cgroup)?;
+        let mut gauges = Gauges::open(cgroup)?;
         Some(Self { last: gauges.read()?, gauges, estimator: Estimator::default() })
     }
 
@@ -71,10 +71,6 @@ impl Meter {
 
     pub fn charged(&self) -> Option<Bytes> {
         self.gauges.charged()
-    }
-
-    pub fn peek(&self) -> Option<Kinds> {
-        self.gauges.peek()
     }
 
     pub fn has_grown(&self) -> bool {

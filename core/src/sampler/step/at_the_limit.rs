@@ -1,7 +1,7 @@
 //! Near the limit and at it: the warning, the kills, and `--mem-profile-oom=abort`.
 
 use super::Step;
-use crate::records::{Kinds, LimitHit, Limits, OomEvent, Row};
+use crate::records::{LimitHit, Limits, OomEvent, Row};
 use crate::sampler::Message;
 use crate::sampler::meter::{JobMeter, Meter};
 use crate::sampler::outbox::Outbox;
@@ -27,8 +27,6 @@ impl Step {
     pub(super) fn hold_still(&mut self, t: f64) -> bool {
         let Some((since, full)) = self.still else { return false };
         let charged = self.meter.as_ref().and_then(Meter::charged);
-        let kinds = self.meter.as_ref().and_then(Meter::peek).filter(|kinds| Some(kinds.needed()) <= charged);
-        self.fullest = [self.fullest, kinds].into_iter().flatten().max_by_key(Kinds::needed);
         let patience =
             if self.kills.has_fresh_victim() { STILLNESS_AFTER_A_KILL } else { STILLNESS_BEFORE_A_KILL };
         let is_dying = self.kills.has_fresh_victim() || self.kills.has_chosen_victim();
@@ -42,7 +40,6 @@ impl Step {
 
     pub(super) fn begin_stillness(&mut self, t: f64) {
         let charged = self.meter.as_ref().and_then(Meter::charged).unwrap_or_default();
-        self.fullest = self.fullest.filter(|_| self.still.is_some());
         self.still.get_or_insert((t, charged.max(self.last.sampled())));
     }
 
@@ -74,12 +71,13 @@ impl Step {
     pub(super) fn in_context(&self, event: OomEvent, before: &Row) -> OomEvent {
         let (now, victim) = (&self.last.kinds, event.pid);
         let mut kinds = if before.sampled() > now.needed() { before.kinds } else { *now };
-        kinds.anon_bytes = kinds.anon_bytes.max(event.kinds.anon_bytes);
+        kinds.anon_bytes =
+            kinds.anon_bytes.max(event.rss_bytes.unwrap_or_default().min(event.kinds.anon_bytes));
         kinds.shared_bytes = before.kinds.shared_bytes.max(now.shared_bytes);
-        if let Some(fullest) = self.fullest {
-            kinds.anon_bytes = kinds.anon_bytes.max(fullest.anon_bytes);
-            kinds.shared_bytes = kinds.shared_bytes.max(fullest.shared_bytes);
-        }
+        // What the kernel logged may include other steps, which are no part of this one's growth.
+        let growth_bytes_per_second = self.history.growth_per_second(event.t, kinds.needed());
+        kinds.anon_bytes = kinds.anon_bytes.max(event.kinds.anon_bytes);
+        kinds.shared_bytes = kinds.shared_bytes.max(event.kinds.shared_bytes);
         let holders = if self.aborted || self.processes.sums.holders.is_empty() {
             &self.last_holders
         } else {
@@ -95,7 +93,7 @@ impl Step {
                 Some(LimitHit::Node) => self.header.node_memory_bytes,
                 None => self.limits.tightest(),
             },
-            growth_bytes_per_second: self.history.growth_per_second(event.t, kinds.needed()),
+            growth_bytes_per_second,
             kinds,
             holders: holders.iter().filter(|holder| Some(holder.pid) != victim).cloned().collect(),
             samples: if event.collateral { Vec::new() } else { self.history.last_minute() },

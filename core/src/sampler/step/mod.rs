@@ -61,8 +61,7 @@ pub struct Step {
     pub aborted: bool,
     pub reserve: Option<Reserve>,
     sample_duration: Duration,
-    /// The most that was glimpsed while holding still.
-    fullest: Option<Kinds>,
+
     last_kill_t: f64,
     next_tick: f64,
     next_sample: f64,

@@ -87,7 +87,7 @@ impl Step {
             aborted: false,
             reserve: None,
             sample_duration: Duration::ZERO,
-            fullest: None,
+
             last_kill_t: 0.0,
             next_tick: 0.0,
             next_sample: 0.0,

@@ -83,7 +83,8 @@ fn tmpfs_is_named_as_what_filled_the_limit() {
     // When the victim frees nothing, Slurm 26.05 loses slurmstepd now and then, with or without the plugin.
     let home = Home::alice();
     let job = home.batch("--mem=200M", "workload take=20 write=300:$SHM; rm $SHM");
-    assert!(job.report().mib("oom_events/0/kinds/shared_bytes") > 150.0);
+    let report = job.report();
+    assert!(report.mib("oom_events/0/kinds/shared_bytes") > report.mib("oom_events/0/kinds/anon_bytes"));
     assert_has!(job.text(), "files in tmpfs");
 }
 
