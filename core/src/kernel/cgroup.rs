@@ -37,8 +37,8 @@ impl Cgroup {
     }
 
     pub fn children(&self) -> Vec<Self> {
-        let entries = fs::read_dir(&self.path).into_iter().flatten().flatten();
-        let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
+        let folders =
+            file::entries(&self.path).filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
         folders.map(|entry| Self { version: self.version, path: entry.path() }).collect()
     }
 
@@ -147,6 +147,33 @@ fn counts_events_locally() -> bool {
         String::from_utf8_lossy(&read_all("/proc/self/mounts").unwrap_or_default())
             .contains("memory_localevents")
     })
+}
+
+/// How far a cgroup is from running out. Reading it allocates nothing.
+pub struct RoomGauge {
+    version: Version,
+    limit: Bytes,
+    charged: Counter,
+    stat: Counter,
+}
+
+impl RoomGauge {
+    pub fn open(cgroup: &Cgroup, limit: Bytes) -> Option<Self> {
+        let charged = cgroup.counter(cgroup.either("memory.usage_in_bytes", "memory.current"))?;
+        let gauge = Self { version: cgroup.version, limit, charged, stat: cgroup.counter("memory.stat")? };
+        // The first read of each file makes its buffer.
+        gauge.room(Bytes(u64::MAX)).map(|_| gauge)
+    }
+
+    /// Cache is room too, but dearer to read, so it counts only where less than `enough` is free.
+    pub fn room(&self, enough: Bytes) -> Option<Bytes> {
+        let free = self.limit - Bytes(self.charged.number()?);
+        if free >= enough {
+            return Some(free);
+        }
+        let stat = self.stat.parse(|text| MemoryStat::parse(text, self.version))?;
+        Some(free + stat.kinds(self.version, None, Bytes::ZERO).cache_bytes?)
+    }
 }
 
 /// The files that are read at every sample.

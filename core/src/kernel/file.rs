@@ -1,6 +1,7 @@
 //! Small text files that the kernel makes anew on each read.
 
-use std::fs::File;
+use super::headroom;
+use std::fs::{DirEntry, File};
 use std::io::Read;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -10,6 +11,7 @@ pub struct Counter(File);
 
 impl Counter {
     pub fn open(path: impl AsRef<Path>) -> Option<Self> {
+        headroom::wait();
         File::open(path).ok().map(Self)
     }
 
@@ -22,7 +24,7 @@ impl Counter {
         self.0.write_at(b"0\n", 0).is_ok()
     }
 
-    /// These files hand over all that fits in one read.
+    /// These files hand over all that fits in one read. Only the first read allocates.
     pub fn parse<T>(&self, parse: impl FnOnce(&[u8]) -> Option<T>) -> Option<T> {
         let mut buffer = [0; 8192];
         let length = self.0.read_at(&mut buffer, 0).ok()?;
@@ -36,10 +38,16 @@ impl Counter {
 
 /// For files that may be long.
 pub fn read_all(path: impl AsRef<Path>) -> Option<Vec<u8>> {
+    headroom::wait();
     let mut text = Vec::with_capacity(4096);
     // `take` spares the two calls in which `File` asks for a size that these files do not have.
     File::open(path).ok()?.take(64 << 20).read_to_end(&mut text).ok()?;
     Some(text)
+}
+
+pub fn entries(folder: impl AsRef<Path>) -> impl Iterator<Item = DirEntry> {
+    headroom::wait();
+    std::fs::read_dir(folder).into_iter().flatten().flatten()
 }
 
 /// The digits that the text begins with, after any blanks.

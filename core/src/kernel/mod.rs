@@ -4,6 +4,7 @@
 
 pub mod cgroup;
 mod file;
+pub mod headroom;
 pub mod kmsg;
 pub mod layout;
 pub mod memory_stat;

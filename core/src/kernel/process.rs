@@ -104,9 +104,10 @@ pub fn storage_io(pid: Pid) -> Option<(Bytes, Bytes)> {
 
 pub fn open_files(pid: Pid) -> Option<u32> {
     let path = format!("/proc/{pid}/fd");
+    super::headroom::wait();
     // Newer kernels give the count as the folder's size.
     match std::fs::metadata(&path).ok()?.len() {
-        0 => Some(std::fs::read_dir(path).ok()?.count() as u32),
+        0 => Some(file::entries(path).count() as u32),
         count => Some(count as u32),
     }
 }
@@ -134,8 +135,8 @@ pub fn children(pid: Pid, has_threads: bool) -> Vec<Pid> {
 }
 
 fn threads(pid: Pid) -> impl Iterator<Item = Pid> {
-    let entries = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    entries.filter_map(|entry| file::pids(entry.file_name().as_encoded_bytes()).next())
+    file::entries(format!("/proc/{pid}/task"))
+        .filter_map(|entry| file::pids(entry.file_name().as_encoded_bytes()).next())
 }
 
 /// This reads the process's memory and can block, so it is not for root or for the sampler.

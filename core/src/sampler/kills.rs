@@ -112,16 +112,12 @@ impl Kills {
         is_news
     }
 
-    pub fn has_fresh_victim(&self) -> bool {
-        self.log_had_kills
-    }
-
     pub fn has_victim(&self) -> bool {
         self.count > Some(0) || !self.named.is_empty() || self.has_chosen_victim()
     }
 
     /// Whether the kernel is about to kill a process of this step.
-    pub fn has_chosen_victim(&self) -> bool {
+    fn has_chosen_victim(&self) -> bool {
         self.log.as_ref().and_then(|log| log.parser.chosen_cgroup()).is_some_and(|cgroup| self.holds(cgroup))
     }
 

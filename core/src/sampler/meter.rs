@@ -69,10 +69,6 @@ impl Meter {
         self.gauges.has_watermark()
     }
 
-    pub fn charged(&self) -> Option<Bytes> {
-        self.gauges.charged()
-    }
-
     pub fn has_grown(&self) -> bool {
         self.gauges.charged().is_some_and(|charged| charged > self.last.charged + Bytes::mib(4))
     }

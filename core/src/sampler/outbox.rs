@@ -1,6 +1,7 @@
 //! The bounded queue to the recorder. The sampler never waits for it, and no maximum or kill is lost in it.
 
 use super::Message;
+use crate::kernel::headroom;
 use crate::records::json_line;
 use rustix::net::{SendFlags, send};
 use std::collections::VecDeque;
@@ -72,6 +73,7 @@ impl Outbox {
     /// As much as the socket takes now.
     pub fn send_to(&mut self, socket: &UnixStream) {
         while !self.is_empty() {
+            headroom::wait();
             while self.unsent.len() < BATCH_BYTES
                 && let Some(message) = self.queue.pop_front()
             {

@@ -7,6 +7,7 @@ use super::outbox::Outbox;
 use super::step::{Step, Subject};
 use super::{Message, Signal};
 use crate::briefing::Briefing;
+use crate::kernel::headroom;
 use crate::kernel::layout::StepCgroups;
 use crate::place::Place;
 use crate::records::{End, Usage};
@@ -240,6 +241,7 @@ impl<H: Host> Sampler<H> {
     }
 
     fn finish(&mut self, deadline: Instant, usage: Option<Usage>) {
+        headroom::watch(Vec::new());
         self.step.iter_mut().for_each(|step| step.reserve = None);
         self.forward_place();
         self.host.rouse_recorder();

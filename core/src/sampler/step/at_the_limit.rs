@@ -1,48 +1,21 @@
 //! Near the limit and at it: the warning, the kills, and `--mem-profile-oom=abort`.
 
 use super::Step;
+use crate::kernel::cgroup::RoomGauge;
+use crate::kernel::headroom;
 use crate::records::{LimitHit, Limits, OomEvent, Row};
 use crate::sampler::Message;
-use crate::sampler::meter::{JobMeter, Meter};
+use crate::sampler::meter::JobMeter;
 use crate::sampler::outbox::Outbox;
 use crate::sampler::pace::glance_delay;
 use crate::units::Bytes;
 use rustix::process::{Signal, kill_process};
-use std::time::Duration;
 
 const MOST_EVENTS: u64 = 16;
 const WARN_FROM: f64 = 0.9;
 const SHORT_FROM: Bytes = Bytes::mib(128);
-/// How long growth is watched, to tell whether a sample would end before the limit is reached.
-const PROBE: Duration = Duration::from_millis(6);
-const STILLNESS_BEFORE_A_KILL: f64 = 0.4;
-const STILLNESS_AFTER_A_KILL: f64 = 1.5;
-
-/// Kills often come in a row.
-const QUIET_AFTER_A_KILL: f64 = 0.25;
 
 impl Step {
-    /// While a victim dies, the job is at its limit with nobody left to wait for. If we allocated then, or held the
-    /// victim's memory by reading of it, the kernel would kill a second process. So nothing is done until there is room.
-    pub(super) fn hold_still(&mut self, t: f64) -> bool {
-        let Some((since, full)) = self.still else { return false };
-        let charged = self.meter.as_ref().and_then(Meter::charged);
-        let patience =
-            if self.kills.has_fresh_victim() { STILLNESS_AFTER_A_KILL } else { STILLNESS_BEFORE_A_KILL };
-        let is_dying = self.kills.has_fresh_victim() || self.kills.has_chosen_victim();
-        let is_freed = charged.is_none_or(|charged| charged < full.times(0.9));
-        let has_room = !is_dying || is_freed && t - self.last_kill_t > QUIET_AFTER_A_KILL;
-        if t - since > patience || has_room && !self.is_about_to_run_out() {
-            (self.still, self.next_sample) = (None, t);
-        }
-        self.still.is_some()
-    }
-
-    pub(super) fn begin_stillness(&mut self, t: f64) {
-        let charged = self.meter.as_ref().and_then(Meter::charged).unwrap_or_default();
-        self.still.get_or_insert((t, charged.max(self.last.sampled())));
-    }
-
     pub(super) fn tell_of_kills_since(
         &mut self,
         before: &Row,
@@ -129,22 +102,7 @@ impl Step {
     /// Whether the limit could be reached before the next glance.
     pub fn is_short_of_memory(&self) -> bool {
         let is_near = |(bytes, limit): (Bytes, Bytes)| limit - bytes < SHORT_FROM;
-        self.still.is_some() || self.kills.has_victim() || self.nearest_limit().is_some_and(is_near)
-    }
-
-    /// Whether the kernel may be choosing a victim right now, or will before a sample could finish.
-    pub(super) fn is_about_to_run_out(&self) -> bool {
-        let Some((meter, (bytes, limit))) = self.meter.as_ref().zip(self.nearest_limit()) else {
-            return false;
-        };
-        let room = || limit - (bytes + meter.charged().unwrap_or_default() - meter.last.charged);
-        let first = room();
-        first < Bytes::mib(1)
-            || first < SHORT_FROM && {
-                std::thread::sleep(PROBE);
-                let (left, horizon) = (room(), PROBE + 5 * self.sample_duration);
-                left <= (first - left).times(horizon.div_duration_f64(PROBE))
-            }
+        self.kills.has_victim() || self.nearest_limit().is_some_and(is_near)
     }
 
     pub(super) fn warn_near_the_limit(&mut self, outbox: &mut Outbox) {
@@ -168,8 +126,17 @@ impl Step {
     pub(super) fn read_limits(&mut self) {
         let Some(cgroups) = &self.cgroups else { return };
         let (step_bytes, job_bytes) = (cgroups.tasks.limit(), cgroups.job.limit());
-        if step_bytes.or(job_bytes).is_some() {
-            self.limits = Limits { step_bytes, job_bytes, enforced: true };
+        let limits = Limits { step_bytes, job_bytes, enforced: true };
+        if step_bytes.or(job_bytes).is_some() && std::mem::replace(&mut self.limits, limits) != limits {
+            self.watch_limits();
         }
+    }
+
+    pub(super) fn watch_limits(&self) {
+        let Some(cgroups) = self.cgroups.as_ref().filter(|_| self.limits.enforced) else { return };
+        let limits = [(&cgroups.tasks, self.limits.step_bytes), (&cgroups.job, self.limits.job_bytes)];
+        headroom::watch(
+            limits.iter().filter_map(|(cgroup, limit)| RoomGauge::open(cgroup, (*limit)?)).collect(),
+        );
     }
 }

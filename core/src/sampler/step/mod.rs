@@ -13,13 +13,12 @@ use super::outbox::Outbox;
 use super::pace::Pace;
 use super::processes::{Processes, Sweep};
 use super::reserve::Reserve;
+use crate::kernel::headroom;
 use crate::kernel::layout::StepCgroups;
 use crate::kernel::usage::Reaped;
 use crate::records::{Header, Holder, Kinds, Limits, Row, Usage};
 use crate::units::{Bytes, seconds};
 use std::time::{Duration, Instant};
-
-const POLL_WHILE_STILL: Duration = Duration::from_millis(10);
 
 /// What is profiled.
 #[derive(Clone, Copy)]
@@ -60,14 +59,10 @@ pub struct Step {
     should_abort: bool,
     pub aborted: bool,
     pub reserve: Option<Reserve>,
-    sample_duration: Duration,
 
-    last_kill_t: f64,
     next_tick: f64,
     next_sample: f64,
     next_glance: Option<f64>,
-    /// Since when a victim is dying, and what the step was charged then.
-    still: Option<(f64, Bytes)>,
 }
 
 impl Step {
@@ -76,9 +71,6 @@ impl Step {
     }
 
     pub fn until_due(&self) -> Duration {
-        if self.still.is_some() {
-            return POLL_WHILE_STILL;
-        }
         let due = [self.next_glance, self.kills.due()].into_iter().flatten().fold(self.next_sample, f64::min);
         Duration::from_secs_f64(due + 0.001).saturating_sub(self.began.elapsed())
     }
@@ -88,21 +80,15 @@ impl Step {
         let t = self.now();
         let had_kill = log_is_ready && self.kills.read_log(t, &self.processes);
         self.abort_after_a_kill();
-        if had_kill || log_is_ready && self.kills.has_chosen_victim() {
-            self.last_kill_t = t;
-            self.begin_stillness(t);
-        }
-        let was_still = self.still.is_some();
-        if self.hold_still(t) {
-            return;
-        }
+
         let is_due = |due: Option<f64>| due.is_some_and(|due| due <= t);
         let has_grown = is_due(self.next_glance) && self.meter.as_ref().is_some_and(Meter::has_grown);
-        if t >= self.next_sample || is_due(self.kills.due()) || has_grown && self.budget.take_turn() {
-            match !was_still && self.is_about_to_run_out() {
-                true => self.begin_stillness(t),
-                false => self.sample(false, outbox),
-            }
+        if had_kill
+            || t >= self.next_sample
+            || is_due(self.kills.due())
+            || has_grown && self.budget.take_turn()
+        {
+            self.sample(false, outbox);
         } else if is_due(self.next_glance) {
             self.plan_glance(t);
         }
@@ -122,6 +108,7 @@ impl Step {
     }
 
     fn sample(&mut self, is_urgent: bool, outbox: &mut Outbox) {
+        headroom::wait();
         let start = thread_time();
         let t = self.now().max((self.last.t * 1000.0 + 1.0).round() / 1000.0);
         self.node.begin_sample();
@@ -150,8 +137,7 @@ impl Step {
         let moved = (bytes - before.sampled()).max(bytes - reading.need).max(before.sampled() - reading.need);
         let sooner = self.pace.hurry(t, before.t, reading.need, moved, sweep.had_births);
         self.budget.charge_since(start);
-        self.sample_duration =
-            Duration::from_secs_f64((self.now() - t).max(0.0)).max(self.sample_duration.mul_f64(0.8));
+
         self.next_sample = sooner.filter(|_| self.budget.take_turn()).unwrap_or(self.next_tick);
         self.plan_glance(t);
     }

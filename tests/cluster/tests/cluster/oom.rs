@@ -75,6 +75,7 @@ fn forty_kills_are_counted_exactly_in_a_bounded_report() {
     let job = home.batch("--mem=40M", "for i in $(seq 40); do workload take=100; done 2>/dev/null");
     let report = job.report();
     assert_eq!((&report["oom_kills"], report.each("oom_events").len()), (&40.into(), 16));
+    assert!(report.peak() <= 41.0, "{}", home.out(&format!("cut -c1-500 {}/*.jsonl", job.folder())));
     assert!(job.our_lines().len() <= 5 && job.text().lines().count() < 120, "{}", job.output());
 }
 
