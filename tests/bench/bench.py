@@ -24,7 +24,6 @@ def with_plugin(parts: list[str]) -> dict[str, float]:
         [HERE.parent / "lab/run.sh", "native", command, HERE, str(shutil.which("generate"))], env=environment
     )
     results: dict[str, float] = json.loads(Path("plugin.json").read_text())
-    print(f"Measured with the plugin: {results}", file=sys.stderr)
     return results
 
 

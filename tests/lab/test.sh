@@ -7,7 +7,8 @@ shopt -s inherit_errexit
 
 # The arguments name modules or tests in tests/cluster. To keep the whole within its time, only what depends on
 # Slurm's release, the kernel or the cgroup version runs on more than one configuration.
-together() { printf 'cluster-tests --test-threads 3 --skip alone:: %s || failed=1\n' "$*"; }
+# oom::forty uses up the kernel's log rate, which the other tests need.
+together() { printf 'cluster-tests --test-threads 3 --skip alone:: --skip oom::forty %s || failed=1\n' "$*"; }
 alone() { printf 'cluster-tests --test-threads 1 %s || failed=1\n' "$*"; }
 contained() {
     echo '/lab/guest/slurm.sh configure slurm.conf:SlurmdParameters=config_overrides,contain_spank || failed=1'
@@ -24,7 +25,7 @@ plan() {
         ;;
     22.05-v1)
         together basics:: peaks::with_a_watermark oom:: totals::by_cgroup::what totals::steps_together
-        alone site::by_default kernel::what_went
+        alone site::by_default kernel::what_went oom::forty
         ;;
     22.05-v2)
         together basics:: peaks::with_a_watermark totals::by_cgroup totals::reclaimable workflows:: python::ten_times \
@@ -39,7 +40,7 @@ plan() {
     26.05)
         together basics:: peaks::with_a_watermark oom:: python::the_first_screen jobs::each_ workflows::env \
             unharmed::a_job_ended unharmed::suspending unharmed::no_descriptor
-        alone site::by_default site::a_cancelled faults::a_killed
+        alone site::by_default site::a_cancelled faults::a_killed oom::forty
         contained
         ;;
     linux-5.10) together peaks::without_a_watermark basics::a_kill ;;

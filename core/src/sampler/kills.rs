@@ -35,8 +35,8 @@ pub struct Kills {
     told: u64,
     waiting_since: Option<f64>,
     named: VecDeque<LoggedKill>,
-    /// Kills of this user's that could be any job's, and when they were logged.
-    unplaced: Vec<(f64, LoggedKill)>,
+    /// Kills of this user's that could be any job's.
+    unplaced: Vec<LoggedKill>,
     victims: VecDeque<Pid>,
     /// Each limit above the step, and how often it had run out.
     limits: Vec<(LimitHit, Cgroup, u64)>,
@@ -100,7 +100,7 @@ impl Kills {
             };
             match is_ours {
                 Some(true) if self.named.len() < MOST_REMEMBERED => self.named.push_back(kill),
-                None if self.unplaced.len() < MOST_REMEMBERED => self.unplaced.push((t, kill)),
+                None if self.unplaced.len() < MOST_REMEMBERED => self.unplaced.push(kill),
                 _ => continue,
             }
             is_news = true;
@@ -123,8 +123,10 @@ impl Kills {
 
     /// The kills that are ready to be told. `vanished` is what processes that are gone took with them just now.
     pub fn poll(&mut self, t: f64, is_urgent: bool, vanished: Bytes, processes: &Processes) -> Vec<OomEvent> {
+        let before = self.count;
         self.update_count(t, is_urgent, vanished, processes);
-        self.unplaced.retain(|(then, _)| t - then < SECONDS_TO_REMEMBER);
+        // The line of a kill that was only just counted may be missing, and another job's would take its place.
+        let has_all_lines = self.count == before;
         let mut events = Vec::new();
         while let Some(missing) = self.count.and_then(|count| count.checked_sub(self.told)).filter(|n| *n > 0)
         {
@@ -137,8 +139,8 @@ impl Kills {
                 }
                 Some(kill) => self.named_event(kill, processes),
                 None if self.log.is_some() && t < since + SECONDS_TO_WAIT_FOR_NAMES => return events,
-                None if self.unplaced.len() as u64 == missing => {
-                    self.named.extend(self.unplaced.drain(..).map(|(_, kill)| kill));
+                None if has_all_lines && self.unplaced.len() as u64 == missing => {
+                    self.named.extend(self.unplaced.drain(..));
                     continue;
                 }
                 None => self.inferred_event(t, processes),
@@ -149,6 +151,8 @@ impl Kills {
             self.victims.drain(..self.victims.len().saturating_sub(MOST_REMEMBERED));
             events.push(event);
         }
+        // All of ours are told, so what is left is other jobs'.
+        self.unplaced.clear();
         if self.waiting_since.take().is_some() {
             self.limits.iter_mut().for_each(|(_, cgroup, times)| *times = cgroup.times_exhausted());
         }

@@ -72,10 +72,16 @@ fn a_kill_is_on_disk_and_on_stderr_while_the_parent_waits_for_ever() {
 #[test]
 fn forty_kills_are_counted_exactly_in_a_bounded_report() {
     let home = Home::alice();
+    // So many kills pass the log's rate limit, and their lines no longer say whose they are.
+    let script = "cp $(which workload) stranger; touch ready; until [ -e end ]; do ./stranger take=100; sleep 0.3; done";
+    let neighbour = home.submit("--mem=80M", script);
+    home.await_file("ready");
     let job = home.batch("--mem=40M", "for i in $(seq 40); do workload take=100; done 2>/dev/null");
+    home.write("end", "");
+    neighbour.wait();
     let report = job.report();
     assert_eq!((&report["oom_kills"], report.each("oom_events").len()), (&40.into(), 16));
-    assert!(report.peak() <= 41.0, "{}", home.out(&format!("cut -c1-500 {}/*.jsonl", job.folder())));
+    assert!(report.peak() <= 41.0 && !report.to_string().contains("stranger"), "{}", job.text());
     assert!(job.our_lines().len() <= 5 && job.text().lines().count() < 120, "{}", job.output());
 }
 
