@@ -31,7 +31,7 @@ def sampling_tables(plugin: dict[str, float]) -> None:
     costs, ratios = [], []
     for count in COUNTS:
         peers = sampling.of_peers(count) | {"jobacct_gather/linux": plugin[f"jobacct {count}"]}
-        ours = [plugin[f"plugin {count}"], sampling.of_run(steady(count)).ms_per_second]
+        ours = [plugin[f"plugin {count}"], sampling.of_run(steady(count), count).ms_per_second]
         costs.append([count, *peers.values(), *ours])
         cheapest = min((name for name in peers if name != "floor"), key=lambda name: peers[name])
         ratios.append([count, cheapest, *(peers[cheapest] / cost for cost in ours), TIMES_CHEAPER[count]])
@@ -40,7 +40,7 @@ def sampling_tables(plugin: dict[str, float]) -> None:
 
     with sampling.running(["bash", "-c", steady(2000)], "."):
         beside_others = sampling.of_run(steady(1)).ms_per_second
-    large = sampling.of_run("exec workload take=4096 sleep=3600").ms_per_second
+    large = sampling.of_run("exec workload take=4096 touch=ready sleep=3600", once="ready").ms_per_second
     table(
         ["One process under run", "CPU ms a second"],
         [["Alone", costs[0][-1]], ["Beside 2,000 of another job", beside_others], ["Holding 4 GiB", large]],

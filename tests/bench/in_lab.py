@@ -8,7 +8,7 @@ import sys
 import time
 from pathlib import Path
 
-from measure import COUNTS, WORST_CASES, Cost, median_ms, resident_mib, start, steady, watch
+from measure import COUNTS, WORST_CASES, Cost, median_ms, resident_mib, settling, start, steady, watch
 
 PLUGSTACK = Path("/etc/slurm/plugstack.conf")
 
@@ -24,10 +24,10 @@ def configure(*changes: str) -> None:
     subprocess.check_call(["/lab/guest/slurm.sh", "configure", *changes])
 
 
-def in_step(options: list[str], script: str) -> tuple[Cost, float]:
+def in_step(options: list[str], script: str, count: int = 1) -> tuple[Cost, float]:
     """All the CPU of slurmstepd and the recorder, and slurmstepd's resident MiB."""
     srun = start(["srun", "--mem=5G", *options, "bash", "-c", script], ".")
-    cost = watch(lambda: pids("^slurmstepd") + pids("^/usr/local/bin/memprofile record"))
+    cost = watch(lambda: pids("^slurmstepd") + pids("^/usr/local/bin/memprofile record"), settling(count))
     stepd = resident_mib(pids("^slurmstepd")[0])
     subprocess.check_call(["scancel", "--user=root"])
     srun.wait()
@@ -70,7 +70,7 @@ def main(parts: list[str]) -> None:
             results[name] = in_step(["--mem-profile=1s"], script)[0].ms_per_second
     if "sampling" in parts:
         for count in COUNTS:
-            cost, stepd = in_step(["--mem-profile=1s"], steady(count))
+            cost, stepd = in_step(["--mem-profile=1s"], steady(count), count)
             results |= {
                 f"plugin {count}": cost.ms_per_second,
                 f"recorder {count}": cost.resident_mib,

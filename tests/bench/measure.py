@@ -9,14 +9,14 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-SETTLING_SECONDS = 6
+SETTLING_SECONDS = 8
 SECONDS = int(os.environ.get("BENCH_SECONDS", "12"))
 COUNTS = (1, 64, 1000)
 
 CHURN = "import numpy\nwhile True: numpy.ones(200 << 20, dtype='u1')"
 WORST_CASES = {
     "memory churning": "while :; do workload $(yes take=100 free | head -n 999); done",
-    "Python stacks": f'python3 -c "{CHURN}"',
+    "Python stacks": f'/usr/bin/python3 -c "{CHURN}"',
     "forking in a loop": "while :; do workload take=20 fleeting=20000; done",
     "64 processes churning": "while :; do workload fork=63 $(yes take=20 free | head -n 999); done",
 }
@@ -33,6 +33,11 @@ def steady(count: int) -> str:
     return f"exec workload take=1 fork={count - 1} sleep=3600"
 
 
+def settling(count: int) -> int:
+    """A step is steady once each of its processes has been read, which the CPU budget spreads out."""
+    return SETTLING_SECONDS + count // 35
+
+
 def cpu_seconds(pid: int) -> float:
     """Of all its threads, also those that have ended, and of the children that it waited for."""
     clock = ctypes.c_int()
@@ -47,8 +52,8 @@ def resident_mib(pid: int, key: str = "VmRSS") -> float:
     return next(int(line.split()[1]) for line in lines if line.startswith(key)) / 1024
 
 
-def watch(find: Callable[[], Iterable[int]], settling: float = SETTLING_SECONDS) -> Cost:
-    time.sleep(settling)
+def watch(find: Callable[[], Iterable[int]], after: float) -> Cost:
+    time.sleep(after)
     pids = list(find())
     before, began, written = sum(map(cpu_seconds, pids)), time.monotonic(), writes(pids[-1])
     time.sleep(SECONDS)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from measure import SECONDS, Cost, start, steady, watch
+from measure import SECONDS, Cost, settling, start, steady, watch
 
 
 @contextmanager
@@ -39,13 +39,14 @@ def family(pid: int) -> list[int]:
     return [pid] + [member for child in children for member in family(int(child))]
 
 
-def of_command(command: list[str]) -> Cost:
+def of_run(script: str, count: int = 1, once: str = ".") -> Cost:
+    """Measured once the script has made that file."""
+    command = ["memprofile", "run", "--", "bash", "-c", script]
     with tempfile.TemporaryDirectory(dir=".") as directory, running(command, directory) as pid:
-        return watch(lambda: [pid])
-
-
-def of_run(script: str) -> Cost:
-    return of_command(["memprofile", "run", "--", "bash", "-c", script])
+        time.sleep(1)
+        while not Path(directory, once).exists() and family(pid)[1:]:
+            time.sleep(1)
+        return watch(lambda: [pid], settling(count))
 
 
 def of_peers(count: int) -> dict[str, float]:
@@ -88,7 +89,7 @@ def of_peers(count: int) -> dict[str, float]:
 def per_sample(pid: int, log: Path, separator: bytes) -> float:
     time.sleep(2)
     before = log.read_bytes().count(separator)
-    cost = watch(lambda: [pid], settling=0)
+    cost = watch(lambda: [pid], after=0)
     return cost.ms_per_second * SECONDS / (log.read_bytes().count(separator) - before)
 
 

@@ -49,6 +49,19 @@ pub fn all_processes() -> Vec<Pid> {
     entries.filter_map(|entry| file::pids(entry.file_name().as_encoded_bytes()).next()).collect()
 }
 
+/// The anonymous and shared memory of all the node's processes.
+pub struct ProcessMemory(Counter);
+
+impl ProcessMemory {
+    pub fn open() -> Option<Self> {
+        Counter::open("/proc/meminfo").map(Self)
+    }
+
+    pub fn read(&self) -> Option<Bytes> {
+        self.0.parse(|text| Some(Bytes::kib(field(text, "AnonPages")?) + Bytes::kib(field(text, "Shmem")?)))
+    }
+}
+
 /// Tells whether any process or thread began on the node, which spares listing a step's when none did.
 pub struct Births {
     loadavg: Option<Counter>,

@@ -11,6 +11,7 @@ mod outbox;
 pub mod pace;
 mod processes;
 mod reserve;
+mod rest;
 mod step;
 mod thread;
 mod tracked;

@@ -4,6 +4,7 @@ use super::budget::{Budget, thread_time};
 use super::estimator::Excursion;
 use super::members::{Members, Scope};
 use super::outbox::Outbox;
+use super::rest::{Rest, Turn};
 use super::tracked::{Change, Tracked};
 use crate::kernel::process;
 use crate::records::{Holder, Kinds, TaskPeak};
@@ -32,7 +33,9 @@ pub struct Processes {
     task_peaks: BTreeMap<u32, Bytes>,
     /// For measuring what forks share, where there is no cgroup to count each page once.
     page_walks: Option<Budget>,
+    has_unmeasured_forks: bool,
     ran_before: Vec<(Pid, bool)>,
+    rest: Rest,
 }
 
 pub struct Departed {
@@ -81,12 +84,19 @@ impl Processes {
             max_rss: None,
             task_peaks: BTreeMap::new(),
             page_walks: (!has_cgroup).then(|| Budget::new(0.001, Duration::from_millis(30), 0)),
+            has_unmeasured_forks: false,
             ran_before: Vec::new(),
+            rest: Rest::new(),
         }
     }
 
     pub fn add_task(&mut self, pid: Pid, task: u32, t: f64) {
         self.live.extend(Tracked::new(pid, Some(task), t).map(|tracked| (pid, tracked)));
+        self.ask_all_next();
+    }
+
+    pub fn ask_all_next(&mut self) {
+        self.is_idle = false;
     }
 
     /// The task of a process that is, or lately was, in the step; `None` for a stranger.
@@ -125,6 +135,10 @@ impl Processes {
         mut huge_faulted: impl FnMut(u64) -> Bytes,
         outbox: &mut Outbox,
     ) -> Sweep {
+        if self.is_idle && !self.has_unmeasured_forks && self.still_sleep() {
+            return Sweep::default();
+        }
+        self.rest.interrupt();
         let began = Instant::now();
         let (mut gone, had_births) = self.update_membership(t);
         let mut unseen: Vec<_> = self
@@ -180,6 +194,11 @@ impl Processes {
             self.add_up();
         }
         sweep
+    }
+
+    fn still_sleep(&mut self) -> bool {
+        let Turn { first, stride } = self.rest.next_turn(self.live.len());
+        self.live.values().skip(first).step_by(stride).all(Tracked::still_sleeps)
     }
 
     fn update_membership(&mut self, t: f64) -> (Vec<Pid>, bool) {
@@ -255,6 +274,7 @@ impl Processes {
         };
         let mut due: Vec<&mut Tracked> = self.live.values_mut().filter(is_due).collect();
         due.sort_by_key(|tracked| Reverse(unmeasured(tracked)));
+        self.has_unmeasured_forks = !due.is_empty();
         let mut any = false;
         for tracked in due {
             if budget.credit().is_zero() {

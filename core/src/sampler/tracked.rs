@@ -77,6 +77,10 @@ impl Tracked {
         Some(std::mem::replace(&mut self.cpu, cpu) != cpu)
     }
 
+    pub fn still_sleeps(&self) -> bool {
+        self.clock.read() == Some(self.cpu)
+    }
+
     pub fn was_read(&self) -> bool {
         self.cpu_when_read.is_some()
     }

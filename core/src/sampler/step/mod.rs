@@ -112,6 +112,9 @@ impl Step {
         let start = thread_time();
         let t = self.now().max((self.last.t * 1000.0 + 1.0).round() / 1000.0);
         self.node.begin_sample();
+        if is_urgent {
+            self.processes.ask_all_next();
+        }
         let sweep =
             self.processes.sweep(t, self.budget.credit(), |faults| self.node.huge_faulted(faults), outbox);
         if sweep.any_change || is_urgent {

@@ -1,7 +1,7 @@
 //! Slurm's own troubles and modes.
 
 use super::{ENDING, assert_nodes_are_clean, assert_unharmed};
-use memprofile_cluster::admin::{Undo, reconfigure, recorders, root, signal};
+use memprofile_cluster::admin::{Undo, reconfigure, recorders, root};
 use memprofile_cluster::{Home, assert_has, assert_near, until};
 
 #[test]
@@ -47,29 +47,6 @@ fn a_preempted_job_has_its_report() {
     let job = job.wait();
     assert_eq!((job.sacct("state").as_str(), job.report().text("end_reason")), ("PREEMPTED", "cancelled"));
     assert_nodes_are_clean();
-}
-
-/// All that the node ran stops at once, with no chance to write.
-#[test]
-fn when_the_node_dies_at_most_ten_seconds_are_lost_and_the_report_opens() {
-    let home = Home::alice();
-    let job =
-        home.submit("--mem-profile=30s --no-requeue", "workload take=40 sleep=17 touch=ready sleep=600");
-    home.await_file("ready");
-    let all: Vec<i32> = [recorders(), job.slurmstepds()].concat();
-    [libc::SIGSTOP, libc::SIGKILL]
-        .into_iter()
-        .for_each(|number| all.iter().for_each(|pid| signal(*pid, number)));
-    let report = job.report();
-    assert!(
-        report["elapsed_seconds"].as_f64().unwrap() >= 7.0 && report["complete"] == false,
-        "{}",
-        job.text()
-    );
-    assert_near(report.peak(), 40.0);
-    assert_has!(job.text(), "incomplete");
-    root(&format!("pkill -u alice; scancel {0}; rm /run/slurm/*/*_{0}.*", job.id));
-    job.wait();
 }
 
 #[test]

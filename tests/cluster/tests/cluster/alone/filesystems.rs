@@ -1,7 +1,7 @@
 //! Output directories that fail.
 
 use super::{ENDING, assert_nodes_are_clean, assert_unharmed};
-use memprofile_cluster::admin::{Undo, plugin_arguments, root, slurmd_log};
+use memprofile_cluster::admin::{Undo, plugin_arguments, recorders, root, signal, slurmd_log};
 use memprofile_cluster::{Home, assert_has, assert_near, until};
 
 /// A small filesystem of its own at `disk`.
@@ -73,6 +73,36 @@ fn a_frozen_directory_does_not_hold_the_step_up() {
     assert_has!(in_script.sacct("exitcode,comment"), "3:0|memprofile[peak=4");
     drop(disk);
     assert_nodes_are_clean();
+}
+
+/// All that the node ran stops at once, and the filesystem drops what had not reached its disk.
+#[test]
+fn when_the_node_dies_at_most_ten_seconds_are_lost_and_the_report_opens() {
+    const SHUT_DOWN_WITHOUT_FLUSHING: &str = "0x8004587D, bytes([2, 0, 0, 0])";
+    let _undo = plugin_arguments("");
+    let home = Home::alice();
+    let _disk = mount_disk(&home);
+    let options = "--mem-profile=30s --mem-profile-dir=disk --no-requeue";
+    let job = home.submit(options, "workload take=40 sleep=17 touch=ready sleep=600");
+    home.await_file("ready");
+    let all: Vec<i32> = [recorders(), job.slurmstepds()].concat();
+    all.iter().for_each(|pid| signal(*pid, libc::SIGSTOP));
+    let in_home = |script: &str| root(&format!("cd {}; {script}", home.path.display()));
+    in_home(&format!(
+        "echo lost >disk/unsynced
+        python3 -c 'import fcntl, os; fcntl.ioctl(os.open(\"disk\", 0), {SHUT_DOWN_WITHOUT_FLUSHING})'"
+    ));
+    all.iter().for_each(|pid| signal(*pid, libc::SIGKILL));
+    in_home(
+        "for _ in $(seq 100); do umount disk && break; sleep 0.2; done; mount -o loop disk.img disk; test ! -s disk/unsynced",
+    );
+
+    let report = home.report("disk");
+    assert!(report["elapsed_seconds"].as_f64().unwrap() >= 7.0 && report["complete"] == false, "{report:?}");
+    assert_near(report.peak(), 40.0);
+    assert_has!(home.out("memprofile report disk"), "incomplete");
+    root(&format!("pkill -u alice; scancel {0}; rm /run/slurm/*/*_{0}.*", job.id));
+    job.wait();
 }
 
 #[test]
