@@ -25,6 +25,34 @@ clean_up() {
 trap clean_up EXIT
 trap 'exit 130' INT TERM
 
+# Fails if the guest's kernel does. A living guest writes to its console every few seconds.
+run_guest() {
+    local image
+    # shellcheck disable=SC2086
+    image=$(printf '%s\n' "$guest"/root/boot/vmlinuz-$kernel | tail -n 1)
+    : >"$work/console.log"
+    # Emulated string instructions are slow, so the kernel is not told that they are fast (Nehalem, clearcpuid).
+    # Without random addresses, what QEMU has translated for one process serves the next.
+    timeout "${LAB_TIMEOUT:-1500}" qemu-system-x86_64 -accel tcg,thread=multi,tb-size=1024 -cpu Nehalem -smp 2 -m 3072 \
+        -nic none -display none -monitor none -no-reboot -kernel "$image" -initrd "${image/vmlinuz/initrd.img}" \
+        -append 'root=/dev/vda init=/lab-init console=ttyS0 loglevel=2 systemd.show_status=0 panic=-1 oops=panic softlockup_panic=1 mitigations=off init_on_alloc=0 norandmaps nokaslr clearcpuid=112 cgroup_enable=memory fsck.mode=skip' \
+        -drive "file=$guest/disk.img,format=raw,if=virtio,snapshot=on,cache=unsafe" \
+        -drive "file=$work/payload.tar,format=raw,if=virtio,readonly=on" \
+        -drive "file=$work/out.tar,format=raw,if=virtio" \
+        -serial "file:$work/console.log" -serial stdio </dev/null &
+    machine=$!
+    while kill -0 "$machine" 2>/dev/null; do
+        sleep 1
+        if ((EPOCHSECONDS - $(stat -c %Y "$work/console.log") > 60)); then
+            echo 'lab: panic: the console fell silent' >>"$work/console.log"
+            kill "$machine"
+        fi
+    done
+    wait "$machine" || true
+    machine=''
+    ! grep -aq -E 'Kernel panic|lab: panic' "$work/console.log"
+}
+
 say "Building for $configuration"
 profile=${LAB_PROFILE:-lab}
 features=fault-injection
@@ -49,20 +77,11 @@ if [ "$cgroup" = none ]; then
     as_root timeout --foreground -s KILL "${LAB_TIMEOUT:-1500}" unshare --mount --net --uts --ipc --pid --fork --kill-child \
         "$lab/native.sh" "$guest/root" "$work" </dev/null || true
 else
-    # shellcheck disable=SC2086
-    image=$(printf '%s\n' "$guest"/root/boot/vmlinuz-$kernel | tail -n 1)
-    # Emulated string instructions are slow, so the kernel is not told that they are fast (Nehalem, clearcpuid).
-    # Without random addresses, what QEMU has translated for one process serves the next.
-    timeout "${LAB_TIMEOUT:-1500}" qemu-system-x86_64 -accel tcg,thread=multi,tb-size=1024 -cpu Nehalem -smp 2 -m 3072 \
-        -nic none -display none -monitor none -no-reboot -kernel "$image" -initrd "${image/vmlinuz/initrd.img}" \
-        -append 'root=/dev/vda init=/lab-init console=ttyS0 loglevel=2 systemd.show_status=0 panic=-1 mitigations=off init_on_alloc=0 norandmaps nokaslr clearcpuid=112 cgroup_enable=memory fsck.mode=skip' \
-        -drive "file=$guest/disk.img,format=raw,if=virtio,snapshot=on,cache=unsafe" \
-        -drive "file=$work/payload.tar,format=raw,if=virtio,readonly=on" \
-        -drive "file=$work/out.tar,format=raw,if=virtio" \
-        -serial "file:$work/console.log" -serial stdio </dev/null &
-    machine=$!
-    wait "$machine" || true
-    machine=''
+    # Before 8.1, QEMU can run stale code while the kernel patches itself, which stops about one guest in ten.
+    for attempt in 1 2 3; do
+        if run_guest; then break; fi
+        say "The guest's kernel hung or crashed (attempt $attempt of 3): $(grep -a -m 1 -E 'BUG|Oops|panic' "$work/console.log")"
+    done
 fi
 
 mkdir "$work/out"

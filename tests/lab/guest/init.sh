@@ -23,6 +23,9 @@ mount -o remount,exec /run
 rm /usr/lib/x86_64-linux-gnu/slurm-wlm/mpi_pmi*
 [ ! -e /proc/sys/kernel/yama/ptrace_scope ] || echo 0 >/proc/sys/kernel/yama/ptrace_scope
 
+# By this the host knows that the kernel lives.
+while sleep 5; do printf .; done >/dev/ttyS0 &
+
 /lab/guest/main.sh
 echo o >/proc/sysrq-trigger
 sleep 10
