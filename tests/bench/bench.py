@@ -10,7 +10,7 @@ from pathlib import Path
 
 import reading
 import sampling
-from measure import COUNTS, SECONDS, WORST_CASES, median_ms, steady, table
+from measure import COUNTS, SECONDS, WORST_CASES, WORST_SECONDS, median_ms, steady, table
 
 HERE = Path(__file__).resolve().parent
 PARTS = ["sampling", "worst", "start", "reading"]
@@ -58,7 +58,7 @@ def sampling_tables(plugin: dict[str, float]) -> None:
 
 def worst_table(plugin: dict[str, float]) -> None:
     rows = (
-        [name, plugin[name] / 10, sampling.of_run(script).ms_per_second / 10, 1]
+        [name, plugin[name] / 10, sampling.of_run(script, seconds=WORST_SECONDS).ms_per_second / 10, 1]
         for name, script in WORST_CASES.items()
     )
     table(["Percent of a core", "plugin", "run", "Target"], rows)

@@ -8,7 +8,19 @@ import sys
 import time
 from pathlib import Path
 
-from measure import COUNTS, WORST_CASES, Cost, median_ms, resident_mib, settling, start, steady, watch
+from measure import (
+    COUNTS,
+    SECONDS,
+    WORST_CASES,
+    WORST_SECONDS,
+    Cost,
+    median_ms,
+    resident_mib,
+    settling,
+    start,
+    steady,
+    watch,
+)
 
 PLUGSTACK = Path("/etc/slurm/plugstack.conf")
 
@@ -24,16 +36,31 @@ def configure(*changes: str) -> None:
     subprocess.check_call(["/lab/guest/slurm.sh", "configure", *changes])
 
 
-def in_step(options: list[str], script: str, count: int = 1) -> tuple[Cost, float]:
+def in_step(options: list[str], script: str, count: int = 1, seconds: int = SECONDS) -> tuple[Cost, float]:
     """All the CPU of slurmstepd and the recorder, and slurmstepd's resident MiB."""
     srun = start(["srun", "--mem=5G", *options, "bash", "-c", script], ".")
-    cost = watch(lambda: pids("^slurmstepd") + pids("^/usr/local/bin/memprofile record"), settling(count))
+    cost = watch(
+        lambda: pids("^slurmstepd") + pids("^/usr/local/bin/memprofile record"), settling(count), seconds
+    )
     stepd = resident_mib(pids("^slurmstepd")[0])
     subprocess.check_call(["scancel", "--user=root"])
     srun.wait()
     while pids("^slurmstepd"):
         time.sleep(0.1)
     return cost, stepd
+
+
+def starts() -> dict[str, float]:
+    line = PLUGSTACK.read_text()
+
+    def prepare(name: str) -> None:
+        # srun and slurmstepd read it anew. The pause lets the last step's slurmstepd end.
+        PLUGSTACK.write_text("" if name == "no plugin" else line)
+        time.sleep(0.1)
+
+    plain = ["srun", "true"]
+    commands = {"no plugin": plain, "srun": plain, "profiled": ["srun", "--mem-profile=1s", "true"]}
+    return median_ms(commands, 51, prepare)
 
 
 def month() -> dict[str, float]:
@@ -59,15 +86,10 @@ def main(parts: list[str]) -> None:
     results: dict[str, float] = {}
     configure("slurm.conf:JobAcctGatherType=jobacct_gather/none")
     if "start" in parts:
-        results |= median_ms({"srun": ["srun", "true"], "profiled": ["srun", "--mem-profile=1s", "true"]}, 51)
-        line = PLUGSTACK.read_text()
-        PLUGSTACK.write_text("")
-        subprocess.check_call("/lab/guest/slurm.sh stop n1 n2; /lab/guest/slurm.sh start n1 n2", shell=True)
-        results |= median_ms({"no plugin": ["srun", "true"]}, 51)
-        PLUGSTACK.write_text(line)
+        results |= starts()
     if "worst" in parts:
         for name, script in WORST_CASES.items():
-            results[name] = in_step(["--mem-profile=1s"], script)[0].ms_per_second
+            results[name] = in_step(["--mem-profile=1s"], script, seconds=WORST_SECONDS)[0].ms_per_second
     if "sampling" in parts:
         for count in COUNTS:
             cost, stepd = in_step(["--mem-profile=1s"], steady(count), count)

@@ -11,6 +11,8 @@ from pathlib import Path
 
 SETTLING_SECONDS = 8
 SECONDS = int(os.environ.get("BENCH_SECONDS", "12"))
+# A busy step borrows from its CPU budget and then repays, so it is watched for longer.
+WORST_SECONDS = 4 * SECONDS
 COUNTS = (1, 64, 1000)
 
 CHURN = "import numpy\nwhile True: numpy.ones(200 << 20, dtype='u1')"
@@ -52,11 +54,11 @@ def resident_mib(pid: int, key: str = "VmRSS") -> float:
     return next(int(line.split()[1]) for line in lines if line.startswith(key)) / 1024
 
 
-def watch(find: Callable[[], Iterable[int]], after: float) -> Cost:
+def watch(find: Callable[[], Iterable[int]], after: float, seconds: int = SECONDS) -> Cost:
     time.sleep(after)
     pids = list(find())
     before, began, written = sum(map(cpu_seconds, pids)), time.monotonic(), writes(pids[-1])
-    time.sleep(SECONDS)
+    time.sleep(seconds)
     spent, passed = sum(map(cpu_seconds, pids)) - before, time.monotonic() - began
     return Cost(1000 * spent / passed, resident_mib(pids[-1]), passed / max(writes(pids[-1]) - written, 1))
 
@@ -71,12 +73,15 @@ def start(command: list[str], directory: str) -> subprocess.Popen[bytes]:
     )
 
 
-def median_ms(commands: dict[str, list[str]], rounds: int) -> dict[str, float]:
+def median_ms(
+    commands: dict[str, list[str]], rounds: int, prepare: Callable[[str], object] = str
+) -> dict[str, float]:
     """Taken in turns, so that a change in the machine's load hits all alike."""
     times: dict[str, list[float]] = {name: [] for name in commands}
     with tempfile.TemporaryDirectory(dir=".") as directory:
         for _ in range(rounds):
             for name, command in commands.items():
+                prepare(name)
                 began = time.perf_counter()
                 if start(command, directory).wait() != 0:
                     raise RuntimeError(f"{command} failed")

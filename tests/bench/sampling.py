@@ -39,14 +39,14 @@ def family(pid: int) -> list[int]:
     return [pid] + [member for child in children for member in family(int(child))]
 
 
-def of_run(script: str, count: int = 1, once: str = ".") -> Cost:
+def of_run(script: str, count: int = 1, once: str = ".", seconds: int = SECONDS) -> Cost:
     """Measured once the script has made that file."""
     command = ["memprofile", "run", "--", "bash", "-c", script]
     with tempfile.TemporaryDirectory(dir=".") as directory, running(command, directory) as pid:
         time.sleep(1)
         while not Path(directory, once).exists() and family(pid)[1:]:
             time.sleep(1)
-        return watch(lambda: [pid], settling(count))
+        return watch(lambda: [pid], settling(count), seconds)
 
 
 def of_peers(count: int) -> dict[str, float]:
