@@ -27,7 +27,7 @@ trap 'exit 130' INT TERM
 
 # Fails if the guest's kernel does. A living guest writes to its console every few seconds.
 run_guest() {
-    local image
+    local image fell_silent=false
     # shellcheck disable=SC2086
     image=$(printf '%s\n' "$guest"/root/boot/vmlinuz-$kernel | tail -n 1)
     : >"$work/console.log"
@@ -44,13 +44,13 @@ run_guest() {
     while kill -0 "$machine" 2>/dev/null; do
         sleep 1
         if ((EPOCHSECONDS - $(stat -c %Y "$work/console.log") > 60)); then
-            echo 'lab: panic: the console fell silent' >>"$work/console.log"
-            kill "$machine"
+            fell_silent=true
+            kill "$machine" 2>/dev/null || true
         fi
     done
     wait "$machine" || true
     machine=''
-    ! grep -aq -E 'Kernel panic|lab: panic' "$work/console.log"
+    ! $fell_silent && ! grep -aq 'Kernel panic' "$work/console.log"
 }
 
 say "Building for $configuration"
@@ -80,7 +80,7 @@ else
     # Before 8.1, QEMU can run stale code while the kernel patches itself, which stops about one guest in ten.
     for attempt in 1 2 3; do
         if run_guest; then break; fi
-        say "The guest's kernel hung or crashed (attempt $attempt of 3): $(grep -a -m 1 -E 'BUG|Oops|panic' "$work/console.log")"
+        say "The guest's kernel hung or crashed (attempt $attempt of 3): $(grep -a -m 1 -E 'BUG|Oops|panic' "$work/console.log" || echo it fell silent)"
     done
 fi
 
