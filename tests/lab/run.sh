@@ -77,7 +77,7 @@ if [ "$cgroup" = none ]; then
     as_root timeout --foreground -s KILL "${LAB_TIMEOUT:-1500}" unshare --mount --net --uts --ipc --pid --fork --kill-child \
         "$lab/native.sh" "$guest/root" "$work" </dev/null || true
 else
-    # Before 8.1, QEMU can run stale code while the kernel patches itself, which stops about one guest in ten.
+    # Before 8.1, QEMU can run stale code while the kernel patches itself, which now and then stops a guest.
     for attempt in 1 2 3; do
         if run_guest; then break; fi
         say "The guest's kernel hung or crashed (attempt $attempt of 3): $(grep -a -m 1 -E 'BUG|Oops|panic' "$work/console.log" || echo it fell silent)"

@@ -125,6 +125,10 @@ impl Cgroup {
         Counter::open(self.path.join(name))
     }
 
+    fn charge_counter(&self) -> Option<Counter> {
+        self.counter(self.either("memory.usage_in_bytes", "memory.current"))
+    }
+
     fn number(&self, name: &str) -> Option<u64> {
         self.counter(name)?.number()
     }
@@ -159,7 +163,7 @@ pub struct RoomGauge {
 
 impl RoomGauge {
     pub fn open(cgroup: &Cgroup, limit: Bytes) -> Option<Self> {
-        let charged = cgroup.counter(cgroup.either("memory.usage_in_bytes", "memory.current"))?;
+        let charged = cgroup.charge_counter()?;
         let gauge = Self { version: cgroup.version, limit, charged, stat: cgroup.counter("memory.stat")? };
         // The first read of each file makes its buffer.
         gauge.room(Bytes(u64::MAX)).map(|_| gauge)
@@ -206,7 +210,7 @@ impl Gauges {
         let is_v1 = cgroup.version == Version::V1;
         Some(Self {
             stat: cgroup.counter("memory.stat")?,
-            charged: cgroup.counter(cgroup.either("memory.usage_in_bytes", "memory.current"))?,
+            charged: cgroup.charge_counter()?,
             watermark: cgroup.counter(cgroup.either("memory.max_usage_in_bytes", "memory.peak")),
             // v1's watermark could only be reset for everyone, and Slurm reads it.
             recent_watermark: (!is_v1)

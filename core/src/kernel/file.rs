@@ -50,6 +50,11 @@ pub fn entries(folder: impl AsRef<Path>) -> impl Iterator<Item = DirEntry> {
     std::fs::read_dir(folder).into_iter().flatten().flatten()
 }
 
+/// Of a folder that has an entry for each process or thread.
+pub fn pids_in(folder: impl AsRef<Path>) -> impl Iterator<Item = crate::units::Pid> {
+    entries(folder).filter_map(|entry| pids(entry.file_name().as_encoded_bytes()).next())
+}
+
 /// The digits that the text begins with, after any blanks.
 pub fn number(text: &[u8]) -> Option<u64> {
     let mut digits = text.trim_ascii_start().iter().take_while(|byte| byte.is_ascii_digit()).peekable();

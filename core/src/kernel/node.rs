@@ -45,8 +45,7 @@ pub fn host_name() -> String {
 }
 
 pub fn all_processes() -> Vec<Pid> {
-    let entries = std::fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries.filter_map(|entry| file::pids(entry.file_name().as_encoded_bytes()).next()).collect()
+    file::pids_in("/proc").collect()
 }
 
 /// The anonymous and shared memory of all the node's processes.

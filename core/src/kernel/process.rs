@@ -135,8 +135,7 @@ pub fn children(pid: Pid, has_threads: bool) -> Vec<Pid> {
 }
 
 fn threads(pid: Pid) -> impl Iterator<Item = Pid> {
-    file::entries(format!("/proc/{pid}/task"))
-        .filter_map(|entry| file::pids(entry.file_name().as_encoded_bytes()).next())
+    file::pids_in(format!("/proc/{pid}/task"))
 }
 
 /// This reads the process's memory and can block, so it is not for root or for the sampler.

@@ -132,8 +132,8 @@ impl Step {
         }
     }
 
-    pub(super) fn watch_limits(&self) {
-        let Some(cgroups) = self.cgroups.as_ref().filter(|_| self.limits.enforced) else { return };
+    fn watch_limits(&self) {
+        let Some(cgroups) = &self.cgroups else { return };
         let limits = [(&cgroups.tasks, self.limits.step_bytes), (&cgroups.job, self.limits.job_bytes)];
         headroom::watch(
             limits.iter().filter_map(|(cgroup, limit)| RoomGauge::open(cgroup, (*limit)?)).collect(),

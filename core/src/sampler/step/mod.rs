@@ -59,7 +59,6 @@ pub struct Step {
     should_abort: bool,
     pub aborted: bool,
     pub reserve: Option<Reserve>,
-
     next_tick: f64,
     next_sample: f64,
     next_glance: Option<f64>,

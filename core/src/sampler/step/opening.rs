@@ -86,14 +86,13 @@ impl Step {
             should_abort: briefing.aborts,
             aborted: false,
             reserve: None,
-
             next_tick: 0.0,
             next_sample: 0.0,
             next_glance: None,
         };
         step.next_tick = step.pace.next_tick(0.0);
         step.read_limits();
-        step.watch_limits();
+
         step.reserve = step.meter.as_ref().filter(|_| step.limits.enforced).and_then(|_| Reserve::take());
         header.limits = step.limits;
         step
