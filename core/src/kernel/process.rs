@@ -6,6 +6,8 @@ use crate::units::{Bytes, Pid};
 use std::io::Read;
 
 const FORKED_WITHOUT_EXEC: u64 = 0x40;
+const KILLED_BY_A_SIGNAL: u64 = 0x400;
+const SIGKILL_IS_PENDING: u64 = 1 << (libc::SIGKILL - 1);
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Stat {
@@ -15,6 +17,8 @@ pub struct Stat {
     pub session: Pid,
     /// It has not called exec since its fork, so it may share its parent's pages.
     pub is_fork: bool,
+    /// It may hold its memory for a while yet.
+    pub is_killed: bool,
     pub faults: u64,
     /// Of the children that it waited for.
     pub childrens_faults: u64,
@@ -47,6 +51,7 @@ impl Stat {
             parent: Pid(values[4] as i32),
             session: Pid(values[6] as i32),
             is_fork: values[9] & FORKED_WITHOUT_EXEC != 0,
+            is_killed: values[9] & KILLED_BY_A_SIGNAL != 0 || values[31] & SIGKILL_IS_PENDING != 0,
             faults: values[10].saturating_add(values[12]),
             childrens_faults: values[11].saturating_add(values[13]),
             childrens_cpu_ticks: values[16].saturating_add(values[17]),

@@ -122,7 +122,13 @@ impl Kills {
     }
 
     /// The kills that are ready to be told. `vanished` is what processes that are gone took with them just now.
-    pub fn poll(&mut self, t: f64, is_urgent: bool, vanished: Bytes, processes: &Processes) -> Vec<OomEvent> {
+    pub fn poll(
+        &mut self,
+        t: f64,
+        is_urgent: bool,
+        vanished: Bytes,
+        processes: &mut Processes,
+    ) -> Vec<OomEvent> {
         let before = self.count;
         self.update_count(t, is_urgent, vanished, processes);
         // The line of a kill that was only just counted may be missing, and another job's would take its place.
@@ -143,7 +149,10 @@ impl Kills {
                     self.named.extend(self.unplaced.drain(..));
                     continue;
                 }
-                None => self.inferred_event(t, processes),
+                None => {
+                    processes.notice_fresh_deaths(t);
+                    self.inferred_event(t, processes)
+                }
             };
             self.told += 1;
             (event.number, event.t) = (self.told, since);
@@ -186,8 +195,7 @@ impl Kills {
             // A large victim takes a while to die.
             let earlier = self.unclaimed.take().filter(|(then, _)| t - then < SECONDS_TO_REMEMBER);
             let (since, all) = earlier.map_or((t, risen), |(then, count)| (then, count + risen));
-            let departed =
-                processes.departed.iter().filter(|gone| gone.t >= since).map(|gone| gone.holder.bytes);
+            let departed = processes.departed.since(since).map(|gone| gone.holder.bytes);
             let is_ours = departed.fold(vanished, Bytes::max) >= SMALLEST_SUSPECT;
             (risen, self.unclaimed) =
                 if is_ours { (all, None) } else { (0, Some((since, all)).filter(|_| all > 0)) };
@@ -230,10 +238,10 @@ impl Kills {
     }
 
     fn inferred_event(&self, t: f64, processes: &Processes) -> OomEvent {
-        let lately = processes.departed.iter().filter(|gone| t - gone.t < SECONDS_TO_REMEMBER);
+        let lately = processes.departed.since(t - SECONDS_TO_REMEMBER);
         let suspects = lately.filter(|gone| !self.victims.contains(&gone.holder.pid));
         // The kernel takes the largest, so a smaller one that vanished just exited.
-        let largest_alive = processes.sums.holders.first().map_or(Bytes::ZERO, |holder| holder.bytes);
+        let largest_alive = processes.largest_survivor().map_or(Bytes::ZERO, |holder| holder.bytes);
         let least = Bytes::mib(4).max(largest_alive.times(0.25));
         let victim = suspects.max_by_key(|gone| gone.holder.bytes).filter(|gone| gone.holder.bytes >= least);
         OomEvent {

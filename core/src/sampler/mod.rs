@@ -1,6 +1,7 @@
 //! Measures one step on one node. It only reads kernel counters, so it is fit to run as root.
 
 pub mod budget;
+mod departures;
 pub mod estimator;
 mod history;
 mod kills;

@@ -1,6 +1,7 @@
 //! The step's processes. Only those that ran are read, the busiest first, for as long as the budget lasts.
 
 use super::budget::{Budget, thread_time};
+use super::departures::Departures;
 use super::estimator::Excursion;
 use super::members::{Members, Scope};
 use super::outbox::Outbox;
@@ -10,21 +11,19 @@ use crate::kernel::process;
 use crate::records::{Holder, Kinds, TaskPeak};
 use crate::units::{Bytes, Pid};
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 /// Read at each sample, whatever the budget says.
 const LEAST_READINGS: usize = 24;
 const MOST_HOLDERS: usize = 8;
 const PROCESSES_IN_A_ROW: usize = 5;
-const MOST_DEPARTED: usize = 128;
 const MOST_TASKS: usize = 1024;
 
 pub struct Processes {
     members: Members,
     live: BTreeMap<Pid, Tracked>,
-    /// Newest last, for naming the victim of a kill.
-    pub departed: VecDeque<Departed>,
+    pub departed: Departures,
     pub sums: Sums,
     /// Whether nothing ran or ended before the last sweep.
     pub is_idle: bool,
@@ -36,12 +35,6 @@ pub struct Processes {
     has_unmeasured_forks: bool,
     ran_before: Vec<(Pid, bool)>,
     rest: Rest,
-}
-
-pub struct Departed {
-    pub t: f64,
-    pub task: Option<u32>,
-    pub holder: Holder,
 }
 
 #[derive(Clone, Default)]
@@ -77,7 +70,7 @@ impl Processes {
         Self {
             members: Members::new(scope),
             live: BTreeMap::new(),
-            departed: VecDeque::new(),
+            departed: Departures::default(),
             sums: Sums::default(),
             is_idle: false,
             seen: 0,
@@ -101,8 +94,22 @@ impl Processes {
 
     /// The task of a process that is, or lately was, in the step; `None` for a stranger.
     pub fn task_of(&self, pid: Pid) -> Option<Option<u32>> {
-        let departed = || self.departed.iter().rfind(|gone| gone.holder.pid == pid).map(|gone| gone.task);
+        let departed = || self.departed.of(pid).map(|gone| gone.task);
         self.live.get(&pid).map(|tracked| tracked.task).or_else(departed)
+    }
+
+    /// For a kill that came between the sweep and the reading of the kills' counter.
+    pub fn notice_fresh_deaths(&mut self, t: f64) {
+        for holder in &self.sums.holders {
+            if let Some(tracked) = self.live.get_mut(&holder.pid).filter(|tracked| tracked.has_been_killed())
+            {
+                self.departed.note(tracked, t);
+            }
+        }
+    }
+
+    pub fn largest_survivor(&self) -> Option<&Holder> {
+        self.sums.holders.iter().find(|holder| self.live.get(&holder.pid).is_some_and(|it| !it.has_departed))
     }
 
     pub fn all_now(&self) -> Vec<Pid> {
@@ -167,6 +174,11 @@ impl Processes {
         for (pid, change) in changes {
             self.settle_inheritance(pid, t);
             let Some(tracked) = self.live.get_mut(&pid) else { continue };
+            if tracked.stat.is_killed || tracked.status.watermark == Bytes::ZERO {
+                self.departed.note(tracked, t);
+            } else {
+                self.departed.revoke(tracked);
+            }
             // A task is a copy of its launcher until it calls exec, and a zombie holds nothing.
             if tracked.stat.is_fork
                 && tracked.stat.parent == Pid::own()
@@ -231,8 +243,7 @@ impl Processes {
         if tracked.was_announced() {
             outbox.push(tracked.announcement(Some(t)));
         }
-        self.departed.push_back(Departed { t, task: tracked.task, holder: tracked.last_holder() });
-        self.departed.drain(..self.departed.len().saturating_sub(MOST_DEPARTED));
+        self.departed.note(&mut tracked, t);
         // What it shared with its forks lives on, and one of them must now count it.
         let is_heir = |other: &&mut Tracked| other.stat.parent == pid && other.inherited > Bytes::ZERO;
         if tracked.own() > Bytes::mib(4)
@@ -340,3 +351,7 @@ impl Processes {
         self.sums = sums;
     }
 }
+
+#[cfg(test)]
+#[path = "processes_tests.rs"]
+mod tests;

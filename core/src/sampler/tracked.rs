@@ -30,6 +30,7 @@ pub struct Tracked {
     pub io: (Bytes, Bytes),
     pub open_files: u32,
     pub first_t: f64,
+    pub has_departed: bool,
     extras_t: f64,
     peak: Bytes,
     max_rss: Bytes,
@@ -62,6 +63,7 @@ impl Tracked {
             io: Default::default(),
             open_files: 0,
             first_t: t,
+            has_departed: false,
             extras_t: f64::MIN,
             peak: Bytes::ZERO,
             max_rss: Bytes::ZERO,
@@ -79,6 +81,11 @@ impl Tracked {
 
     pub fn still_sleeps(&self) -> bool {
         self.clock.read() == Some(self.cpu)
+    }
+
+    /// Asks the kernel now, and leaves the last reading as it is.
+    pub fn has_been_killed(&self) -> bool {
+        Stat::read(self.pid).is_none_or(|stat| stat.is_killed || stat.start_ticks != self.stat.start_ticks)
     }
 
     pub fn was_read(&self) -> bool {
@@ -202,7 +209,7 @@ impl Tracked {
     }
 
     pub fn last_holder(&self) -> Holder {
-        Holder { bytes: self.size_when_alive, ..self.holder() }
+        Holder { bytes: self.size_when_alive.max(self.size()), ..self.holder() }
     }
 
     pub fn holder(&self) -> Holder {

@@ -23,7 +23,7 @@ impl Step {
         vanished: Bytes,
         outbox: &mut Outbox,
     ) {
-        let events = self.kills.poll(self.last.t, is_urgent, vanished, &self.processes);
+        let events = self.kills.poll(self.last.t, is_urgent, vanished, &mut self.processes);
         if events.is_empty() {
             return;
         }

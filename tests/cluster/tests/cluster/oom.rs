@@ -213,3 +213,16 @@ fn run_infers_the_victim_and_says_so() {
     assert_eq!((&kill["inferred"], kill.text("name")), (&true.into(), "workload"));
     assert_has!(job.text(), "inferred", "--mem=100M");
 }
+
+#[test]
+fn run_infers_a_victim_that_its_parent_never_waits_for() {
+    let home = Home::alice();
+    let script = "workload take=50 sleep=1.5 take=300 & echo $! >pid; exec workload await=end";
+    let job = home.submit("--mem=100M", &format!("memprofile run -- bash -c '{script}'"));
+    home.await_file(&job.folder());
+    until("the line", || job.output().contains("memprofile: Killed").then_some(()));
+    home.write("end", "");
+    let kill = job.wait().report().kill();
+    assert_eq!(kill["pid"].to_string(), home.read("pid").trim());
+    assert!(kill.mib("rss_bytes") >= 50.0, "{kill:?}");
+}
