@@ -9,7 +9,7 @@ use memprofile_core::kernel::layout::StepCgroups;
 use memprofile_core::kernel::node;
 use memprofile_core::place::{self, Place, variable};
 use memprofile_core::records::{FORMAT, Header, Limits};
-use memprofile_core::sampler::{Host, Loss, Sampling, Subject};
+use memprofile_core::sampler::{Baseline, Host, Loss, Sampling, Subject};
 use memprofile_core::text::command_line;
 use memprofile_core::units::{Bytes, Pid, StepId, parse_interval};
 use std::env;
@@ -25,7 +25,7 @@ pub fn run(args: RunArgs) -> Result<ExitCode> {
     let interval = parse_interval(&args.interval).map_err(|why| anyhow!("--interval: {why}"))?;
     // In a job that the plugin profiles, a second account in the same folder would count everything twice.
     let job = slurm_job().filter(|_| env::var_os(variable::DIR).is_none());
-    let briefing = briefing(&args, job.clone(), interval);
+    let mut briefing = briefing(&args, job.clone(), interval);
     let place = place(&args, &briefing.header.job, job.is_some())?;
 
     let socket_name = format!("memprofile-{}-{}", Pid::own(), jiff::Timestamp::now().subsec_nanosecond());
@@ -34,6 +34,7 @@ pub fn run(args: RunArgs) -> Result<ExitCode> {
     let requests = requests.filter(|socket| rustix::net::sockopt::set_socket_passcred(socket, true).is_ok());
     let mut command = Command::new(&args.command[0]);
     command.args(&args.command[1..]).env(variable::DIR, place.folder()).env(variable::SOCKET, socket_name);
+    let subject = Subject::Children(Baseline::take(&mut briefing));
     let child = match Child::spawn(command.env(variable::STEP, briefing.header.step.to_string())) {
         Ok(child) => child,
         Err(error) => {
@@ -42,7 +43,7 @@ pub fn run(args: RunArgs) -> Result<ExitCode> {
         }
     };
 
-    let sampling = Sampling::start(Subject::Children, briefing, InProcess { place: Some(place), requests });
+    let sampling = Sampling::start(subject, briefing, InProcess { place: Some(place), requests });
     let sampling =
         sampling.inspect_err(|error| output::warn(&format!("cannot start sampling: {error}"))).ok();
     sampling.iter().for_each(|sampling| sampling.add_task(child.pid(), 0, Duration::from_secs(1)));

@@ -41,10 +41,11 @@ pub fn kill(event: &OomEvent, is_last_said: bool) -> String {
 pub fn ending(job: &JobReport, report: Option<&Path>) -> String {
     let figures = &job.figures;
     let peak = figures.peak_bytes.unwrap_or_default();
+    let floor = figures.peak_bytes.map_or("not measured".to_owned(), |peak| format!("at least {peak}"));
     let mut line = match figures.oom_kills {
-        Some(kills @ 1..) => format!("{}; peak at least {peak}", count(kills, "OOM kill")),
+        Some(kills @ 1..) => format!("{}; peak {floor}", count(kills, "OOM kill")),
         _ if figures.over_memory_kill => {
-            format!("Slurm ended the job for going over its limit; peak at least {peak}")
+            format!("Slurm ended the job for going over its limit; peak {floor}")
         }
         _ if figures.peak_bytes.is_none() => "peak not measured: it ended before the first sample".to_owned(),
         _ => format!("peak {}{peak}", if figures.wide_bounds().is_some() { "about " } else { "" }),

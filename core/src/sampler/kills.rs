@@ -1,5 +1,6 @@
 //! OOM kills. The cgroup gives the count; the kernel's log, which other jobs share, gives the names.
 
+use super::claims::Claims;
 use super::processes::Processes;
 use crate::kernel::cgroup::{Cgroup, Version};
 use crate::kernel::kmsg::{KernelLog, LoggedKill};
@@ -13,9 +14,6 @@ use std::collections::VecDeque;
 const SECONDS_TO_WAIT_FOR_NAMES: f64 = 0.5;
 const SECONDS_TO_REMEMBER: f64 = 2.5;
 const MOST_REMEMBERED: usize = 512;
-
-/// Where a counter is shared, a kill is ours only if at least this much of ours vanished with it.
-const SMALLEST_SUSPECT: Bytes = Bytes::mib(16);
 
 pub enum Tally {
     /// The step's own cgroup.
@@ -41,8 +39,7 @@ pub struct Kills {
     /// Each limit above the step, and how often it had run out.
     limits: Vec<(LimitHit, Cgroup, u64)>,
     log_had_kills: bool,
-    /// When the counter rose with no sign yet that the victim was ours, and by how much.
-    unclaimed: Option<(f64, u64)>,
+    claims: Claims,
 }
 
 impl Kills {
@@ -72,7 +69,7 @@ impl Kills {
             victims: VecDeque::new(),
             limits: limits.into_iter().map(with_count).collect(),
             log_had_kills: false,
-            unclaimed: None,
+            claims: Claims::default(),
         };
         kills.counter = kills.read_counter();
         kills.count = (kills.counter.is_some() || kills.log.is_some()).then_some(0);
@@ -178,13 +175,13 @@ impl Kills {
         }
     }
 
-    fn update_count(&mut self, t: f64, is_urgent: bool, vanished: Bytes, processes: &Processes) {
+    fn update_count(&mut self, t: f64, is_urgent: bool, vanished: Bytes, processes: &mut Processes) {
         if self.counter.is_none() {
             self.count = self.count.map(|_| self.told + self.named.len() as u64);
             return;
         }
         // A victim runs in order to die. The log has a line for every kill, so while it is silent the counter stands.
-        let is_quiet = self.log.is_some() || processes.is_idle && self.unclaimed.is_none();
+        let is_quiet = self.log.is_some() || processes.is_idle && !self.claims.is_pending();
         if !std::mem::take(&mut self.log_had_kills) && is_quiet && !is_urgent && !(t as u64).is_multiple_of(4)
         {
             return;
@@ -192,13 +189,13 @@ impl Kills {
         let counter = self.read_counter().max(self.counter);
         let mut risen = counter.unwrap_or(0) - std::mem::replace(&mut self.counter, counter).unwrap_or(0);
         if matches!(self.tally, Tally::Shared(_)) {
-            // A large victim takes a while to die.
-            let earlier = self.unclaimed.take().filter(|(then, _)| t - then < SECONDS_TO_REMEMBER);
-            let (since, all) = earlier.map_or((t, risen), |(then, count)| (then, count + risen));
-            let departed = processes.departed.since(since).map(|gone| gone.holder.bytes);
-            let is_ours = departed.fold(vanished, Bytes::max) >= SMALLEST_SUSPECT;
-            (risen, self.unclaimed) =
-                if is_ours { (all, None) } else { (0, Some((since, all)).filter(|_| all > 0)) };
+            if risen > 0 {
+                processes.notice_fresh_deaths(t);
+            }
+            let largest_since = |since| {
+                processes.departed.since(since).map(|gone| gone.holder.bytes).fold(vanished, Bytes::max)
+            };
+            risen = self.claims.settle(t, risen, largest_since);
         }
         self.count = self.count.map(|count| count + risen);
     }

@@ -1,6 +1,7 @@
 //! Measures one step on one node. It only reads kernel counters, so it is fit to run as root.
 
 pub mod budget;
+mod claims;
 mod departures;
 pub mod estimator;
 mod history;
@@ -18,5 +19,4 @@ mod thread;
 mod tracked;
 
 pub use message::{Growth, Message, Signal};
-pub use step::Subject;
-pub use thread::{Host, Loss, Sampling};
+pub use thread::{Baseline, Host, Loss, Sampling, Subject};

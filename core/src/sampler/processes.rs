@@ -33,6 +33,8 @@ pub struct Processes {
     /// For measuring what forks share, where there is no cgroup to count each page once.
     page_walks: Option<Budget>,
     has_unmeasured_forks: bool,
+    /// A task ended before it could be tracked.
+    has_missed_a_task: bool,
     ran_before: Vec<(Pid, bool)>,
     rest: Rest,
 }
@@ -78,6 +80,7 @@ impl Processes {
             task_peaks: BTreeMap::new(),
             page_walks: (!has_cgroup).then(|| Budget::new(0.001, Duration::from_millis(30), 0)),
             has_unmeasured_forks: false,
+            has_missed_a_task: false,
             ran_before: Vec::new(),
             rest: Rest::new(),
         }
@@ -85,6 +88,7 @@ impl Processes {
 
     pub fn add_task(&mut self, pid: Pid, task: u32, t: f64) {
         self.live.extend(Tracked::new(pid, Some(task), t).map(|tracked| (pid, tracked)));
+        self.has_missed_a_task |= !self.live.contains_key(&pid);
         self.ask_all_next();
     }
 
@@ -165,8 +169,9 @@ impl Processes {
                 None => gone.push(pid),
             }
         }
+        let any_ended = std::mem::take(&mut self.has_missed_a_task) || !gone.is_empty();
         let mut sweep =
-            Sweep { any_change: !gone.is_empty() || !changes.is_empty(), had_births, ..Sweep::default() };
+            Sweep { any_change: any_ended || !changes.is_empty(), had_births, ..Sweep::default() };
         gone.into_iter().for_each(|pid| self.bury(pid, t, outbox));
 
         // Parents mostly have the lower pid, and must be settled first.

@@ -17,8 +17,8 @@ fn swept_child() -> (Child, Pid, Processes) {
     (child, pid, processes)
 }
 
-fn sweep(processes: &mut Processes, t: f64) {
-    processes.sweep(t, Duration::MAX, |_| Bytes::ZERO, &mut Outbox::default());
+fn sweep(processes: &mut Processes, t: f64) -> Sweep {
+    processes.sweep(t, Duration::MAX, |_| Bytes::ZERO, &mut Outbox::default())
 }
 
 fn kill_without_reaping(child: &mut Child) {
@@ -54,4 +54,14 @@ fn a_kill_just_after_a_sweep_is_noticed_without_another() {
     child.wait().unwrap();
     assert_eq!(departures(&processes), [(1.0, pid, size)]);
     assert!(processes.largest_survivor().is_none());
+}
+
+#[test]
+fn a_task_that_ended_before_it_was_tracked_is_a_change() {
+    let (mut child, pid, _) = swept_child();
+    child.kill().unwrap();
+    child.wait().unwrap();
+    let mut processes = Processes::new(Scope::Session(pid));
+    processes.add_task(pid, 0, 0.0);
+    assert_eq!([1.0, 2.0].map(|t| sweep(&mut processes, t).any_change), [true, false]);
 }

@@ -4,7 +4,7 @@
 //! So the handle only passes plain data, and wakes the thread through a descriptor that was made beforehand.
 
 use super::outbox::Outbox;
-use super::step::{Step, Subject};
+use super::step::Step;
 use super::{Message, Signal};
 use crate::briefing::Briefing;
 use crate::kernel::headroom;
@@ -23,6 +23,23 @@ use std::time::{Duration, Instant};
 
 /// `LaunchParameters=slurmstepd_memlock_all` locks a thread's whole stack.
 const STACK_BYTES: usize = 256 << 10;
+
+/// What is profiled.
+pub enum Subject {
+    /// The step of the tasks that slurmstepd names.
+    SlurmStep,
+    /// All that this process starts after the baseline.
+    Children(Baseline),
+}
+
+/// The counters before the first child. The thread may get its first turn only after that child has been killed.
+pub struct Baseline(Box<Step>);
+
+impl Baseline {
+    pub fn take(briefing: &mut Briefing) -> Self {
+        Self(Box::new(Step::of_children(briefing)))
+    }
+}
 
 /// Why there is no recorder to talk to.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -90,6 +107,10 @@ pub struct Sampling(Arc<Shared>);
 impl Sampling {
     /// The thread does nothing until it is given a task.
     pub fn start(subject: Subject, briefing: Briefing, host: impl Host) -> io::Result<Self> {
+        let opened = match subject {
+            Subject::SlurmStep => None,
+            Subject::Children(baseline) => Some(*baseline.0),
+        };
         let wake = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         let shared = Arc::new(Shared {
             state: Mutex::new((Stage::Waiting, Vec::new())),
@@ -98,7 +119,7 @@ impl Sampling {
         });
         let mut sampler = Sampler {
             shared: shared.clone(),
-            subject,
+            opened,
             briefing,
             host,
             step: None,
@@ -163,7 +184,8 @@ fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> T {
 
 struct Sampler<H> {
     shared: Arc<Shared>,
-    subject: Subject,
+    /// Becomes `step` with the first task.
+    opened: Option<Step>,
     briefing: Briefing,
     host: H,
     step: Option<Step>,
@@ -216,7 +238,9 @@ impl<H: Host> Sampler<H> {
         if let Some(step) = &mut self.step {
             return step.processes.add_task(pid, task, step.now());
         }
-        let step = self.step.insert(Step::open(self.subject, pid, &mut self.briefing));
+        let step = self.opened.take().unwrap_or_else(|| Step::of_slurm(pid, &mut self.briefing));
+        let step = self.step.insert(step);
+        step.watch_limits();
         step.processes.add_task(pid, task, 0.0);
         self.outbox.push(Message::Start(Box::new(self.briefing.clone())));
         step.wake(false, &mut self.outbox);

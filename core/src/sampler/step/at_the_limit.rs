@@ -3,6 +3,7 @@
 use super::Step;
 use crate::kernel::cgroup::RoomGauge;
 use crate::kernel::headroom;
+use crate::kernel::layout::Position;
 use crate::records::{LimitHit, Limits, OomEvent, Row};
 use crate::sampler::Message;
 use crate::sampler::meter::JobMeter;
@@ -122,21 +123,25 @@ impl Step {
             headroom.map(|room| t + glance_delay(room)).filter(|when| when + 0.05 < self.next_sample);
     }
 
+    pub(super) fn enforced_limits(&self) -> Option<Limits> {
+        let cgroups = self.cgroups.as_ref()?;
+        let (step_bytes, job_bytes) = (cgroups.tasks.limit(), cgroups.job.limit());
+        step_bytes.or(job_bytes).map(|_| Limits { step_bytes, job_bytes, enforced: true })
+    }
+
     /// Slurm can lower the limits of a running job.
     pub(super) fn read_limits(&mut self) {
-        let Some(cgroups) = &self.cgroups else { return };
-        let (step_bytes, job_bytes) = (cgroups.tasks.limit(), cgroups.job.limit());
-        let limits = Limits { step_bytes, job_bytes, enforced: true };
-        if step_bytes.or(job_bytes).is_some() && std::mem::replace(&mut self.limits, limits) != limits {
+        if let Some(limits) = self.enforced_limits()
+            && std::mem::replace(&mut self.limits, limits) != limits
+        {
             self.watch_limits();
         }
     }
 
-    fn watch_limits(&self) {
-        let Some(cgroups) = &self.cgroups else { return };
-        let limits = [(&cgroups.tasks, self.limits.step_bytes), (&cgroups.job, self.limits.job_bytes)];
-        headroom::watch(
-            limits.iter().filter_map(|(cgroup, limit)| RoomGauge::open(cgroup, (*limit)?)).collect(),
-        );
+    /// To be called on the sampling thread.
+    pub fn watch_limits(&self) {
+        let own = self.cgroups.iter().flat_map(|cgroups| [cgroups.tasks.clone(), cgroups.job.clone()]);
+        let all = own.chain(self.surroundings.iter().flat_map(Position::ancestors));
+        headroom::watch(all.filter_map(|cgroup| RoomGauge::open(&cgroup, cgroup.limit()?)).collect());
     }
 }

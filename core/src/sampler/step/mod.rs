@@ -14,25 +14,18 @@ use super::pace::Pace;
 use super::processes::{Processes, Sweep};
 use super::reserve::Reserve;
 use crate::kernel::headroom;
-use crate::kernel::layout::StepCgroups;
+use crate::kernel::layout::{Position, StepCgroups};
 use crate::kernel::usage::Reaped;
 use crate::records::{Header, Holder, Kinds, Limits, Row, Usage};
 use crate::units::{Bytes, seconds};
 use std::time::{Duration, Instant};
 
-/// What is profiled.
-#[derive(Clone, Copy)]
-pub enum Subject {
-    /// The step of the tasks that slurmstepd names.
-    SlurmStep,
-    /// All that this process starts.
-    Children,
-}
-
 pub struct Step {
     header: Header,
     began: Instant,
     pub cgroups: Option<StepCgroups>,
+    /// Under `memprofile run`, the cgroup that holds both the sampler and its children.
+    surroundings: Option<Position>,
     meter: Option<Meter>,
     job: Option<JobMeter>,
     /// Serves where there is no meter.

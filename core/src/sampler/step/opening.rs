@@ -1,9 +1,9 @@
 //! Finds what the kernel offers for this step.
 
-use super::{Step, Subject};
+use super::Step;
 use crate::briefing::Briefing;
 use crate::kernel::kmsg::KernelLog;
-use crate::kernel::layout::Position;
+use crate::kernel::layout::{Position, StepCgroups};
 use crate::kernel::process::{Stat, Status};
 use crate::kernel::usage::Reaped;
 use crate::kernel::{cgroup::Version, node};
@@ -21,29 +21,37 @@ use crate::units::{Bytes, Pid, unix_now};
 use std::time::{Duration, Instant};
 
 impl Step {
-    /// Completes the briefing's header with what the kernel offers here.
-    pub fn open(subject: Subject, first_task: Pid, briefing: &mut Briefing) -> Self {
-        let header = &mut briefing.header;
+    pub fn of_slurm(first_task: Pid, briefing: &mut Briefing) -> Self {
         let position = Position::of(first_task);
-        let cgroups =
-            position.as_ref().filter(|_| matches!(subject, Subject::SlurmStep)).and_then(Position::step);
-        let meter = cgroups.as_ref().and_then(|cgroups| Meter::open(&cgroups.tasks));
-        let cgroups = cgroups.filter(|_| meter.is_some());
-        let log = matches!(subject, Subject::SlurmStep).then(KernelLog::open).and_then(Result::ok);
-        if let Some((_, limit)) = position
-            .as_ref()
-            .filter(|_| matches!(subject, Subject::Children))
-            .and_then(Position::tightest_limit)
-        {
-            header.limits = Limits { step_bytes: None, job_bytes: Some(limit), enforced: true };
-        }
+        let cgroups = position.as_ref().and_then(Position::step);
+        let metered = cgroups.and_then(|cgroups| Some((Meter::open(&cgroups.tasks)?, cgroups)));
+        let log = KernelLog::open().ok();
         let session = || Stat::read(first_task).map_or(first_task, |stat| stat.session);
-        let (scope, tally) = match (&cgroups, subject) {
-            (Some(cgroups), _) => (Scope::Cgroup(cgroups.tasks.clone()), Tally::Exact(cgroups.clone())),
-            (None, Subject::Children) => (Scope::Children, Tally::Shared(position)),
-            (None, _) if log.is_some() => (Scope::Session(session()), Tally::Log),
-            (None, _) => (Scope::Session(session()), Tally::Shared(position)),
+        let (scope, tally) = match &metered {
+            Some((_, cgroups)) => (Scope::Cgroup(cgroups.tasks.clone()), Tally::Exact(cgroups.clone())),
+            None if log.is_some() => (Scope::Session(session()), Tally::Log),
+            None => (Scope::Session(session()), Tally::Shared(position)),
         };
+        Self::open(metered, scope, Kills::new(tally, log, briefing.uid), briefing)
+    }
+
+    pub fn of_children(briefing: &mut Briefing) -> Self {
+        let position = Position::of(Pid::own());
+        if let Some((_, limit)) = position.as_ref().and_then(Position::tightest_limit) {
+            briefing.header.limits = Limits { step_bytes: None, job_bytes: Some(limit), enforced: true };
+        }
+        let kills = Kills::new(Tally::Shared(position.clone()), None, briefing.uid);
+        Self { surroundings: position, ..Self::open(None, Scope::Children, kills, briefing) }
+    }
+
+    /// Completes the briefing's header with what the kernel offers here.
+    fn open(
+        metered: Option<(Meter, StepCgroups)>,
+        scope: Scope,
+        kills: Kills,
+        briefing: &mut Briefing,
+    ) -> Self {
+        let (header, (meter, cgroups)) = (&mut briefing.header, metered.unzip());
         // Where the kernel can end the whole step at the first kill, nothing is left to race with the script.
         if let Some(cgroups) = cgroups.as_ref().filter(|_| briefing.aborts) {
             let _ = cgroups.tasks.kill_as_a_group();
@@ -57,18 +65,19 @@ impl Step {
             None => Source::Proc,
         };
         header.unavailable =
-            unavailable(header.source, meter.as_ref().is_some_and(Meter::has_watermark), log.is_some());
+            unavailable(header.source, meter.as_ref().is_some_and(Meter::has_watermark), kills.log.is_some());
         let reaped = Reaped::so_far();
         let mut step = Self {
             header: header.clone(),
             began: Instant::now(),
             job: cgroups.as_ref().and_then(JobMeter::open),
             cgroups,
+            surroundings: None,
             meter,
             estimator: Estimator::default(),
             node: Node::new(),
             processes: Processes::new(scope),
-            kills: Kills::new(tally, log, briefing.uid),
+            kills,
             history: History::default(),
             pace: Pace::new(header.interval_seconds),
             budget: Budget::new(0.004, Duration::from_millis(40), 150),
@@ -91,8 +100,7 @@ impl Step {
             next_glance: None,
         };
         step.next_tick = step.pace.next_tick(0.0);
-        step.read_limits();
-
+        step.limits = step.enforced_limits().unwrap_or(step.limits);
         step.reserve = step.meter.as_ref().filter(|_| step.limits.enforced).and_then(|_| Reserve::take());
         header.limits = step.limits;
         step

@@ -226,3 +226,12 @@ fn run_infers_a_victim_that_its_parent_never_waits_for() {
     assert_eq!(kill["pid"].to_string(), home.read("pid").trim());
     assert!(kill.mib("rss_bytes") >= 50.0, "{kill:?}");
 }
+
+#[test]
+fn run_counts_a_kill_although_it_had_no_turn_until_afterwards() {
+    let home = Home::alice();
+    let script = "kill -STOP $PPID; workload take=300; kill -CONT $PPID";
+    let job = home.submit("--mem=100M", &format!("memprofile run -- sh -c '{script}'")).wait();
+    assert_eq!(job.report()["oom_kills"], 1);
+    assert!(job.report().peak() > 80.0, "{}", job.text());
+}
