@@ -58,3 +58,15 @@ pub fn ending(job: &JobReport, report: Option<&Path>) -> String {
     line.extend(report.map(|report| format!("; see {}", report.display())));
     line
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_peak_that_was_not_measured_is_not_given_as_zero() {
+        let mut job = JobReport::default();
+        job.figures.oom_kills = Some(1);
+        assert_eq!(ending(&job, None), "1 OOM kill; peak not measured");
+    }
+}

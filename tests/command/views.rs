@@ -94,3 +94,12 @@ fn every_subcommand_has_examples_a_man_page_and_completions() {
         assert_has(&desk.out(&completed), &[name]);
     }
 }
+
+#[test]
+fn a_kill_that_no_sample_saw_has_no_peak_but_a_suggestion() {
+    let job = Desk::new().json("$REPOSITORY/tests/fixtures/format-1/unsampled");
+    for figures in [&job, &job["steps"][0]] {
+        assert!(figures["peak_bytes"].is_null());
+        assert_eq!(figures["suggested_option"], "--mem=150M");
+    }
+}

@@ -39,8 +39,9 @@ plan() {
         ;;
     26.05)
         together basics:: peaks::with_a_watermark oom:: python::the_first_screen jobs::each_ workflows::env \
-            unharmed::a_job_ended unharmed::suspending unharmed::no_descriptor
-        alone site::by_default site::a_cancelled faults::a_killed oom::forty
+            unharmed::a_job_ended unharmed::suspending unharmed::no_descriptor --skip oom::run_
+        # With other tests on its CPUs, `run` is now and then the victim of a second kill (docs/design.md).
+        alone site::by_default site::a_cancelled faults::a_killed oom::forty oom::run_
         contained
         ;;
     linux-5.10) together peaks::without_a_watermark basics::a_kill ;;

@@ -69,6 +69,11 @@ impl Need {
         })
     }
 
+    /// Where no sample saw anything, a limit that ran out is still a floor.
+    pub(super) fn peak_to_go_by(peak: Option<Bytes>, ran_out: bool, limit: Option<Bytes>) -> Option<Bytes> {
+        peak.or((ran_out && limit.is_some()).then_some(Bytes::ZERO))
+    }
+
     /// Nobody knows how much a killed process wanted, so this is a step up from what was too little.
     pub fn after_running_out(self, too_little: Option<Bytes>, still_growing: bool) -> Self {
         let factor = if still_growing { AFTER_A_KILL_WHILE_GROWING } else { AFTER_A_KILL };

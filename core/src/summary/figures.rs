@@ -101,7 +101,8 @@ impl Figures {
             ..Self::default()
         };
         let request = summary.header.step_request.or(summary.header.job_request);
-        let need = Need::new(figures.peak_bytes, totals.overhead_bytes, request, figures.limit_bytes);
+        let peak = Need::peak_to_go_by(figures.peak_bytes, figures.ran_out(), figures.limit_bytes);
+        let need = Need::new(peak, totals.overhead_bytes, request, figures.limit_bytes);
         figures.suggest(need.map(|need| need.after(&figures).suggestion()));
         figures
     }

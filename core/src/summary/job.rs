@@ -232,7 +232,8 @@ impl JobReport {
             let of_job = totals.filter_map(|totals| totals.job_oom_kills).max();
             let kills = of_steps.max(of_job.map(|kills| kills.saturating_sub(of_recorders)));
             oom_kills = [oom_kills, kills].into_iter().flatten().reduce(u64::saturating_add);
-            if let Some(need) = Need::new(peak.map(|peak| peak.bytes), overhead, request, limit_bytes) {
+            let bytes = Need::peak_to_go_by(peak.map(|peak| peak.bytes), kills > Some(0), limit_bytes);
+            if let Some(need) = Need::new(bytes, overhead, request, limit_bytes) {
                 let need = parts.iter().fold(need, |need, part| need.after(&part.figures));
                 let unseen_kills = kills.unwrap_or(0) > of_steps.unwrap_or(0);
                 suggestions
