@@ -35,7 +35,8 @@ pub struct Kills {
     named: VecDeque<LoggedKill>,
     /// Kills of this user's that could be any job's.
     unplaced: Vec<LoggedKill>,
-    victims: VecDeque<Pid>,
+    /// Those that were told, and whether by inference.
+    victims: VecDeque<(Pid, bool)>,
     /// Each limit above the step, and how often it had run out.
     limits: Vec<(LimitHit, Cgroup, u64)>,
     log_had_kills: bool,
@@ -133,10 +134,15 @@ impl Kills {
         let mut events = Vec::new();
         while let Some(missing) = self.count.and_then(|count| count.checked_sub(self.told)).filter(|n| *n > 0)
         {
+            // In a run of kills, each has its own time to be named.
+            if self.named.is_empty() && before <= Some(self.told) {
+                self.waiting_since = None;
+            }
             let since = *self.waiting_since.get_or_insert(t);
             let mut event = match self.named.pop_front() {
+                Some(kill) if self.confirms_an_inference(kill.pid) => continue,
                 // With memory.oom.group, the first victim is killed and counted a second time.
-                Some(kill) if self.victims.contains(&kill.pid) && matches!(self.tally, Tally::Exact(_)) => {
+                Some(kill) if self.was_told(kill.pid) && matches!(self.tally, Tally::Exact(_)) => {
                     self.count = self.count.map(|count| count - 1);
                     continue;
                 }
@@ -153,7 +159,7 @@ impl Kills {
             };
             self.told += 1;
             (event.number, event.t) = (self.told, since);
-            self.victims.extend(event.pid);
+            self.victims.extend(event.pid.map(|pid| (pid, event.inferred)));
             self.victims.drain(..self.victims.len().saturating_sub(MOST_REMEMBERED));
             events.push(event);
         }
@@ -163,6 +169,16 @@ impl Kills {
             self.limits.iter_mut().for_each(|(_, cgroup, times)| *times = cgroup.times_exhausted());
         }
         events
+    }
+
+    fn was_told(&self, pid: Pid) -> bool {
+        self.victims.iter().any(|(victim, _)| *victim == pid)
+    }
+
+    /// A line that came too late is no second kill.
+    fn confirms_an_inference(&mut self, pid: Pid) -> bool {
+        let mut told = self.victims.iter_mut().filter(|(victim, _)| *victim == pid);
+        told.any(|(_, is_inferred)| std::mem::take(is_inferred))
     }
 
     fn read_counter(&self) -> Option<u64> {
@@ -236,7 +252,7 @@ impl Kills {
 
     fn inferred_event(&self, t: f64, processes: &Processes) -> OomEvent {
         let lately = processes.departed.since(t - SECONDS_TO_REMEMBER);
-        let suspects = lately.filter(|gone| !self.victims.contains(&gone.holder.pid));
+        let suspects = lately.filter(|gone| !self.was_told(gone.holder.pid));
         // The kernel takes the largest, so a smaller one that vanished just exited.
         let largest_alive = processes.largest_survivor().map_or(Bytes::ZERO, |holder| holder.bytes);
         let least = Bytes::mib(4).max(largest_alive.times(0.25));
@@ -260,3 +276,7 @@ impl Kills {
         risen.map(|(hit, ..)| *hit).or(would_know.then_some(LimitHit::Node))
     }
 }
+
+#[cfg(test)]
+#[path = "kills_tests.rs"]
+mod tests;
