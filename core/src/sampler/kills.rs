@@ -11,7 +11,7 @@ use crate::units::{Bytes, Pid};
 use std::collections::VecDeque;
 
 /// The kernel counts a kill before it logs it.
-const SECONDS_TO_WAIT_FOR_NAMES: f64 = 0.5;
+pub const SECONDS_TO_WAIT_FOR_NAMES: f64 = 0.5;
 const SECONDS_TO_REMEMBER: f64 = 2.5;
 const MOST_REMEMBERED: usize = 512;
 

@@ -7,7 +7,7 @@ mod opening;
 use super::budget::{Budget, thread_time};
 use super::estimator::{Estimator, Evidence, Reading};
 use super::history::History;
-use super::kills::Kills;
+use super::kills::{Kills, SECONDS_TO_WAIT_FOR_NAMES};
 use super::meter::{JobMeter, Meter, Node};
 use super::outbox::Outbox;
 use super::pace::Pace;
@@ -90,7 +90,9 @@ impl Step {
     pub fn sample_now(&mut self, outbox: &mut Outbox) {
         self.kills.read_log(self.now(), &self.processes);
         self.sample(true, outbox);
-        while let Some(due) = self.kills.due() {
+        // Kills that go on must not hold up the step's end.
+        let latest = self.last.t + SECONDS_TO_WAIT_FOR_NAMES;
+        while let Some(due) = self.kills.due().filter(|due| *due <= latest) {
             std::thread::sleep(Duration::from_millis(20));
             if self.kills.read_log(self.now(), &self.processes) || self.now() >= due {
                 self.sample(true, outbox);

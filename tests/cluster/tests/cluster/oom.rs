@@ -86,6 +86,17 @@ fn forty_kills_are_counted_exactly_in_a_bounded_report() {
 }
 
 #[test]
+fn forty_kills_and_no_end_to_them_leave_a_complete_report() {
+    let home = Home::alice();
+    let kills =
+        "for i in $(seq 40); do workload take=100; done; touch ready; while :; do workload take=100; done";
+    let job =
+        home.batch("--mem=40M", &format!("({kills}) 2>/dev/null & until [ -e ready ]; do sleep 1; done"));
+    let report = job.report();
+    assert!(report["complete"] == true && report["oom_kills"].as_u64() >= Some(40), "{}", job.text());
+}
+
+#[test]
 fn tmpfs_is_named_as_what_filled_the_limit() {
     // When the victim frees nothing, Slurm 26.05 loses slurmstepd now and then, with or without the plugin.
     let home = Home::alice();
