@@ -72,6 +72,8 @@ impl Parser {
         } else if let Some(summary) = text.strip_prefix("oom-kill:") {
             (self.summary, self.is_in_figures) = (scene(summary, std::mem::take(&mut self.held)), false);
             return None;
+        } else if text.ends_with("is already exiting. Skip killing the task") {
+            self.summary = None;
         } else if self.is_in_figures {
             self.held.note(text);
         }
@@ -124,6 +126,8 @@ fn unescape(text: &str) -> Vec<u8> {
 pub struct KernelLog {
     file: File,
     pub parser: Parser,
+    /// Records were overwritten before they were read.
+    pub has_gap: bool,
 }
 
 impl KernelLog {
@@ -135,7 +139,7 @@ impl KernelLog {
             return Err(io::Error::other("it is not the kernel's log"));
         }
         file.seek(SeekFrom::End(0))?;
-        Ok(Self { file, parser: Parser::default() })
+        Ok(Self { file, parser: Parser::default(), has_gap: false })
     }
 
     pub fn new_kills(&mut self) -> Vec<LoggedKill> {
@@ -144,8 +148,10 @@ impl KernelLog {
         for _ in 0..MOST_RECORDS_AT_ONCE {
             match self.file.read(&mut record) {
                 Ok(length) => kills.extend(self.parser.feed(&record[..length])),
-                // Records were overwritten, perhaps the kill that the last summary was about.
-                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => self.parser = Parser::default(),
+                // The kill that the last summary was about may be among what is lost.
+                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
+                    (self.parser, self.has_gap) = (Parser::default(), true);
+                }
                 Err(_) => break,
             }
         }
@@ -184,6 +190,16 @@ mod tests {
             })
         );
         assert_eq!(parser.feed(format!("3,3,7,-;{KILL}").as_bytes()).unwrap().scene, None);
+    }
+
+    #[test]
+    fn the_summary_of_a_victim_that_was_spared_is_not_the_next_kills() {
+        let mut parser = Parser::default();
+        parser.feed(b"6,1,5,-;oom-kill:oom_memcg=/job,task_memcg=/job/t,task=b,pid=40\n");
+        assert_eq!(parser.chosen_cgroup(), Some("/job/t"));
+        parser.feed(b"6,2,5,-;Out of memory: OOM victim 40 (b) is already exiting. Skip killing the task\n");
+        assert_eq!(parser.chosen_cgroup(), None);
+        assert_eq!(parser.feed(format!("3,3,6,-;{KILL}").as_bytes()).unwrap().scene, None);
     }
 
     #[test]

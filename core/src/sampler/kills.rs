@@ -35,6 +35,8 @@ pub struct Kills {
     named: VecDeque<LoggedKill>,
     /// Kills of this user's that could be any job's.
     unplaced: Vec<LoggedKill>,
+    /// Some kill that is yet to be told may have no line left, so that counting lines proves nothing.
+    may_lack_a_line: bool,
     /// Those that were told, and whether by inference.
     victims: VecDeque<(Pid, bool)>,
     /// Each limit above the step, and how often it had run out.
@@ -67,6 +69,7 @@ impl Kills {
             waiting_since: None,
             named: VecDeque::new(),
             unplaced: Vec::new(),
+            may_lack_a_line: false,
             victims: VecDeque::new(),
             limits: limits.into_iter().map(with_count).collect(),
             log_had_kills: false,
@@ -104,6 +107,7 @@ impl Kills {
             is_news = true;
         }
         self.log_had_kills |= is_news;
+        self.may_lack_a_line |= self.log.as_mut().is_some_and(|log| std::mem::take(&mut log.has_gap));
         if !self.named.is_empty() {
             self.waiting_since.get_or_insert(t);
         }
@@ -140,7 +144,11 @@ impl Kills {
             }
             let since = *self.waiting_since.get_or_insert(t);
             let mut event = match self.named.pop_front() {
-                Some(kill) if self.confirms_an_inference(kill.pid) => continue,
+                // The inference may have taken this victim for an earlier kill.
+                Some(kill) if self.confirms_an_inference(kill.pid) => {
+                    self.may_lack_a_line = true;
+                    continue;
+                }
                 // With memory.oom.group, the first victim is killed and counted a second time.
                 Some(kill) if self.was_told(kill.pid) && matches!(self.tally, Tally::Exact(_)) => {
                     self.count = self.count.map(|count| count - 1);
@@ -148,7 +156,7 @@ impl Kills {
                 }
                 Some(kill) => self.named_event(kill, processes),
                 None if self.log.is_some() && t < since + SECONDS_TO_WAIT_FOR_NAMES => return events,
-                None if has_all_lines && self.unplaced.len() as u64 == missing => {
+                None if has_all_lines && !self.may_lack_a_line && self.unplaced.len() as u64 == missing => {
                     self.named.extend(self.unplaced.drain(..));
                     continue;
                 }
@@ -165,6 +173,7 @@ impl Kills {
         }
         // All of ours are told, so what is left is other jobs'.
         self.unplaced.clear();
+        self.may_lack_a_line = false;
         if self.waiting_since.take().is_some() {
             self.limits.iter_mut().for_each(|(_, cgroup, times)| *times = cgroup.times_exhausted());
         }

@@ -58,3 +58,17 @@ fn a_kill_that_was_just_counted_does_not_inherit_the_wait_of_the_one_before() {
     (step.kills.counter, step.kills.count, step.kills.waiting_since) = (Some(1), Some(1), Some(1.0));
     assert_eq!(step.poll(2.0, 2, &[7]), [(Some(7), 1.0), (None, 2.0)]);
 }
+
+#[test]
+fn a_bare_line_is_taken_only_while_none_of_the_steps_own_can_be_missing() {
+    let bare = |pid| LoggedKill { pid: Pid(pid), ..LoggedKill::default() };
+    let mut step = Step::new();
+    step.poll(1.0, 1, &[]);
+    // Process 7 was inferred for the first kill, but was the victim of the second. Process 9 is another job's.
+    step.kills.victims.push_back((Pid(7), true));
+    (step.kills.counter, step.kills.count, step.kills.unplaced) = (Some(2), Some(2), vec![bare(9)]);
+    assert_eq!(step.poll(2.0, 2, &[7]), [(None, 2.0)]);
+
+    (step.kills.counter, step.kills.count, step.kills.unplaced) = (Some(3), Some(3), vec![bare(10)]);
+    assert_eq!(step.poll(3.0, 3, &[]), [(Some(10), 3.0)]);
+}
