@@ -17,6 +17,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::{UnixDatagram, UnixStream};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::thread::sleep;
 use std::time::{Duration, Instant};
 use std::{env, fs, io};
 
@@ -58,6 +59,8 @@ pub struct Supervisor {
     /// The recorder's own cgroup, and one under no job's limit.
     cgroups: Option<(Cgroup, Cgroup)>,
     is_outside: bool,
+    /// For the recorder's work at the step's end.
+    deadline: Option<Instant>,
     problem: Option<String>,
     heard: Vec<Signal>,
     should_panic: bool,
@@ -86,6 +89,7 @@ impl Supervisor {
             starts: 0,
             cgroups: None,
             is_outside: false,
+            deadline: None,
             problem: None,
             heard: Vec::new(),
             should_panic: crate::fault(spank).as_deref() == Some("thread"),
@@ -136,17 +140,34 @@ impl Supervisor {
         let _ = kill_process_group(target, signal);
     }
 
-    fn end_recorder(&mut self) {
+    fn move_outside(&self) {
+        if let Some((own, outside)) = &self.cgroups {
+            own.processes().into_iter().for_each(|pid| drop(outside.adopt(pid)));
+        }
+    }
+
+    /// Slurm cannot remove the job's cgroup while the recorder's is in it. A process that is exiting cannot be moved,
+    /// and may wait long for a CPU: so one that is late moves before it is killed, and any has all the time that is left.
+    fn end_recorder(&mut self, is_done: bool) -> io::Result<()> {
+        let began = Instant::now();
+        let deadline = self.deadline.unwrap_or(began).max(began) + TIME_TO_DIE;
+        if !is_done {
+            self.move_outside();
+        }
         self.signal(process::Signal::KILL);
         (self.started, self.requests) = (None, None);
-        let Some((own, outside)) = self.cgroups.take() else { return };
-        let deadline = Instant::now() + TIME_TO_DIE;
-        while fs::remove_dir(&own.path).is_err() && own.path.exists() && Instant::now() < deadline {
-            // One that is stuck in the kernel must not keep Slurm from removing the job's cgroup.
-            if deadline - Instant::now() < TIME_TO_DIE / 2 {
-                own.processes().into_iter().for_each(|pid| drop(outside.adopt(pid)));
+        let Some((own, _)) = &self.cgroups else { return Ok(()) };
+        loop {
+            let waited = began.elapsed();
+            // One that is stuck in the kernel would never leave.
+            if waited > TIME_TO_DIE / 2 {
+                self.move_outside();
             }
-            std::thread::sleep(Duration::from_millis(1));
+            match fs::remove_dir(&own.path) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
+                Err(_) if began + waited < deadline => sleep(Duration::from_millis(1).max(waited / 50)),
+                outcome => return outcome,
+            }
         }
     }
 
@@ -179,10 +200,8 @@ impl Host for Supervisor {
 
     /// In a full cgroup, any page that the recorder takes can cost the job a process.
     fn make_room(&mut self) {
-        if !std::mem::replace(&mut self.is_outside, true)
-            && let Some((own, outside)) = &self.cgroups
-        {
-            own.processes().into_iter().for_each(|pid| drop(outside.adopt(pid)));
+        if !std::mem::replace(&mut self.is_outside, true) {
+            self.move_outside();
         }
     }
 
@@ -199,7 +218,8 @@ impl Host for Supervisor {
     }
 
     /// The user may have stopped it.
-    fn rouse_recorder(&self) {
+    fn rouse_recorder(&mut self, deadline: Instant) {
+        self.deadline = Some(deadline);
         self.signal(process::Signal::CONT);
     }
 
@@ -210,8 +230,10 @@ impl Host for Supervisor {
     }
 
     fn finish(&mut self, briefing: &Briefing, end: Option<&End>, is_done: bool) {
-        self.end_recorder();
         let step = format!("step {}.{}", briefing.header.job, briefing.header.step);
+        if let Err(error) = self.end_recorder(is_done) {
+            log::to_slurmd(&format!("cannot remove the recorder's cgroup of {step}: {error}"));
+        }
         for (signal, what) in
             [(Signal::FilesFailed, "write its files"), (Signal::SlurmFailed, "set the job's comment")]
         {

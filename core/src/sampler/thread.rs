@@ -60,8 +60,8 @@ pub trait Host: Send + 'static {
 
     fn place(&mut self) -> Option<Place>;
 
-    /// The step has ended, and the recorder is about to be waited for.
-    fn rouse_recorder(&self) {}
+    /// The step has ended, and the recorder is about to be waited for until the deadline.
+    fn rouse_recorder(&mut self, _deadline: Instant) {}
 
     /// Called while the job is near its limit.
     fn make_room(&mut self) {}
@@ -268,7 +268,7 @@ impl<H: Host> Sampler<H> {
         headroom::watch(Vec::new());
         self.step.iter_mut().for_each(|step| step.reserve = None);
         self.forward_place();
-        self.host.rouse_recorder();
+        self.host.rouse_recorder(deadline);
         let Some(step) = &mut self.step else { return };
         step.sample_now(&mut self.outbox);
         step.processes.announce_all(false, &mut self.outbox);
