@@ -1,4 +1,4 @@
-use memprofile_cluster::{Home, assert_has, cgroup, until};
+use memprofile_cluster::{Home, Job, assert_has, cgroup, until};
 
 #[test]
 fn a_kill_in_a_pipeline_is_named_with_its_limit_growth_and_last_output() {
@@ -214,12 +214,29 @@ fn abort_ends_the_step_on_its_other_nodes_too() {
     assert_eq!(home.report("").text("oom_events/0/node"), "n2");
 }
 
+/// A second kill now and then takes `run` itself (docs/design.md). Only then is the job repeated.
+fn killed_under_run<'a>(home: &'a Home, script: &str) -> Job<'a> {
+    let tells_of_runs_death = |line: &str| line.contains("Killed  ") && line.contains(" memprofile run -- ");
+    let took_run = |job: &Job| job.output().lines().any(tells_of_runs_death);
+    for _ in 0..3 {
+        home.out("rm -f end");
+        let job = home.submit("--mem=100M", &format!("memprofile run -- bash -c '{script}'"));
+        home.await_file(&job.folder());
+        until("the line", || (job.output().contains("memprofile: Killed") || took_run(&job)).then_some(()));
+        home.write("end", "");
+        let job = job.wait();
+        if !took_run(&job) {
+            return job;
+        }
+        eprintln!("The kernel killed `run` too: {}", job.output());
+    }
+    panic!("the kernel killed `run` three times in a row");
+}
+
 #[test]
 fn run_infers_the_victim_and_says_so() {
     let home = Home::alice();
-    let job = home
-        .submit("--mem=100M", "memprofile run -- bash -c 'workload take=50 sleep=1.5 take=300; echo Done'")
-        .wait();
+    let job = killed_under_run(&home, "workload take=50 sleep=1.5 take=300; echo Done");
     let kill = job.report().kill();
     assert_eq!((&kill["inferred"], kill.text("name")), (&true.into(), "workload"));
     assert_has!(job.text(), "inferred", "--mem=100M");
@@ -229,11 +246,7 @@ fn run_infers_the_victim_and_says_so() {
 fn run_infers_a_victim_that_its_parent_never_waits_for() {
     let home = Home::alice();
     let script = "workload take=50 sleep=1.5 take=300 & echo $! >pid; exec workload await=end";
-    let job = home.submit("--mem=100M", &format!("memprofile run -- bash -c '{script}'"));
-    home.await_file(&job.folder());
-    until("the line", || job.output().contains("memprofile: Killed").then_some(()));
-    home.write("end", "");
-    let kill = job.wait().report().kill();
+    let kill = killed_under_run(&home, script).report().kill();
     assert_eq!(kill["pid"].to_string(), home.read("pid").trim());
     assert!(kill.mib("rss_bytes") >= 50.0, "{kill:?}");
 }
@@ -241,8 +254,7 @@ fn run_infers_a_victim_that_its_parent_never_waits_for() {
 #[test]
 fn run_counts_a_kill_although_it_had_no_turn_until_afterwards() {
     let home = Home::alice();
-    let script = "kill -STOP $PPID; workload take=300; kill -CONT $PPID";
-    let job = home.submit("--mem=100M", &format!("memprofile run -- sh -c '{script}'")).wait();
+    let job = killed_under_run(&home, "kill -STOP $PPID; workload take=300; kill -CONT $PPID");
     assert_eq!(job.report()["oom_kills"], 1);
     assert!(job.report().peak() > 80.0, "{}", job.text());
 }
