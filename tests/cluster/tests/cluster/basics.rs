@@ -9,7 +9,11 @@ fn a_job_at_its_time_limit_has_its_report_although_it_ignores_sigterm() {
     let home = Home::alice();
     let job = home.submit("--mem-profile=1s", "trap '' TERM; workload take=50 touch=ready sleep=600");
     home.await_file("ready");
-    root(&format!("scontrol update job={} endtime=now+1", job.id));
+    // The controller refuses a time that has passed on the way there.
+    root(&format!(
+        "for s in 1 2 4 8 16; do scontrol update job={} endtime=now+$s && exit; done; exit 1",
+        job.id
+    ));
     let job = job.wait();
     assert_eq!(job.report()["end_reason"], "timeout");
     assert_near(job.report().peak(), 50.0);
