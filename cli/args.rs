@@ -7,10 +7,7 @@ use std::path::PathBuf;
 const JOB_HELP: &str = "A job id (123, 123_4, 123.0, 123+1), its output file, its folder or a file in it \
     [default: the current job, else the newest folder here]";
 
-/// The command whose output `usage --sacct` reads. No job's name can imitate a random delimiter.
-pub const SAVE_SACCT: &str = "  sacct --allusers --allocations --starttime=now-30days --parsable2 \\
-    --delimiter=\"|$(cat /proc/sys/kernel/random/uuid)|\" \\
-    --format=JobIDRaw,User,State,ElapsedRaw,NNodes,AllocTRES,Account,JobName,Comment";
+const SAVE_SACCT: &str = include_str!("../report/src/usage/save-sacct.txt");
 
 #[derive(Parser)]
 #[command(

@@ -3,19 +3,10 @@
 mod args;
 mod child;
 mod commands;
-mod credentials;
-mod descriptors;
-mod doctor;
-mod output;
-mod recorder;
-mod requests;
-mod slurm;
-mod store;
-mod usage;
-mod views;
 
 use args::{Cli, Command};
 use clap::Parser;
+use memprofile_report::output;
 use std::process::ExitCode;
 
 /// The exit status when the command itself fails; for `check`, "cannot tell".

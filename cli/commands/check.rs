@@ -1,11 +1,11 @@
 use crate::args::JobArg;
-use crate::requests::Request;
-use crate::{output, store};
 use anyhow::{Result, bail};
-use memprofile_core::kernel::layout::Position;
-use memprofile_core::place::variable;
+use memprofile_core::kernel::hierarchy::Position;
 use memprofile_core::text::count;
 use memprofile_core::units::Pid;
+use memprofile_core::variable;
+use memprofile_report::requests::Request;
+use memprofile_report::{output, store};
 use std::env;
 use std::process::ExitCode;
 

@@ -1,6 +1,6 @@
 use crate::args::ExportArgs;
-use crate::{store, views};
 use anyhow::Result;
+use memprofile_report::{store, views};
 use std::process::ExitCode;
 
 pub fn run(args: ExportArgs) -> Result<ExitCode> {

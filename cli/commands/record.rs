@@ -1,9 +1,10 @@
 //! The recorder's process. The plugin starts it as root, with the link as stdin and the job's socket as stdout.
 
 use crate::args::RecordArgs;
-use crate::{credentials, descriptors, recorder};
 use anyhow::{Context, Result};
 use memprofile_core::sampler::Signal;
+use memprofile_recorder::descriptors;
+use memprofile_report::credentials;
 use rustix::stdio::{dup2_stdin, dup2_stdout, stdin, stdout};
 use std::fs::{self, File};
 use std::io::Write;
@@ -44,6 +45,6 @@ pub fn run(args: RecordArgs) -> Result<ExitCode> {
         .context("cannot give up slurmstepd's immunity to the OOM killer")?;
     credentials::give_up_root(args.uid, args.gid, Some(&args.groups))
         .context("cannot become the job's user")?;
-    recorder::record(link, Some(requests), args.replaces);
+    memprofile_recorder::record(link, Some(requests), args.replaces);
     Ok(ExitCode::SUCCESS)
 }

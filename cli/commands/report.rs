@@ -1,8 +1,8 @@
 use crate::args::ReportArgs;
-use crate::views::{self, terminal::Look};
-use crate::{output, store};
 use anyhow::{Context, Result, anyhow, bail};
-use memprofile_core::summary::{Comparison, JobReport};
+use memprofile_report::summary::{Comparison, JobReport};
+use memprofile_report::views::{self, terminal::Look};
+use memprofile_report::{output, store};
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 

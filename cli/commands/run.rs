@@ -2,16 +2,17 @@
 
 use crate::args::RunArgs;
 use crate::child::Child;
-use crate::{output, recorder};
 use anyhow::{Result, anyhow};
-use memprofile_core::briefing::{Briefing, request};
-use memprofile_core::kernel::layout::StepCgroups;
+use memprofile_core::destination::{self, Destination};
+use memprofile_core::kernel::hierarchy::StepCgroups;
 use memprofile_core::kernel::node;
-use memprofile_core::place::{self, Place, variable};
 use memprofile_core::records::{FORMAT, Header, Limits};
 use memprofile_core::sampler::{Baseline, Host, Loss, Sampling, Subject};
+use memprofile_core::step_info::{StepInfo, request};
 use memprofile_core::text::command_line;
 use memprofile_core::units::{Bytes, Pid, StepId, parse_interval};
+use memprofile_core::variable;
+use memprofile_report::output;
 use std::env;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram, UnixStream};
@@ -25,17 +26,20 @@ pub fn run(args: RunArgs) -> Result<ExitCode> {
     let interval = parse_interval(&args.interval).map_err(|why| anyhow!("--interval: {why}"))?;
     // In a job that the plugin profiles, a second account in the same folder would count everything twice.
     let job = slurm_job().filter(|_| env::var_os(variable::DIR).is_none());
-    let mut briefing = briefing(&args, job.clone(), interval);
-    let place = place(&args, &briefing.header.job, job.is_some())?;
+    let mut info = info(&args, job.clone(), interval);
+    let destination = destination(&args, &info.header.job, job.is_some())?;
 
     let socket_name = format!("memprofile-{}-{}", Pid::own(), jiff::Timestamp::now().subsec_nanosecond());
     let requests =
         SocketAddr::from_abstract_name(&socket_name).and_then(|name| UnixDatagram::bind_addr(&name)).ok();
     let requests = requests.filter(|socket| rustix::net::sockopt::set_socket_passcred(socket, true).is_ok());
     let mut command = Command::new(&args.command[0]);
-    command.args(&args.command[1..]).env(variable::DIR, place.folder()).env(variable::SOCKET, socket_name);
-    let subject = Subject::Children(Baseline::take(&mut briefing));
-    let child = match Child::spawn(command.env(variable::STEP, briefing.header.step.to_string())) {
+    command
+        .args(&args.command[1..])
+        .env(variable::DIR, destination.folder())
+        .env(variable::SOCKET, socket_name);
+    let subject = Subject::Children(Baseline::take(&mut info));
+    let child = match Child::spawn(command.env(variable::STEP, info.header.step.to_string())) {
         Ok(child) => child,
         Err(error) => {
             output::warn(&format!("cannot run {}: {error}", args.command[0].display()));
@@ -43,7 +47,7 @@ pub fn run(args: RunArgs) -> Result<ExitCode> {
         }
     };
 
-    let sampling = Sampling::start(subject, briefing, InProcess { place: Some(place), requests });
+    let sampling = Sampling::start(subject, info, InProcess { destination: Some(destination), requests });
     let sampling =
         sampling.inspect_err(|error| output::warn(&format!("cannot start sampling: {error}"))).ok();
     sampling.iter().for_each(|sampling| sampling.add_task(child.pid(), 0, Duration::from_secs(1)));
@@ -69,7 +73,7 @@ fn slurm_job() -> Option<String> {
         .map(|job| element.map_or(job.to_string(), |(array, index)| format!("{array}_{index}")))
 }
 
-fn briefing(args: &RunArgs, job: Option<String>, interval: Duration) -> Briefing {
+fn info(args: &RunArgs, job: Option<String>, interval: Duration) -> StepInfo {
     let size = |name| Bytes::from_slurm_size(&variable(name)?).filter(|size| *size > Bytes::ZERO);
     let times = |each, count| Some(size(each)?.times(number(count)?.into()));
     let allocated = size("SLURM_MEM_PER_NODE")
@@ -95,25 +99,25 @@ fn briefing(args: &RunArgs, job: Option<String>, interval: Duration) -> Briefing
         version: memprofile_core::VERSION.to_owned(),
         ..Header::default()
     };
-    Briefing { header, uid: rustix::process::geteuid().as_raw(), is_first_node: true, ..Briefing::default() }
+    StepInfo { header, uid: rustix::process::geteuid().as_raw(), is_first_node: true, ..StepInfo::default() }
 }
 
-fn place(args: &RunArgs, job: &str, is_slurm_job: bool) -> Result<Place> {
+fn destination(args: &RunArgs, job: &str, is_slurm_job: bool) -> Result<Destination> {
     let of_job = |name| env::var_os(name).filter(|_| is_slurm_job).map(PathBuf::from);
     let base = std::path::absolute(
         args.dir.clone().or_else(|| of_job(variable::BASE)).unwrap_or_else(|| ".".into()),
     )?;
-    let attempt = place::attempt(variable("SLURM_RESTART_COUNT").filter(|_| is_slurm_job));
-    let output = of_job(variable::OUTPUT).or_else(place::own_output_file);
-    Ok(Place {
+    let attempt = destination::attempt(variable("SLURM_RESTART_COUNT").filter(|_| is_slurm_job));
+    let output = of_job(variable::OUTPUT).or_else(destination::own_output_file);
+    Ok(Destination {
         was_asked_for: args.dir.is_some(),
-        step_output_file: place::own_output_file().map(Into::into),
-        ..Place::new(&base, job, attempt, output)
+        step_output_file: destination::own_output_file().map(Into::into),
+        ..Destination::new(&base, job, attempt, output)
     })
 }
 
 struct InProcess {
-    place: Option<Place>,
+    destination: Option<Destination>,
     requests: Option<UnixDatagram>,
 }
 
@@ -121,11 +125,13 @@ impl Host for InProcess {
     fn recorder(&mut self, loss: Loss, _: Option<&StepCgroups>) -> Option<UnixStream> {
         let (ours, theirs) = UnixStream::pair().ok().filter(|_| loss == Loss::NotStarted)?;
         let requests = self.requests.take().map(Into::into);
-        std::thread::Builder::new().spawn(move || recorder::record(theirs, requests, false)).ok()?;
+        std::thread::Builder::new()
+            .spawn(move || memprofile_recorder::record(theirs, requests, false))
+            .ok()?;
         Some(ours)
     }
 
-    fn place(&mut self) -> Option<Place> {
-        self.place.take()
+    fn destination(&mut self) -> Option<Destination> {
+        self.destination.take()
     }
 }

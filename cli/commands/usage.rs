@@ -1,12 +1,12 @@
-use crate::args::UsageArgs;
-use crate::output;
-use crate::usage::ledger::Ledger;
-use crate::usage::lines::{Lines, Skipped};
-use crate::usage::views::{self, Usage};
-use crate::usage::window::Window;
-use crate::usage::{Source, sacct, site_log};
+use crate::args::{self, UsageArgs};
 use anyhow::{Result, ensure};
 use jiff::{ToSpan, ZonedDateTime};
+use memprofile_report::output;
+use memprofile_report::usage::ledger::Ledger;
+use memprofile_report::usage::lines::{Lines, Skipped};
+use memprofile_report::usage::views::{self, Usage};
+use memprofile_report::usage::window::Window;
+use memprofile_report::usage::{GroupBy, Source, sacct, site_log};
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 
@@ -31,7 +31,12 @@ pub fn run(args: UsageArgs) -> Result<ExitCode> {
 fn read(args: &UsageArgs) -> Result<Usage> {
     let now = ZonedDateTime::now();
     let mut window = Window::new(args.since.as_deref(), args.until.as_deref(), &now)?;
-    let (mut ledger, mut skipped) = (Ledger::new(args.by), Skipped::default());
+    let by = match args.by {
+        args::GroupBy::User => GroupBy::User,
+        args::GroupBy::Account => GroupBy::Account,
+        args::GroupBy::Name => GroupBy::Name,
+    };
+    let (mut ledger, mut skipped) = (Ledger::new(by), Skipped::default());
     let source = if args.log.is_empty() { Source::Sacct } else { Source::Log };
     match (source, &args.sacct) {
         (Source::Log, _) => site_log::read(&args.log, &window, &mut ledger, &mut skipped)?,

@@ -1,9 +1,9 @@
 use crate::args::JobArg;
-use crate::views::terminal::{self, Look};
-use crate::views::trend::Trend;
-use crate::{output, store};
 use anyhow::{Result, bail};
 use memprofile_core::units::unix_now;
+use memprofile_report::views::terminal::{self, Look};
+use memprofile_report::views::trend::Trend;
+use memprofile_report::{output, store};
 use std::io::IsTerminal;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};

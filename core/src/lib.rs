@@ -1,15 +1,13 @@
-//! The data's way: [`kernel`] readers feed the [`sampler`], whose [`records`] fold into a [`summary`].
+//! What slurmstepd loads. The [`sampler`] has the [`kernel`] read, and sends [`records`] to the recorder.
 
-pub mod briefing;
-pub mod comment;
+pub mod destination;
 pub mod kernel;
-pub mod place;
 pub mod records;
 pub mod sampler;
 pub mod settings;
-pub mod site_log;
-pub mod summary;
+pub mod step_info;
 pub mod text;
 pub mod units;
+pub mod variable;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

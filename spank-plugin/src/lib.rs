@@ -1,12 +1,13 @@
 //! The SPANK plugin. This file only dispatches: [`submission`] runs in srun, sbatch and salloc, [`step`] in
 //! slurmstepd, and [`task`] in each task before its exec.
 
-mod briefing;
+mod job;
 mod log;
 mod options;
 mod site_log;
 mod srun_line;
 mod step;
+mod step_info;
 mod submission;
 mod supervisor;
 mod task;

@@ -1,7 +1,7 @@
 //! `--mem-profile` and its companions.
 
 use crate::Outcome;
-use crate::briefing::from_earlier_step;
+use crate::job::from_earlier_step;
 use memprofile_core::settings::Settings;
 use memprofile_core::units::parse_interval;
 use slurm_spank::{SpankHandle, SpankOption};

@@ -1,8 +1,8 @@
 //! `log=FILE`.
 
-use memprofile_core::briefing::Briefing;
+use memprofile_core::records::site_log::LogLine;
 use memprofile_core::records::{End, FORMAT, json_line};
-use memprofile_core::site_log::LogLine;
+use memprofile_core::step_info::StepInfo;
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
@@ -15,15 +15,15 @@ pub struct Names {
 }
 
 /// Opened for each line, so that rotation needs no signal.
-pub fn append(path: &Path, briefing: &Briefing, names: &Names, end: &End) -> io::Result<()> {
-    let (header, totals) = (&briefing.header, &end.totals);
+pub fn append(path: &Path, info: &StepInfo, names: &Names, end: &End) -> io::Result<()> {
+    let (header, totals) = (&info.header, &end.totals);
     let line = LogLine {
         format: FORMAT,
         cluster: header.cluster.clone(),
-        job_id: briefing.job_id.unwrap_or_default(),
+        job_id: info.job_id.unwrap_or_default(),
         step: header.step,
         node: header.node.clone(),
-        uid: briefing.uid,
+        uid: info.uid,
         user: names.user.clone(),
         account: names.account.clone(),
         job_name: header.job_name.clone(),

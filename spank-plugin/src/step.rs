@@ -5,7 +5,7 @@
 
 use crate::options::{self, Options};
 use crate::supervisor::Supervisor;
-use crate::{Outcome, briefing, log};
+use crate::{Outcome, log, step_info};
 use memprofile_core::sampler::{Sampling, Subject};
 use memprofile_core::units::Pid;
 use rustix::pipe::{PipeFlags, pipe_with};
@@ -25,7 +25,7 @@ pub struct Step {
     /// `None` once finished.
     sampling: Option<Sampling>,
     /// The first task sends the folder up through this.
-    pub place_pipe: OwnedFd,
+    pub destination_pipe: OwnedFd,
     pub socket_name: String,
     live_tasks: u32,
 }
@@ -35,21 +35,21 @@ impl Step {
     pub fn begin(spank: &SpankHandle) -> Result<Option<Self>, Box<dyn Error>> {
         let (settings, complaints) = options::settings(spank);
         let options = Options::of(spank, &settings)?;
-        let Some(step) = briefing::step_id(spank).filter(|_| options.interval.is_some()) else {
+        let Some(step) = crate::job::step_id(spank).filter(|_| options.interval.is_some()) else {
             return Ok(None);
         };
         complaints.iter().for_each(|complaint| log::to_slurmd(complaint));
-        let briefing = briefing::gather(spank, step, &options, settings)?;
+        let info = step_info::gather(spank, step, &options, settings)?;
 
         // The time is in the name so that nobody can take it first.
         let moment = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().subsec_nanos();
         let socket_name = format!("memprofile-{}-{moment}", Pid::own());
         let requests = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(&socket_name)?)?;
         rustix::net::sockopt::set_socket_passcred(&requests, true)?;
-        let (place_reader, place_pipe) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
-        let supervisor = Supervisor::new(spank, &briefing, requests, place_reader)?;
-        let sampling = Sampling::start(Subject::SlurmStep, briefing, supervisor)?;
-        Ok(Some(Self { sampling: Some(sampling), place_pipe, socket_name, live_tasks: 0 }))
+        let (destination_reader, destination_pipe) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
+        let supervisor = Supervisor::new(spank, &info, requests, destination_reader)?;
+        let sampling = Sampling::start(Subject::SlurmStep, info, supervisor)?;
+        Ok(Some(Self { sampling: Some(sampling), destination_pipe, socket_name, live_tasks: 0 }))
     }
 
     pub fn add_task(&mut self, spank: &SpankHandle) -> Outcome {

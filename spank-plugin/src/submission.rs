@@ -3,8 +3,8 @@
 use crate::options::{self, Options};
 use crate::srun_line::SrunLine;
 use crate::{Outcome, log, srun_line};
-use memprofile_core::place::variable;
 use memprofile_core::units::format_seconds;
+use memprofile_core::variable;
 use slurm_spank::SpankHandle;
 use std::env;
 use std::ffi::OsStr;

@@ -1,15 +1,15 @@
 //! Starts the recorder, replaces it once, and sees that it is gone at the end. Runs on the sampling thread.
 
-use crate::briefing::text;
+use crate::job::text;
 use crate::{log, site_log};
-use memprofile_core::briefing::Briefing;
+use memprofile_core::destination::Destination;
 use memprofile_core::kernel::cgroup::{Cgroup, Version};
-use memprofile_core::kernel::layout::StepCgroups;
+use memprofile_core::kernel::hierarchy::StepCgroups;
 use memprofile_core::kernel::process::Stat;
-use memprofile_core::place::Place;
 use memprofile_core::records::End;
 use memprofile_core::sampler::{Host, Loss, Signal};
 use memprofile_core::settings::only_root_can_change;
+use memprofile_core::step_info::StepInfo;
 use memprofile_core::units::{Bytes, Pid};
 use rustix::process::{self, kill_process, kill_process_group};
 use slurm_spank::{SpankError, SpankHandle};
@@ -52,7 +52,7 @@ pub struct Supervisor {
     names: site_log::Names,
     /// Closed when no recorder will answer, so that the job's requests fail at once.
     requests: Option<UnixDatagram>,
-    place_pipe: Option<OwnedFd>,
+    destination_pipe: Option<OwnedFd>,
     /// The process that was started. The recorder is its child, and has its pid as the process group's.
     started: Option<(Pid, u64)>,
     starts: u32,
@@ -69,22 +69,22 @@ pub struct Supervisor {
 impl Supervisor {
     pub fn new(
         spank: &SpankHandle,
-        briefing: &Briefing,
+        info: &StepInfo,
         requests: UnixDatagram,
-        place_pipe: OwnedFd,
+        destination_pipe: OwnedFd,
     ) -> Result<Self, SpankError> {
-        let mut identity = vec![format!("--uid={}", briefing.uid), format!("--gid={}", spank.job_gid()?)];
-        identity.push(format!("--oom-score-adj={}", oom_score_adj(briefing.header.limits.job_bytes)));
+        let mut identity = vec![format!("--uid={}", info.uid), format!("--gid={}", spank.job_gid()?)];
+        identity.push(format!("--oom-score-adj={}", oom_score_adj(info.header.limits.job_bytes)));
         identity.extend(spank.job_supplementary_gids()?.iter().map(|gid| format!("--groups={gid}")));
         Ok(Self {
-            program: briefing.settings.recorder.clone().unwrap_or_else(|| INSTALLED_RECORDER.into()),
+            program: info.settings.recorder.clone().unwrap_or_else(|| INSTALLED_RECORDER.into()),
             identity,
             names: site_log::Names {
                 user: text(spank, "SLURM_JOB_USER").or_else(|| text(spank, "USER")),
                 account: text(spank, "SLURM_JOB_ACCOUNT"),
             },
             requests: Some(requests),
-            place_pipe: Some(place_pipe),
+            destination_pipe: Some(destination_pipe),
             started: None,
             starts: 0,
             cgroups: None,
@@ -205,14 +205,14 @@ impl Host for Supervisor {
         }
     }
 
-    fn place_is_ready(&self) -> Option<BorrowedFd<'_>> {
-        self.place_pipe.as_ref().map(AsFd::as_fd)
+    fn destination_is_ready(&self) -> Option<BorrowedFd<'_>> {
+        self.destination_pipe.as_ref().map(AsFd::as_fd)
     }
 
-    fn place(&mut self) -> Option<Place> {
+    fn destination(&mut self) -> Option<Destination> {
         let mut json = vec![0; 64 << 10];
-        let length = rustix::io::read(self.place_pipe.as_ref()?, &mut json).ok()?;
-        self.place_pipe = None;
+        let length = rustix::io::read(self.destination_pipe.as_ref()?, &mut json).ok()?;
+        self.destination_pipe = None;
         assert!(!self.should_panic, "a fault was injected");
         serde_json::from_slice(&json[..length]).ok()
     }
@@ -229,8 +229,8 @@ impl Host for Supervisor {
         }
     }
 
-    fn finish(&mut self, briefing: &Briefing, end: Option<&End>, is_done: bool) {
-        let step = format!("step {}.{}", briefing.header.job, briefing.header.step);
+    fn finish(&mut self, info: &StepInfo, end: Option<&End>, is_done: bool) {
+        let step = format!("step {}.{}", info.header.job, info.header.step);
         if let Err(error) = self.end_recorder(is_done) {
             log::to_slurmd(&format!("cannot remove the recorder's cgroup of {step}: {error}"));
         }
@@ -248,14 +248,14 @@ impl Host for Supervisor {
             return;
         }
         let append = |path: &Path| {
-            site_log::append(path, briefing, &self.names, end)
+            site_log::append(path, info, &self.names, end)
                 .map_err(|error| format!("{}: {error}", path.display()))
         };
-        if let Some(Err(why)) = briefing.settings.log.as_deref().map(append) {
+        if let Some(Err(why)) = info.settings.log.as_deref().map(append) {
             log::to_slurmd(&format!("cannot log {step} to {why}"));
         }
         match &self.problem {
-            Some(why) if briefing.is_first_node => log::problem(&format!("{step} has no full report: {why}")),
+            Some(why) if info.is_first_node => log::problem(&format!("{step} has no full report: {why}")),
             Some(why) => log::to_slurmd(&format!("{step} has no full report: {why}")),
             // What held the recorder up may well be the user's stderr.
             None if !is_done => log::to_slurmd(&format!("the recorder of {step} did not finish in time")),

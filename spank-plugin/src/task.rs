@@ -3,11 +3,12 @@
 //! This is a fork of a process with threads, so it takes no lock, and it touches no filesystem, which might hang.
 
 use crate::Outcome;
-use crate::briefing::{from_earlier_step, job_label, step_id, text};
+use crate::job::{from_earlier_step, job_label, step_id, text};
 use crate::options::{self, Options};
 use crate::step::Step;
-use memprofile_core::place::{self, Place, variable};
+use memprofile_core::destination::{self, Destination};
 use memprofile_core::units::StepId;
+use memprofile_core::variable;
 use slurm_spank::SpankHandle;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
@@ -23,7 +24,7 @@ pub fn prepare(spank: &SpankHandle, profiled: Option<&Step>) -> Outcome {
     let asked_dir = Options::of(spank, &options::settings(spank).0).unwrap_or_default().dir;
     let inherited = |name| from_earlier_step(spank, name);
 
-    let own_output = place::own_output_file();
+    let own_output = destination::own_output_file();
     let output = inherited(variable::OUTPUT).map(PathBuf::from).or(own_output.clone());
     let jobs_base = inherited(variable::BASE)
         .filter(|_| asked_dir.is_none() || asked_dir == inherited(variable::ASKED_DIR));
@@ -34,19 +35,19 @@ pub fn prepare(spank: &SpankHandle, profiled: Option<&Step>) -> Outcome {
         (.., Some(beside_output)) => beside_output.to_owned(),
         _ => here,
     };
-    let place = Place {
+    let destination = Destination {
         was_asked_for: asked_dir.is_some(),
         step_output_file: own_output.map(Into::into),
         is_under_profiled_script: jobs_base.is_some()
             && inherited(variable::SCRIPT).is_some_and(|id| id == *raw_id),
-        ..Place::new(&base, &job, place::attempt(text(spank, "SLURM_RESTART_COUNT")), output)
+        ..Destination::new(&base, &job, destination::attempt(text(spank, "SLURM_RESTART_COUNT")), output)
     };
 
-    let (folder, tie, step) = (place.folder(), format!("{job_id}:{job}"), step.to_string());
-    let has_script = place.is_under_profiled_script || is_batch && profiled.is_some();
+    let (folder, tie, step) = (destination.folder(), format!("{job_id}:{job}"), step.to_string());
+    let has_script = destination.is_under_profiled_script || is_batch && profiled.is_some();
     let values: [(&str, Option<&OsStr>); 8] = [
         (variable::BASE, Some(base.as_ref())),
-        (variable::OUTPUT, place.output_file.as_deref()),
+        (variable::OUTPUT, destination.output_file.as_deref()),
         (variable::ASKED_DIR, asked_dir.as_deref()),
         (variable::JOB, Some(tie.as_ref())),
         (variable::SCRIPT, has_script.then_some(raw_id.as_ref())),
@@ -67,7 +68,7 @@ pub fn prepare(spank: &SpankHandle, profiled: Option<&Step>) -> Outcome {
             .try_for_each(|(name, value)| export(&variable::spare(&name), value.as_deref()))?;
     }
     if let Some(step) = profiled.filter(|_| spank.task_id().is_ok_and(|local| local == 0)) {
-        rustix::io::write(&step.place_pipe, &serde_json::to_vec(&place)?)?;
+        rustix::io::write(&step.destination_pipe, &serde_json::to_vec(&destination)?)?;
     }
     Ok(())
 }

@@ -1,10 +1,10 @@
 //! What the sampler would tell the recorder in a month at 1 s, with a new process every ten seconds.
 
 use anyhow::Result;
-use memprofile_core::briefing::Briefing;
-use memprofile_core::place::Place;
+use memprofile_core::destination::Destination;
 use memprofile_core::records::{FORMAT, Header, Process, Row, json_line};
 use memprofile_core::sampler::Message;
+use memprofile_core::step_info::StepInfo;
 use memprofile_core::units::{Bytes, Pid, unix_now};
 use std::io::{BufWriter, Write};
 use std::path::Path;
@@ -21,8 +21,8 @@ pub fn print(dir: &Path) -> Result<()> {
         interval_seconds: 1.0,
         ..Header::default()
     };
-    send(Message::Start(Box::new(Briefing { header, ..Briefing::default() })))?;
-    send(Message::Place(Place::new(dir, "1", 1, None)))?;
+    send(Message::Start(Box::new(StepInfo { header, ..StepInfo::default() })))?;
+    send(Message::Destination(Destination::new(dir, "1", 1, None)))?;
     for second in 1..=SECONDS {
         // No real process has such a pid.
         let (t, pid, bytes) =

@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result};
 use memprofile_core::records::*;
-use memprofile_core::summary::Fold;
 use memprofile_core::units::{Bytes, Pid};
+use memprofile_report::summary::Fold;
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::path::Path;
@@ -134,16 +134,15 @@ impl Step {
 
     pub fn write(&self, dir: &Path) -> Result<()> {
         let header = &self.header;
-        let folder = dir.join(format!("memprofile-{}", header.job));
+        let folder = dir.join(layout::job_folder_name(&header.job, false));
         fs::create_dir_all(&folder).with_context(|| format!("cannot create {}", folder.display()))?;
-        let path =
-            |ending| folder.join(format!("{}.{}.{ending}", header.step, header.node.replace('/', "_")));
-        let file = BufWriter::with_capacity(1 << 16, File::create(path("jsonl"))?);
+        let part = layout::Part::new(header.step, &header.node, 1);
+        let file = BufWriter::with_capacity(1 << 16, File::create(folder.join(part.timeline()))?);
         let mut timeline = Timeline { file, length: 0, fold: Fold::new(header.clone()) };
         timeline.add(Record::Header(Box::new(header.clone())))?;
         self.play(&mut timeline)?;
         timeline.file.flush()?;
-        Ok(fs::write(path("json"), json_line(timeline.fold.summary()))?)
+        Ok(fs::write(folder.join(part.summary()), json_line(timeline.fold.summary()))?)
     }
 
     fn play(&self, timeline: &mut Timeline) -> Result<()> {

@@ -1,11 +1,11 @@
 //! Writes made-up jobs for `memprofile usage` to read. Both forms tell of the same jobs, on every run.
 
 use clap::{Parser, ValueEnum};
-use memprofile_core::comment::Token;
 use memprofile_core::records::FORMAT;
-use memprofile_core::site_log::LogLine;
-use memprofile_core::summary::advice::Need;
+use memprofile_core::records::site_log::LogLine;
 use memprofile_core::units::{Bytes, StepId};
+use memprofile_report::advice::{self, Outcome, Shortage};
+use memprofile_report::comment::Token;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, BufWriter, Write};
 
@@ -69,13 +69,14 @@ impl Job {
     }
 
     fn write_record(&self, out: &mut impl Write) -> io::Result<()> {
-        let need = Need::new(Some(self.peak), None, None, Some(self.request));
-        let need = need.map(|need| if self.killed { need.after_running_out(None, false) } else { need });
+        let shortages = Vec::from_iter(self.killed.then(Shortage::default));
+        let outcome =
+            Outcome { peak: Some(self.peak), limit: Some(self.request), shortages, ..Outcome::default() };
         let token = Token {
             peak: Some(self.peak),
             limit: Some(self.request),
             oom_kills: Some(self.killed.into()),
-            suggestion: need.map(|need| need.suggestion().per_node),
+            suggestion: advice::suggest(&outcome).map(|suggestion| suggestion.per_node),
             nodes: None,
         };
         let (nodes, memory) = (self.nodes, self.request.times(self.nodes as f64).slurm_size());

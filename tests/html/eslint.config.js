@@ -3,6 +3,6 @@ import globals from "globals";
 
 export default [
   js.configs.recommended,
-  { files: ["cli/**/*.js"], languageOptions: { sourceType: "script", globals: { ...globals.browser, uPlot: "readonly" } } },
+  { files: ["report/**/*.js"], languageOptions: { sourceType: "script", globals: { ...globals.browser, uPlot: "readonly" } } },
   { files: ["tests/**/*.js"], languageOptions: { globals: { ...globals.node, ...globals.browser } } },
 ];

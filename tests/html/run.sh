@@ -12,12 +12,12 @@ command -v npm >/dev/null || need_packages nodejs npm
 if [ "${1:-}" = lint ]; then
     node_modules/.bin/tsc
     cd "$repository"
-    exec tests/html/node_modules/.bin/eslint --config tests/html/eslint.config.js cli/views/html/scripts tests/html/*.js
+    exec tests/html/node_modules/.bin/eslint --config tests/html/eslint.config.js report/src/views/html/scripts tests/html/*.js
 fi
 
 # What is embedded must be the pinned release.
 for file in dist/uPlot.iife.min.js dist/uPlot.min.css LICENSE; do
-    cmp "node_modules/uplot/$file" "$repository/cli/views/html/vendor/${file#dist/}"
+    cmp "node_modules/uplot/$file" "$repository/report/src/views/html/vendor/${file#dist/}"
 done
 
 need_packages fonts-dejavu-core

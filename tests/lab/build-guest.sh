@@ -15,6 +15,8 @@ packages=(
     mount iproute2 kmod procps e2fsprogs bsdutils linux-image-cloud-amd64
     python3 python3-numpy time strace gdb linux-perf nfs-kernel-server netbase
 )
+# This guest runs Slurm as sites do, under systemd.
+[ "$suite" != trixie ] || packages+=(systemd dbus udev)
 
 # On Ubuntu the host names no Debian mirror, and mmdebstrap's default serves.
 # shellcheck disable=SC2016

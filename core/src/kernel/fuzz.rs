@@ -1,8 +1,8 @@
 //! Mangles real text from the kernel. `PROPTEST_CASES` makes it a longer fuzz run.
 
 use super::cgroup::Version;
+use super::hierarchy::Position;
 use super::kmsg::Parser;
-use super::layout::Position;
 use super::memory_stat::MemoryStat;
 use super::process::{Stat, Status};
 use crate::units::{Bytes, Pid};

@@ -5,8 +5,8 @@
 pub mod cgroup;
 mod file;
 pub mod headroom;
+pub mod hierarchy;
 pub mod kmsg;
-pub mod layout;
 pub mod memory_stat;
 pub mod node;
 pub mod process;

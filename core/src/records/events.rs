@@ -1,5 +1,6 @@
-use super::{Kinds, stored, words};
+use super::Kinds;
 use crate::units::{Bytes, Pid, StepId};
+use crate::{stored, words};
 
 stored! {
     pub struct Process {

@@ -1,5 +1,5 @@
-use super::{stored, words};
 use crate::units::{Bytes, StepId};
+use crate::{stored, words};
 
 stored! {
     /// What is known when a step starts on a node.

@@ -5,8 +5,10 @@
 
 mod events;
 mod header;
+pub mod layout;
 pub mod reader;
 mod row;
+pub mod site_log;
 mod totals;
 
 pub use events::*;
@@ -61,6 +63,7 @@ pub fn json_line(value: &impl Serialize) -> Vec<u8> {
 }
 
 /// Declares stored structs: a missing field takes its default and an unknown one is ignored.
+#[macro_export]
 macro_rules! stored {
     ($($item:item)*) => {$(
         #[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -71,6 +74,7 @@ macro_rules! stored {
 }
 
 /// Declares stored enums of plain words.
+#[macro_export]
 macro_rules! words {
     ($($item:item)*) => {$(
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
@@ -79,5 +83,3 @@ macro_rules! words {
         $item
     )*};
 }
-
-pub(crate) use {stored, words};

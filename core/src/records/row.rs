@@ -1,4 +1,4 @@
-use super::stored;
+use crate::stored;
 use crate::units::{Bytes, Pid};
 
 stored! {

@@ -1,5 +1,6 @@
-use super::{Kinds, Limits, stored, words};
+use super::{Kinds, Limits};
 use crate::units::Bytes;
+use crate::{stored, words};
 
 stored! {
     /// An estimate between two sound bounds.

@@ -3,8 +3,8 @@
 use super::claims::Claims;
 use super::processes::Processes;
 use crate::kernel::cgroup::{Cgroup, Version};
+use crate::kernel::hierarchy::{Position, StepCgroups};
 use crate::kernel::kmsg::{KernelLog, LoggedKill};
-use crate::kernel::layout::{Position, StepCgroups};
 use crate::kernel::node::VmStat;
 use crate::records::{LimitHit, OomEvent};
 use crate::units::{Bytes, Pid};

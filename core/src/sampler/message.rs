@@ -1,15 +1,15 @@
 //! What the sampler tells the recorder, one JSON line each. Both are always of one release.
 
-use crate::briefing::Briefing;
-use crate::place::Place;
+use crate::destination::Destination;
 use crate::records::{End, OomEvent, PeakDetail, Process, Row, Spike, Totals};
+use crate::step_info::StepInfo;
 use crate::units::{Bytes, Pid};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Message {
-    Start(Box<Briefing>),
-    Place(Place),
+    Start(Box<StepInfo>),
+    Destination(Destination),
     Row(Box<Row>),
     Spike(Spike),
     /// Without its command, which is the recorder's to read when `is_new_program`.

@@ -2,7 +2,7 @@
 
 use super::estimator::{Estimator, Evidence, Reading};
 use crate::kernel::cgroup::{Cgroup, GaugeReading, Gauges};
-use crate::kernel::layout::StepCgroups;
+use crate::kernel::hierarchy::StepCgroups;
 use crate::kernel::node::{self, VmStat};
 use crate::records::{Kinds, Peak};
 use crate::units::Bytes;

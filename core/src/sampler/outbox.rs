@@ -27,7 +27,7 @@ impl Outbox {
     pub fn push(&mut self, message: Message) {
         let is_same_kind = |other: &Message| discriminant(other) == discriminant(&message);
         match &message {
-            Message::Start(_) | Message::Place(_) | Message::Kill(_) | Message::End(_) => {
+            Message::Start(_) | Message::Destination(_) | Message::Kill(_) | Message::End(_) => {
                 self.kept.push(message.clone())
             }
             Message::Peak(_) | Message::FinalPeak(_) | Message::Totals(_) => {
@@ -88,7 +88,7 @@ impl Outbox {
 
     /// Begins anew for a recorder that knows nothing.
     pub fn rewind(&mut self) {
-        let is_opening = |message: &&Message| matches!(message, Message::Start(_) | Message::Place(_));
+        let is_opening = |message: &&Message| matches!(message, Message::Start(_) | Message::Destination(_));
         let (opening, rest): (Vec<&Message>, Vec<&Message>) = self.kept.iter().partition(is_opening);
         let queued_rows = self.queue.iter().filter(|message| matches!(message, Message::Row(_)));
         let mut rows: Vec<&Message> = queued_rows.chain(&self.recent_rows).collect();

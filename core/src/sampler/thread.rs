@@ -6,11 +6,11 @@
 use super::outbox::Outbox;
 use super::step::Step;
 use super::{Message, Signal};
-use crate::briefing::Briefing;
+use crate::destination::Destination;
 use crate::kernel::headroom;
-use crate::kernel::layout::StepCgroups;
-use crate::place::Place;
+use crate::kernel::hierarchy::StepCgroups;
 use crate::records::{End, Usage};
+use crate::step_info::StepInfo;
 use crate::units::Pid;
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use rustix::net::{RecvFlags, recv};
@@ -36,8 +36,8 @@ pub enum Subject {
 pub struct Baseline(Box<Step>);
 
 impl Baseline {
-    pub fn take(briefing: &mut Briefing) -> Self {
-        Self(Box::new(Step::of_children(briefing)))
+    pub fn take(info: &mut StepInfo) -> Self {
+        Self(Box::new(Step::of_children(info)))
     }
 }
 
@@ -53,12 +53,12 @@ pub trait Host: Send + 'static {
     /// A link to a new recorder, if there is to be one.
     fn recorder(&mut self, loss: Loss, cgroups: Option<&StepCgroups>) -> Option<UnixStream>;
 
-    /// Readable when [`Host::place`] has an answer.
-    fn place_is_ready(&self) -> Option<BorrowedFd<'_>> {
+    /// Readable when [`Host::destination`] has an answer.
+    fn destination_is_ready(&self) -> Option<BorrowedFd<'_>> {
         None
     }
 
-    fn place(&mut self) -> Option<Place>;
+    fn destination(&mut self) -> Option<Destination>;
 
     /// The step has ended, and the recorder is about to be waited for until the deadline.
     fn rouse_recorder(&mut self, _deadline: Instant) {}
@@ -69,7 +69,7 @@ pub trait Host: Send + 'static {
     fn heard(&mut self, _signal: Signal) {}
 
     /// Called last. `is_done` says whether the recorder finished, and `end` is missing if sampling failed.
-    fn finish(&mut self, _briefing: &Briefing, _end: Option<&End>, _is_done: bool) {}
+    fn finish(&mut self, _briefing: &StepInfo, _end: Option<&End>, _is_done: bool) {}
 }
 
 enum Command {
@@ -106,7 +106,7 @@ pub struct Sampling(Arc<Shared>);
 
 impl Sampling {
     /// The thread does nothing until it is given a task.
-    pub fn start(subject: Subject, briefing: Briefing, host: impl Host) -> io::Result<Self> {
+    pub fn start(subject: Subject, info: StepInfo, host: impl Host) -> io::Result<Self> {
         let opened = match subject {
             Subject::SlurmStep => None,
             Subject::Children(baseline) => Some(*baseline.0),
@@ -120,7 +120,7 @@ impl Sampling {
         let mut sampler = Sampler {
             shared: shared.clone(),
             opened,
-            briefing,
+            info,
             host,
             step: None,
             outbox: Outbox::default(),
@@ -132,9 +132,9 @@ impl Sampling {
         with_signals_blocked(|| {
             builder.spawn(move || {
                 let has_ended = catch_unwind(AssertUnwindSafe(|| sampler.run())).is_ok();
-                let Sampler { host, briefing, end, is_done, .. } = &mut sampler;
+                let Sampler { host, info, end, is_done, .. } = &mut sampler;
                 let _ = catch_unwind(AssertUnwindSafe(|| {
-                    host.finish(briefing, Some(&*end).filter(|_| has_ended), *is_done)
+                    host.finish(info, Some(&*end).filter(|_| has_ended), *is_done)
                 }));
                 sampler.shared.reach(Stage::Finished);
             })
@@ -186,7 +186,7 @@ struct Sampler<H> {
     shared: Arc<Shared>,
     /// Becomes `step` with the first task.
     opened: Option<Step>,
-    briefing: Briefing,
+    info: StepInfo,
     host: H,
     step: Option<Step>,
     outbox: Outbox,
@@ -200,15 +200,15 @@ struct Ready {
     commands: bool,
     link: bool,
     log: bool,
-    place: bool,
+    destination: bool,
 }
 
 impl<H: Host> Sampler<H> {
     fn run(&mut self) {
         loop {
             let ready = self.wait(self.step.as_ref().map(Step::until_due), true);
-            if ready.place {
-                self.forward_place();
+            if ready.destination {
+                self.forward_destination();
             }
             if ready.commands {
                 let _ = rustix::io::read(&self.shared.wake, &mut [0; 8]);
@@ -238,22 +238,25 @@ impl<H: Host> Sampler<H> {
         if let Some(step) = &mut self.step {
             return step.processes.add_task(pid, task, step.now());
         }
-        let step = self.opened.take().unwrap_or_else(|| Step::of_slurm(pid, &mut self.briefing));
+        let step = self.opened.take().unwrap_or_else(|| Step::of_slurm(pid, &mut self.info));
         let step = self.step.insert(step);
         step.watch_limits();
         step.processes.add_task(pid, task, 0.0);
-        self.outbox.push(Message::Start(Box::new(self.briefing.clone())));
+        self.outbox.push(Message::Start(Box::new(self.info.clone())));
         step.wake(false, &mut self.outbox);
         self.shared.reach(Stage::Sampling);
         if step.is_short_of_memory() {
             self.host.make_room();
         }
         self.link = self.host.recorder(Loss::NotStarted, step.cgroups.as_ref());
-        self.forward_place();
+        self.forward_destination();
     }
 
-    fn forward_place(&mut self) {
-        self.host.place().into_iter().for_each(|place| self.outbox.push(Message::Place(place)));
+    fn forward_destination(&mut self) {
+        self.host
+            .destination()
+            .into_iter()
+            .for_each(|destination| self.outbox.push(Message::Destination(destination)));
     }
 
     fn note_exit(&mut self, status: i32) {
@@ -267,7 +270,7 @@ impl<H: Host> Sampler<H> {
     fn finish(&mut self, deadline: Instant, usage: Option<Usage>) {
         headroom::watch(Vec::new());
         self.step.iter_mut().for_each(|step| step.reserve = None);
-        self.forward_place();
+        self.forward_destination();
         self.host.rouse_recorder(deadline);
         let Some(step) = &mut self.step else { return };
         step.sample_now(&mut self.outbox);
@@ -322,7 +325,7 @@ impl<H: Host> Sampler<H> {
             is_sampling.then(|| (self.shared.wake.as_fd(), PollFlags::IN)),
             self.link.as_ref().map(|link| (link.as_fd(), PollFlags::IN | sending)),
             step.and_then(|step| step.kills.log.as_ref()).map(|log| (log.as_fd(), PollFlags::IN)),
-            step.and_then(|_| self.host.place_is_ready()).map(|fd| (fd, PollFlags::IN)),
+            step.and_then(|_| self.host.destination_is_ready()).map(|fd| (fd, PollFlags::IN)),
         ];
         let mut waits: Vec<PollFd> =
             sources.iter().flatten().map(|(fd, flags)| PollFd::new(fd, *flags)).collect();
@@ -331,8 +334,8 @@ impl<H: Host> Sampler<H> {
             return Ready::default();
         }
         let mut answers = waits.iter().map(|wait| !(wait.revents() - PollFlags::OUT).is_empty());
-        let [commands, link, log, place] =
+        let [commands, link, log, destination] =
             sources.map(|source| source.is_some() && answers.next() == Some(true));
-        Ready { commands, link, log, place }
+        Ready { commands, link, log, destination }
     }
 }

@@ -3,7 +3,7 @@
 use super::Step;
 use crate::kernel::cgroup::RoomGauge;
 use crate::kernel::headroom;
-use crate::kernel::layout::Position;
+use crate::kernel::hierarchy::Position;
 use crate::records::{LimitHit, Limits, OomEvent, Row};
 use crate::sampler::Message;
 use crate::sampler::meter::JobMeter;

@@ -14,7 +14,7 @@ use super::pace::Pace;
 use super::processes::{Processes, Sweep};
 use super::reserve::Reserve;
 use crate::kernel::headroom;
-use crate::kernel::layout::{Position, StepCgroups};
+use crate::kernel::hierarchy::{Position, StepCgroups};
 use crate::kernel::usage::Reaped;
 use crate::records::{Header, Holder, Kinds, Limits, Row, Usage};
 use crate::units::{Bytes, seconds};

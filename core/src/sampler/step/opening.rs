@@ -1,9 +1,8 @@
 //! Finds what the kernel offers for this step.
 
 use super::Step;
-use crate::briefing::Briefing;
+use crate::kernel::hierarchy::{Position, StepCgroups};
 use crate::kernel::kmsg::KernelLog;
-use crate::kernel::layout::{Position, StepCgroups};
 use crate::kernel::process::{Stat, Status};
 use crate::kernel::usage::Reaped;
 use crate::kernel::{cgroup::Version, node};
@@ -17,11 +16,12 @@ use crate::sampler::meter::{JobMeter, Meter, Node};
 use crate::sampler::pace::Pace;
 use crate::sampler::processes::Processes;
 use crate::sampler::reserve::Reserve;
+use crate::step_info::StepInfo;
 use crate::units::{Bytes, Pid, unix_now};
 use std::time::{Duration, Instant};
 
 impl Step {
-    pub fn of_slurm(first_task: Pid, briefing: &mut Briefing) -> Self {
+    pub fn of_slurm(first_task: Pid, info: &mut StepInfo) -> Self {
         let position = Position::of(first_task);
         let cgroups = position.as_ref().and_then(Position::step);
         let metered = cgroups.and_then(|cgroups| Some((Meter::open(&cgroups.tasks)?, cgroups)));
@@ -32,28 +32,23 @@ impl Step {
             None if log.is_some() => (Scope::Session(session()), Tally::Log),
             None => (Scope::Session(session()), Tally::Shared(position)),
         };
-        Self::open(metered, scope, Kills::new(tally, log, briefing.uid), briefing)
+        Self::open(metered, scope, Kills::new(tally, log, info.uid), info)
     }
 
-    pub fn of_children(briefing: &mut Briefing) -> Self {
+    pub fn of_children(info: &mut StepInfo) -> Self {
         let position = Position::of(Pid::own());
         if let Some((_, limit)) = position.as_ref().and_then(Position::tightest_limit) {
-            briefing.header.limits = Limits { step_bytes: None, job_bytes: Some(limit), enforced: true };
+            info.header.limits = Limits { step_bytes: None, job_bytes: Some(limit), enforced: true };
         }
-        let kills = Kills::new(Tally::Shared(position.clone()), None, briefing.uid);
-        Self { surroundings: position, ..Self::open(None, Scope::Children, kills, briefing) }
+        let kills = Kills::new(Tally::Shared(position.clone()), None, info.uid);
+        Self { surroundings: position, ..Self::open(None, Scope::Children, kills, info) }
     }
 
-    /// Completes the briefing's header with what the kernel offers here.
-    fn open(
-        metered: Option<(Meter, StepCgroups)>,
-        scope: Scope,
-        kills: Kills,
-        briefing: &mut Briefing,
-    ) -> Self {
-        let (header, (meter, cgroups)) = (&mut briefing.header, metered.unzip());
+    /// Completes the step's header with what the kernel offers here.
+    fn open(metered: Option<(Meter, StepCgroups)>, scope: Scope, kills: Kills, info: &mut StepInfo) -> Self {
+        let (header, (meter, cgroups)) = (&mut info.header, metered.unzip());
         // Where the kernel can end the whole step at the first kill, nothing is left to race with the script.
-        if let Some(cgroups) = cgroups.as_ref().filter(|_| briefing.aborts) {
+        if let Some(cgroups) = cgroups.as_ref().filter(|_| info.aborts) {
             let _ = cgroups.tasks.kill_as_a_group();
         }
 
@@ -92,7 +87,7 @@ impl Step {
             highest: Row::default(),
             told_peaks: Default::default(),
             has_warned: false,
-            should_abort: briefing.aborts,
+            should_abort: info.aborts,
             aborted: false,
             reserve: None,
             next_tick: 0.0,

@@ -1,0 +1,76 @@
+//! What Slurm's configuration and the kernel let memprofile see.
+
+use super::finding::{Finding, good, limited};
+use memprofile_core::kernel::cgroup::Version;
+use memprofile_core::kernel::hierarchy::Position;
+use memprofile_core::kernel::kmsg::KernelLog;
+use memprofile_core::units::Pid;
+use memprofile_report::slurm::conf::Conf;
+use std::fs;
+
+pub fn of_slurm(conf: &Conf) -> Vec<Finding> {
+    let cgroup_conf = Conf::at(&conf.path.with_file_name("cgroup.conf"));
+    let uses_cgroup = |key| conf.get(key).is_some_and(|plugins| plugins.contains("cgroup"));
+    let constrains = ["yes", "true"].iter().any(|word| cgroup_conf.has_flag("constrainramspace", word));
+    let enforce = "set TaskPlugin=task/cgroup in slurm.conf, and ConstrainRAMSpace=yes in cgroup.conf";
+    vec![
+        match uses_cgroup("taskplugin") && constrains {
+            true => good("Slurm holds each step to its memory in a cgroup."),
+            false if uses_cgroup("jobacctgathertype") => {
+                limited("Slurm counts each step's memory in a cgroup, but enforces no limit.", enforce)
+            }
+            false => limited(
+                "Slurm may give steps no memory cgroup, and then peaks come from /proc and have no upper bound.",
+                enforce,
+            ),
+        },
+        match conf.has_flag("accountingstoreflags", "job_comment") {
+            true => good("Job comments are stored, so sacct shows the summary."),
+            false => limited(
+                "Job comments are not stored, so sacct and `memprofile usage` will not see them.",
+                "add job_comment to AccountingStoreFlags in slurm.conf",
+            ),
+        },
+    ]
+}
+
+pub fn of_kernel() -> Vec<Finding> {
+    let log = match KernelLog::open() {
+        Ok(_) => good("The kernel's log can be read, so OOM victims are named."),
+        Err(error) if rustix::process::geteuid().is_root() => limited(
+            format!("/dev/kmsg cannot be read ({error}), so OOM victims are inferred."),
+            "give slurmd /dev/kmsg and CAP_SYSLOG",
+        ),
+        Err(_) => {
+            limited("Only root can tell whether the kernel's log can be read.", "run this again as root")
+        }
+    };
+    let yama = match fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default().trim() {
+        "" | "0" => good("Yama does not keep users from their own Python stacks."),
+        scope => limited(
+            format!("Yama (ptrace_scope={scope}) keeps the recorder from reading Python stacks."),
+            "if your policy allows it, sysctl kernel.yama.ptrace_scope=0",
+        ),
+    };
+    vec![cgroups(), log, yama]
+}
+
+fn cgroups() -> Finding {
+    let root = Position::of(Pid::own()).map(|position| position.root);
+    // The root cgroup has no watermark of its own.
+    let Some(sample) = root
+        .and_then(|root| root.children().into_iter().chain([root]).find(|cgroup| cgroup.accounts_memory()))
+    else {
+        return limited("No memory cgroup is mounted.", "enable the kernel's memory controller");
+    };
+    match sample.version {
+        Version::V1 => good("The kernel has cgroup v1, with a watermark."),
+        Version::V2 if sample.path.join("memory.peak").exists() => {
+            good("The kernel has cgroup v2, with memory.peak.")
+        }
+        Version::V2 => limited(
+            "The kernel has cgroup v2 without memory.peak, so peaks have no upper bound.",
+            "use Linux 5.19 or later",
+        ),
+    }
+}

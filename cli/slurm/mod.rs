@@ -1,6 +1,0 @@
-//! Slurm's own commands and configuration.
-
-pub mod command;
-pub mod conf;
-pub mod job;
-pub mod whereabouts;

@@ -1,0 +1,27 @@
+//! The environment variables by which a job's steps tell each other where its files go.
+//!
+//! Names that begin with `SLURM` survive `--export=NONE`.
+
+/// The folder of the job's current attempt.
+pub const DIR: &str = "SLURM_MEMPROFILE_DIR";
+/// The directory that holds the job's folder, and the job's output file.
+pub const BASE: &str = "SLURM_MEMPROFILE_BASE";
+pub const OUTPUT: &str = "SLURM_MEMPROFILE_OUTPUT";
+/// The `--mem-profile-dir` from which `BASE` was made, as it was typed.
+pub const ASKED_DIR: &str = "SLURM_MEMPROFILE_ASKED_DIR";
+/// The id of the job whose profiled batch script writes the report of all its steps.
+pub const SCRIPT: &str = "SLURM_MEMPROFILE_SCRIPT";
+/// Slurm's raw id of the batch job, and the name of its folder: `125:123_2`.
+pub const JOB: &str = "SLURM_MEMPROFILE_JOB";
+pub const STEP: &str = "SLURM_MEMPROFILE_STEP";
+/// srun's own memory option, as `SLURM_MEM_PER_CPU=3G`. Empty when its job asked for nothing.
+pub const SRUN_MEMORY: &str = "SLURM_MEMPROFILE_SRUN_MEMORY";
+/// Where the step's recorder listens.
+pub const SOCKET: &str = "SLURM_MEMPROFILE_SOCKET";
+
+/// The name of a spare copy. Snakemake removes every `SLURM_` variable before it calls srun.
+pub fn spare(name: &str) -> String {
+    format!("_{name}")
+}
+
+pub const ALL: [&str; 8] = [DIR, BASE, OUTPUT, ASKED_DIR, SCRIPT, JOB, STEP, SOCKET];

@@ -1,0 +1,118 @@
+//! The job's record at the controller. These run as the job's user, so they can change nothing of anyone else's.
+
+use memprofile_core::records::Stop;
+use memprofile_core::units::StepId;
+use memprofile_report::comment::Token;
+use memprofile_report::slurm::command;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::time::{Duration, Instant};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct JobRecord {
+    raw_id: u32,
+    /// `123_4` or `123+1`. A plain id can stand for a whole array or all components.
+    exact_id: String,
+    pub stopped: Option<Stop>,
+    /// The controller refuses to change a job that has ended.
+    pub has_ended: bool,
+    /// One character for each byte, because it need not be UTF-8.
+    pub comment: String,
+}
+
+impl JobRecord {
+    pub fn ask(raw_id: u32, deadline: Instant) -> Result<Self, String> {
+        let arguments = [
+            "--noheader",
+            "--states=all",
+            "--format=%A\x1f%i\x1f%T\x1f%r\x1f%k\x1e",
+            "--jobs",
+            &raw_id.to_string(),
+        ];
+        let text: String =
+            command::output("squeue", &arguments, deadline)?.into_iter().map(char::from).collect();
+        Self::parse(&text, raw_id).ok_or_else(|| "squeue does not know the job".to_owned())
+    }
+
+    fn parse(text: &str, raw_id: u32) -> Option<Self> {
+        text.split("\x1e\n").find_map(|line| {
+            let [id, exact_id, state, reason, comment] = line.splitn(5, '\x1f').collect::<Vec<_>>()[..]
+            else {
+                return None;
+            };
+            let stopped = match (state, reason) {
+                ("TIMEOUT" | "DEADLINE", _) | ("COMPLETING", "TimeLimit" | "DeadLine") => Some(Stop::Timeout),
+                // While a task still runs, only Slurm can have ended the job.
+                ("COMPLETING" | "CANCELLED" | "PREEMPTED" | "NODE_FAIL" | "REQUEUED" | "PENDING", _) => {
+                    Some(Stop::Cancelled)
+                }
+                _ => None,
+            };
+            (id.parse() == Ok(raw_id)).then(|| Self {
+                raw_id,
+                exact_id: exact_id.to_owned(),
+                stopped,
+                has_ended: stopped.is_some() || ["COMPLETED", "FAILED", "OUT_OF_MEMORY"].contains(&state),
+                comment: if comment == "(null)" { String::new() } else { comment.to_owned() },
+            })
+        })
+    }
+
+    pub fn set_comment(&self, token: Token, deadline: Instant) -> Result<(), String> {
+        let Some(comment) = self.changed_comment(token)? else { return Ok(()) };
+        let comment = OsString::from_vec(format!("Comment={comment}").chars().map(|c| c as u8).collect());
+        command::output(
+            "scontrol",
+            &["update".into(), format!("JobId={}", self.exact_id).into(), comment],
+            deadline,
+        )
+        .map(drop)
+    }
+
+    /// For a job that has ended, in the accounting database alone.
+    pub fn set_stored_comment(&self, token: Token, deadline: Instant) -> Result<(), String> {
+        let Some(comment) = self.changed_comment(token)? else { return Ok(()) };
+        if !comment.chars().all(|c| (' '..='~').contains(&c) && !"'\"\\`".contains(c)) {
+            return Err("sacctmgr would not keep the comment's own text as it is".into());
+        }
+        let (job, comment) = (format!("jobid={}", self.raw_id), format!("comment=\"{comment}\""));
+        // The controller's word of the job's end reaches the database a little later, and brings the old comment.
+        let question = ["--noheader", "--allocations", "--format=end", "--jobs", &self.raw_id.to_string()];
+        while !command::output("sacct", &question, deadline)?.iter().any(u8::is_ascii_digit) {
+            std::thread::sleep(Duration::from_millis(300));
+        }
+        command::output(
+            "sacctmgr",
+            &["--immediate", "modify", "job", "where", &job, "set", &comment],
+            deadline,
+        )
+        .map(drop)
+    }
+
+    fn changed_comment(&self, token: Token) -> Result<Option<String>, String> {
+        let comment = token.written_into(&self.comment).ok_or("its own text leaves no room")?;
+        Ok(Some(comment).filter(|comment| *comment != self.comment))
+    }
+}
+
+pub fn kill_step(raw_id: u32, step: StepId, deadline: Instant) -> Result<(), String> {
+    command::output("scancel", &["--signal=KILL", &format!("{raw_id}.{step}")], deadline).map(drop)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_element_that_has_the_arrays_own_id_is_told_from_the_others() {
+        let text = "8;7_1;RUNNING;None;(null)$\n7;7_2;COMPLETING;TimeLimit;two\nlines$\n"
+            .replace(';', "\x1f")
+            .replace('$', "\x1e");
+        let record = JobRecord::parse(&text, 7).unwrap();
+        assert_eq!(
+            (&*record.exact_id, record.stopped, &*record.comment),
+            ("7_2", Some(Stop::Timeout), "two\nlines")
+        );
+        assert_eq!(JobRecord::parse(&text, 8).map(|record| record.comment), Some(String::new()));
+    }
+}

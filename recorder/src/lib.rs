@@ -1,0 +1,100 @@
+//! The recorder does all that touches the user's files, memory or stderr, or Slurm's controller, as that user.
+//!
+//! This thread only listens and decides. Whatever can hang is left to a [`worker`].
+
+mod asker;
+mod code;
+mod controller;
+pub mod descriptors;
+mod finish;
+mod inspect;
+mod recording;
+mod stderr;
+mod wording;
+mod worker;
+mod write;
+
+use asker::Asker;
+use memprofile_core::sampler::{Message, Signal};
+use recording::Recording;
+use rustix::event::{PollFd, PollFlags, poll};
+use std::io::{BufRead, BufReader, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+
+/// The first task says where the files go before it runs. If that many messages come first, it never will.
+const MOST_BEFORE_DESTINATION: usize = 200;
+const MOST_ASKERS: usize = 1024;
+
+/// Until the step ends or the sampler is gone.
+pub fn record(link: UnixStream, requests: Option<OwnedFd>, is_replacement: bool) {
+    let mut inbox = Inbox { reader: BufReader::new(&link), line: Vec::new() };
+    let tell = |signal: Signal| drop((&link).write_all(&[signal as u8]));
+    let Some(Message::Start(info)) = inbox.next() else { return };
+    let (mut early, mut destination) = (Vec::new(), None);
+    while destination.is_none()
+        && early.len() < MOST_BEFORE_DESTINATION
+        && !matches!(early.last(), Some(Message::End(_)))
+    {
+        match inbox.next() {
+            Some(Message::Destination(told)) => destination = Some(told),
+            Some(message) => early.push(message),
+            None => return,
+        }
+    }
+    let mut recording = Recording::begin(*info, destination, is_replacement);
+    let mut early = early.into_iter();
+    // Those for whom a sample has been asked, and those who came since.
+    let (mut being_served, mut waiting): (Vec<Asker>, Vec<Asker>) = Default::default();
+    loop {
+        if being_served.is_empty() && !waiting.is_empty() {
+            being_served = std::mem::take(&mut waiting);
+            tell(Signal::SampleNow);
+        }
+        if let Some(socket) =
+            requests.as_ref().filter(|socket| early.len() == 0 && inbox.is_idle_until_request(socket))
+        {
+            waiting.extend(Asker::receive(socket).filter(|_| waiting.len() < MOST_ASKERS));
+            continue;
+        }
+        match early.next().or_else(|| inbox.next()) {
+            Some(Message::Fresh(totals)) => {
+                let kills = totals.oom_kills;
+                recording.serve(*totals, being_served.iter().map(|asker| &asker.request));
+                being_served
+                    .drain(..)
+                    .zip(requests.iter().cycle())
+                    .for_each(|(asker, socket)| asker.answer(socket, kills));
+            }
+            Some(Message::End(end)) => {
+                finish::conclude(recording, *end).into_iter().for_each(tell);
+                return tell(Signal::Done);
+            }
+            Some(message) => recording.take(message),
+            None => return recording.save_what_there_is(),
+        }
+    }
+}
+
+struct Inbox<'a> {
+    reader: BufReader<&'a UnixStream>,
+    line: Vec<u8>,
+}
+
+impl Inbox<'_> {
+    fn next(&mut self) -> Option<Message> {
+        self.line.clear();
+        self.reader.read_until(b'\n', &mut self.line).ok()?;
+        serde_json::from_slice(&self.line).ok()
+    }
+
+    /// Waits for a message or a request, and says whether the request came first.
+    fn is_idle_until_request(&self, requests: &OwnedFd) -> bool {
+        if !self.reader.buffer().is_empty() {
+            return false;
+        }
+        let mut waits =
+            [PollFd::new(self.reader.get_ref(), PollFlags::IN), PollFd::new(requests, PollFlags::IN)];
+        rustix::io::retry_on_intr(|| poll(&mut waits, None)).is_ok() && waits[0].revents().is_empty()
+    }
+}

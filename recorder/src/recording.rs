@@ -1,0 +1,332 @@
+//! A step while it runs: the sampler's messages become records, and are saved every few seconds.
+
+use crate::controller;
+use crate::inspect::output_tail;
+use crate::inspect::{Inspector, Scene};
+use crate::stderr::JobStderr;
+use crate::wording;
+use crate::worker::{Promise, Worker};
+use crate::write::files::Files;
+use crate::write::timeline::Timeline;
+use memprofile_core::destination::Destination;
+use memprofile_core::records::layout::Marker;
+use memprofile_core::records::{Mark, OomEvent, PeakDetail, Process, Record, Totals};
+use memprofile_core::sampler::{Message, Signal};
+use memprofile_core::settings::Files as Keep;
+use memprofile_core::step_info::StepInfo;
+use memprofile_core::units::{Bytes, Pid, format_seconds, unix_now};
+use memprofile_report::requests::Request;
+use memprofile_report::slurm::conf::Conf;
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+/// Shared filesystems get few writes, and a node that dies loses under 10 s.
+const SECONDS_BETWEEN_SAVES: f64 = 5.9;
+const MOST_KILLS_SAID: u64 = 3;
+const MOST_MARKS: usize = 1000;
+const MOST_UNSAVED_PROCESSES: usize = 200;
+
+/// Any longer delay in hearing from the sampler is worth a line.
+const SECONDS_OF_LAG: f64 = 8.0;
+
+pub struct Recording {
+    pub info: StepInfo,
+    pub destination: Destination,
+    pub kills_by_polling: bool,
+    pub timeline: Timeline,
+    /// `None` when there are to be no files.
+    pub disk: Option<Worker<Files>>,
+    pub stderr: JobStderr,
+    pub slurm: Worker<()>,
+    inspector: Inspector,
+    output: Worker<Option<PathBuf>>,
+    processes: BTreeMap<(Pid, u64), Process>,
+    peak: Option<Peak>,
+    totals: Option<Totals>,
+    lines_total: Bytes,
+    saved_t: f64,
+    last_save: Option<Promise<std::io::Result<()>>>,
+    has_lagged: bool,
+}
+
+/// The latest peak. Its scene and output are being looked up, and are waited for only when it is saved.
+struct Peak {
+    detail: PeakDetail,
+    scene: Option<Promise<Scene>>,
+    output: Option<Promise<Option<String>>>,
+    is_saved: bool,
+}
+
+pub fn after(milliseconds: u64) -> Instant {
+    Instant::now() + Duration::from_millis(milliseconds)
+}
+
+impl Recording {
+    pub fn begin(mut info: StepInfo, destination: Option<Destination>, is_replacement: bool) -> Self {
+        let mut slurm = Worker::isolated(|| ());
+        let conf =
+            info.job_id.and_then(|_| slurm.ask(|()| Conf::find()).by(after(1000))?).unwrap_or_default();
+        let has_files = destination.is_some() && info.settings.files != Keep::Never;
+        let destination = destination.unwrap_or_default();
+        let header = &mut info.header;
+        header.attempt = destination.attempt.max(1);
+        header.output_file = destination.output_file.as_ref().map(|file| file.to_string_lossy().into_owned());
+        for request in [&mut header.job_request, &mut header.step_request].into_iter().flatten() {
+            request.site_default |= conf.is_default(*request, info.partition.as_deref());
+        }
+
+        let files = (destination.clone(), header.clone());
+        let mut disk = has_files.then(|| Worker::isolated(|| Files::new(files.0, files.1)));
+        let earlier = disk
+            .as_mut()
+            .filter(|_| is_replacement)
+            .and_then(|disk| disk.ask(Files::resume).by(after(1500))?);
+        let output_file =
+            destination.step_output_file.clone().or(destination.output_file.clone()).map(PathBuf::from);
+        let mut recording = Self {
+            timeline: earlier.map_or_else(
+                || Timeline::new(header.clone()),
+                |(fold, length)| Timeline::resume(fold, length),
+            ),
+            stderr: JobStderr::new(info.is_first_node && !destination.is_under_profiled_script),
+            kills_by_polling: conf.has_flag("jobacctgatherparams", "OverMemoryKill"),
+            info,
+            destination,
+            disk,
+            slurm,
+            inspector: Inspector::new(),
+            output: Worker::isolated(|| output_file),
+            processes: BTreeMap::new(),
+            peak: None,
+            totals: None,
+            lines_total: Bytes::ZERO,
+            saved_t: 0.0,
+            last_save: None,
+            has_lagged: is_replacement,
+        };
+        if is_replacement {
+            recording.note("the recorder died and was replaced, so some detail may be missing".into());
+        }
+        recording.save(false);
+        recording
+    }
+
+    pub fn take(&mut self, message: Message) {
+        match message {
+            Message::Row(row) => {
+                let t = row.t;
+                self.timeline.add_row(*row);
+                self.notice_lag(t);
+                if t - self.saved_t >= SECONDS_BETWEEN_SAVES {
+                    self.saved_t = t;
+                    self.settle(Duration::ZERO);
+                    self.save(true);
+                }
+            }
+            Message::Spike(spike) => {
+                self.timeline.end_row();
+                self.timeline.add(Record::Spike(spike));
+            }
+            Message::Process { process, start_ticks, is_new_program } => {
+                self.take_process(process, start_ticks, is_new_program)
+            }
+            Message::Growth(growth) => self.inspector.look_at(growth),
+            Message::Peak(detail) => {
+                // A hung worker is not given more.
+                let output = (self.output.backlog() < 8)
+                    .then(|| self.output.ask(|file| output_tail::read(file.as_ref()?, None)));
+                let scene = Some(self.inspector.scene(detail.holders.clone()));
+                self.peak = Some(Peak { detail: *detail, scene, output, is_saved: false });
+            }
+            Message::FinalPeak(last) => {
+                if let Some(peak) = &mut self.peak {
+                    (peak.detail.t, peak.detail.bytes, peak.detail.samples, peak.is_saved) =
+                        (last.t, last.bytes, last.samples, false);
+                }
+            }
+            Message::Kill(event) => self.take_kill(*event),
+            Message::NearLimit { bytes, limit } => {
+                // Every step on every node may be near the limit, and one warning is enough.
+                let won = self.disk.as_mut().and_then(|disk| {
+                    disk.ask(|files| files.folder()?.win(Marker::Warned).ok()).by(after(500))?
+                });
+                if won.unwrap_or(self.info.is_first_node) {
+                    self.stderr.say(wording::near_limit(bytes, limit, &self.info.header));
+                }
+            }
+            Message::Totals(totals) => self.totals = Some(*totals),
+            Message::Start(_) | Message::Destination(_) | Message::Fresh(_) | Message::End(_) => {}
+        }
+    }
+
+    /// Does what the job's own processes asked for, now that there is a fresh sample.
+    pub fn serve<'a>(&mut self, totals: Totals, requests: impl Iterator<Item = &'a Request>) {
+        let t = totals.t;
+        self.totals = Some(totals);
+        let mut should_save = false;
+        for request in requests {
+            match request {
+                Request::Flush => should_save = true,
+                Request::Mark(text) if self.timeline.summary().phases.len() < MOST_MARKS => {
+                    self.timeline.end_row();
+                    self.timeline.add(Record::Mark(Mark {
+                        t,
+                        text: memprofile_core::text::shorten(text, memprofile_report::requests::LONGEST_MARK),
+                    }));
+                }
+                Request::Mark(_) => {}
+            }
+        }
+        if should_save {
+            self.save_what_there_is();
+        }
+    }
+
+    pub fn save_what_there_is(&mut self) {
+        self.timeline.end_row();
+        self.settle(Duration::from_millis(100));
+        self.disk.iter_mut().for_each(|disk| _ = disk.settles_by(after(1000)));
+        self.save(false);
+        self.disk.iter_mut().for_each(|disk| _ = disk.settles_by(after(1000)));
+    }
+
+    fn take_process(&mut self, process: Process, start_ticks: u64, is_new_program: bool) {
+        let is_unnamed =
+            || process.ended_t.is_none() && self.inspector.details().command(process.pid).is_none();
+        if is_new_program || is_unnamed() {
+            self.inspector.read_command(process.pid, start_ticks);
+        }
+        if process.ended_t.is_some() {
+            // The inspector forgets ended processes in time, so theirs are recorded before it does.
+            if self
+                .processes
+                .values()
+                .filter(|process| process.ended_t.is_some())
+                .take(MOST_UNSAVED_PROCESSES)
+                .count()
+                == MOST_UNSAVED_PROCESSES
+            {
+                self.record_processes();
+            }
+            self.inspector.note_end(process.pid, start_ticks);
+        }
+        self.processes.insert((process.pid, start_ticks), process);
+    }
+
+    fn record_processes(&mut self) {
+        let details = self.inspector.details();
+        for process in std::mem::take(&mut self.processes).into_values() {
+            self.timeline.add_process(Process { command: details.command(process.pid), ..process });
+        }
+    }
+
+    fn take_kill(&mut self, mut event: OomEvent) {
+        if self.timeline.summary().oom_events.iter().any(|known| known.number == event.number) {
+            return;
+        }
+        let (victim, header) = (event.pid, &self.info.header);
+        let output = (self.output.backlog() < 8)
+            .then(|| self.output.ask(move |file| output_tail::read(file.as_ref()?, victim)));
+        if let Some(job_id) =
+            self.info.job_id.filter(|_| self.info.aborts && header.step_nodes > 1 && event.number == 1)
+        {
+            let step = header.step;
+            self.slurm.post(move |()| drop(controller::kill_step(job_id, step, after(2000))));
+        }
+        let patience = if event.number == 1 { 300 } else { 30 };
+        self.inspector.catch_up(Duration::from_millis(patience));
+        event.last_output = output.and_then(|output| output.by(after(patience))?);
+        let details = self.inspector.details();
+        details.name_holders(&mut event.holders);
+        event.command = victim.and_then(|pid| details.command(pid));
+        let stack = victim
+            .and_then(|pid| details.stack_before_kill(pid, event.t, event.rss_bytes.unwrap_or_default()));
+        (event.stack, event.stack_age_seconds) =
+            stack.map_or_else(Default::default, |(stack, age)| (stack, Some(age)));
+        drop(details);
+
+        if !event.collateral && event.number <= MOST_KILLS_SAID {
+            self.stderr.say(wording::kill(&event, event.number == MOST_KILLS_SAID));
+        }
+        self.timeline.add(Record::Oom(Box::new(event)));
+        self.settle(Duration::ZERO);
+        self.save(true);
+    }
+
+    /// Turns all that was kept back into records.
+    pub fn settle(&mut self, patience: Duration) {
+        let deadline = Instant::now() + patience;
+        if !patience.is_zero() {
+            self.inspector.catch_up(patience);
+        }
+        self.record_processes();
+        if let Some(peak) = self.peak.as_mut() {
+            if let Some((holders, stack)) = Promise::take_by(&mut peak.scene, deadline) {
+                let (pid, stack) = stack.unzip();
+                (peak.detail.holders, peak.detail.pid, peak.detail.stack, peak.is_saved) =
+                    (holders, pid, stack.unwrap_or_default(), false);
+            }
+            if let Some(output) = Promise::take_by(&mut peak.output, deadline) {
+                (peak.detail.last_output, peak.is_saved) = (output, false);
+            }
+            if !std::mem::replace(&mut peak.is_saved, true) {
+                self.timeline.add(Record::Peak(Box::new(peak.detail.clone())));
+            }
+        }
+        let (lines, notes) = {
+            let details = self.inspector.details();
+            (details.top_lines(), details.notes.clone())
+        };
+        let total: Bytes = lines.iter().map(|line| line.grown_bytes).sum();
+        if total > self.lines_total.times(if patience.is_zero() { 1.25 } else { 1.0 }) {
+            self.lines_total = total;
+            self.timeline.add(Record::Lines { lines });
+        }
+        for text in notes {
+            if !self.timeline.summary().notes.contains(&text) {
+                self.timeline.add(Record::Note { text });
+            }
+        }
+        if let Some(totals) = self.totals.take() {
+            let t = totals.t.max(self.timeline.summary().totals.t);
+            self.timeline.add(Record::Totals(Box::new(Totals { t, ..totals })));
+        }
+    }
+
+    fn save(&mut self, should_sync: bool) {
+        if let Some(Err(error)) = Promise::take_by(&mut self.last_save, Instant::now()) {
+            self.complain_of_files(&error.to_string());
+        }
+        match &mut self.disk {
+            Some(disk) if disk.backlog() < 32 => {
+                let batch = self.timeline.take();
+                self.last_save = Some(disk.ask(move |files| files.append(batch, should_sync)));
+            }
+            Some(_) => {}
+            None => drop(self.timeline.take()),
+        }
+    }
+
+    pub fn complain_of_files(&mut self, why: &str) {
+        self.stderr.complain(
+            Signal::FilesFailed,
+            format!("cannot write to {}: {why}", self.destination.folder().display()),
+        );
+    }
+
+    fn notice_lag(&mut self, t: f64) {
+        let lag = unix_now() - self.info.header.started - t;
+        if lag > SECONDS_OF_LAG && !std::mem::replace(&mut self.has_lagged, true) {
+            self.note(format!(
+                "the recorder was held up for {}, so some detail may be missing",
+                format_seconds(lag)
+            ));
+        }
+    }
+
+    fn note(&mut self, text: String) {
+        self.timeline.add(Record::Note { text: format!("On {}, {text}.", self.info.header.node) });
+        self.stderr.say(text);
+    }
+}

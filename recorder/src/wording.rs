@@ -1,0 +1,72 @@
+//! The wording of the lines on the job's stderr. Only a real kill's may say "Killed": Cromwell retries on it.
+
+use memprofile_core::records::{Header, LimitHit, OomEvent, own_frame};
+use memprofile_core::text::{count, shorten};
+use memprofile_core::units::Bytes;
+use memprofile_report::summary::JobReport;
+use std::path::Path;
+
+pub fn near_limit(bytes: Bytes, limit: Bytes, header: &Header) -> String {
+    format!(
+        "warning: job {} holds {bytes} on {} that cannot be reclaimed, and its limit is {limit}",
+        header.job, header.node
+    )
+}
+
+pub fn kill(event: &OomEvent, is_last_said: bool) -> String {
+    let victim = event
+        .command
+        .as_ref()
+        .or(event.name.as_ref())
+        .map_or("a process".into(), |victim| shorten(victim, 120));
+    let place = own_frame(&event.stack)
+        .map(|frame| format!("at {}:{}", frame.file.rsplit('/').next().unwrap_or_default(), frame.line));
+    let about = [
+        event.pid.map(|pid| format!("pid {pid}")),
+        event.rss_bytes.map(|size| size.to_string()),
+        place,
+        event.inferred.then(|| "inferred".to_owned()),
+        Some(format!("step {} on {}", event.step, event.node)),
+    ];
+    let why = match (event.limit_hit, event.limit_bytes) {
+        (Some(LimitHit::Node), _) => "the node ran out of memory".to_owned(),
+        (Some(LimitHit::Step), Some(limit)) => format!("the step's {limit} ran out"),
+        (Some(LimitHit::Job), Some(limit)) => format!("the job's {limit} ran out"),
+        _ => "memory ran out".to_owned(),
+    };
+    let more = if is_last_said { " Further kills are only in the report." } else { "" };
+    format!("Killed {victim} ({}): {why}.{more}", about.into_iter().flatten().collect::<Vec<_>>().join(", "))
+}
+
+pub fn ending(job: &JobReport, report: Option<&Path>) -> String {
+    let figures = &job.figures;
+    let peak = figures.peak_bytes.unwrap_or_default();
+    let floor = figures.peak_bytes.map_or("not measured".to_owned(), |peak| format!("at least {peak}"));
+    let mut line = match figures.oom_kills {
+        Some(kills @ 1..) => format!("{}; peak {floor}", count(kills, "OOM kill")),
+        _ if figures.over_memory_kill => {
+            format!("Slurm ended the job for going over its limit; peak {floor}")
+        }
+        _ if figures.peak_bytes.is_none() => "peak not measured: it ended before the first sample".to_owned(),
+        _ => format!("peak {}{peak}", if figures.wide_bounds().is_some() { "about " } else { "" }),
+    };
+    line.extend(figures.peak_bytes.and(figures.limit_bytes).map(|limit| format!(" of {limit}")));
+    if job.nodes.len() < job.nodes_allocated as usize {
+        line += &format!(" ({} of {} nodes seen)", job.nodes.len(), job.nodes_allocated);
+    }
+    line.extend(figures.suggested_option.as_ref().map(|option| format!("; next time: {option}")));
+    line.extend(report.map(|report| format!("; see {}", report.display())));
+    line
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_peak_that_was_not_measured_is_not_given_as_zero() {
+        let mut job = JobReport::default();
+        job.figures.oom_kills = Some(1);
+        assert_eq!(ending(&job, None), "1 OOM kill; peak not measured");
+    }
+}

@@ -1,0 +1,147 @@
+//! The two files of this step on this node. It lives on a worker, as every call here can hang.
+
+use crate::write::folder::Folder;
+use crate::write::timeline::Batch;
+use memprofile_core::destination::Destination;
+use memprofile_core::records::layout::{Part, REPORT};
+use memprofile_core::records::{Header, json_line, reader};
+use memprofile_report::summary::{Fold, NodeSummary};
+use std::fs::File;
+use std::io::{self, BufReader, Seek};
+use std::os::unix::fs::{FileExt, MetadataExt};
+
+const MOST_COPIES: u32 = 100;
+const MOST_KEPT_FOR_RETRY: usize = 2 << 20;
+
+pub struct Files {
+    destination: Destination,
+    header: Header,
+    open: Option<Open>,
+    /// What could not be written yet.
+    unwritten: Vec<u8>,
+}
+
+struct Open {
+    folder: Folder,
+    part: Part,
+    timeline: File,
+    /// Where the lasting records end, and where the provisional ones do.
+    lasting: u64,
+    length: u64,
+}
+
+impl Files {
+    pub fn new(destination: Destination, header: Header) -> Self {
+        Self { destination, header, open: None, unwritten: Vec::new() }
+    }
+
+    pub fn folder(&self) -> Option<&Folder> {
+        self.open.as_ref().map(|open| &open.folder)
+    }
+
+    /// Takes over the timeline that an earlier recorder of this step began. Returns its fold and its length.
+    pub fn resume(&mut self) -> Option<(Fold, usize)> {
+        let folder = Folder::make(&self.destination).ok()?;
+        let candidates = self.parts().map_while(|part| Some((folder.reopen(&part.timeline()).ok()?, part)));
+        let (timeline, part, fold) = candidates.into_iter().find_map(|(file, part)| {
+            let records = reader::Timeline::open(BufReader::new(&file))
+                .ok()
+                .filter(|old| old.header.started == self.header.started)?;
+            let mut fold = Fold::new(records.header.clone());
+            records.for_each(|record| fold.add(record));
+            Some((file, part, fold))
+        })?;
+        let length = timeline.metadata().ok()?.len();
+        let mut last = [0];
+        if timeline.read_at(&mut last, length.saturating_sub(1)).is_ok() && last != *b"\n" {
+            self.unwritten.push(b'\n');
+        }
+        self.open = Some(Open { folder, part, timeline, lasting: length, length });
+        Some((fold, length as usize))
+    }
+
+    /// In one write. What fails is tried again with the next batch.
+    pub fn append(&mut self, batch: Batch, should_sync: bool) -> io::Result<()> {
+        if self.unwritten.len() < MOST_KEPT_FOR_RETRY {
+            self.unwritten.extend(batch.lines);
+        }
+        if self.open.is_none() {
+            self.open = Some(self.create()?);
+        }
+        let Some(open) = &mut self.open else { return Ok(()) };
+        let mut bytes = [&self.unwritten[..], &batch.provisional].concat();
+        // Blanks before the last newline cover what is left of a longer provisional row.
+        if bytes.pop().is_some() {
+            bytes.resize(bytes.len().max((open.length - open.lasting).saturating_sub(1) as usize), b' ');
+            bytes.push(b'\n');
+            open.timeline.write_all_at(&bytes, open.lasting)?;
+            open.length = open.lasting + bytes.len() as u64;
+            open.lasting = if batch.provisional.is_empty() {
+                open.length
+            } else {
+                open.lasting + self.unwritten.len() as u64
+            };
+            self.unwritten = Vec::new();
+            if should_sync {
+                open.timeline.sync_data()?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn put_summary(&mut self, summary: &NodeSummary) -> io::Result<()> {
+        self.restore_if_deleted()?;
+        let open = self.open.as_ref().ok_or(io::ErrorKind::NotFound)?;
+        open.folder.put(&open.part.summary(), &open.part, &json_line(summary))
+    }
+
+    pub fn put_report(&self, text: &str) -> io::Result<()> {
+        let open = self.open.as_ref().ok_or(io::ErrorKind::NotFound)?;
+        open.folder.put(REPORT, &open.part, text.as_bytes())
+    }
+
+    /// A job that cleans its directory takes the folder with it, but the open timeline can still be read.
+    fn restore_if_deleted(&mut self) -> io::Result<()> {
+        let is_deleted = |open: &mut Open| open.timeline.metadata().is_ok_and(|about| about.nlink() == 0);
+        let Some(mut old) = self.open.take_if(is_deleted) else { return Ok(()) };
+        let mut new = self.create()?;
+        old.timeline.rewind()?;
+        io::copy(&mut old.timeline, &mut new.timeline)?;
+        self.open = Some(Open { lasting: old.lasting, length: old.length, ..new });
+        Ok(())
+    }
+
+    fn parts(&self) -> impl Iterator<Item = Part> + '_ {
+        (1..=MOST_COPIES).map(|copy| Part::new(self.header.step, &self.header.node, copy))
+    }
+
+    /// Under the first name that is free, as nothing is overwritten.
+    fn create(&self) -> io::Result<Open> {
+        let folder = Folder::make(&self.destination)?;
+        for part in self.parts() {
+            match folder.create(&part.timeline()) {
+                Ok(timeline) => return Ok(Open { folder, part, timeline, lasting: 0, length: 0 }),
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Err(io::ErrorKind::AlreadyExists.into())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_provisional_row_is_replaced_without_a_trace() {
+        let directory = tempfile::tempdir().unwrap();
+        let destination = Destination::new(directory.path(), "1", 1, None);
+        let mut files = Files::new(destination.clone(), Header { node: "n".into(), ..Header::default() });
+        for (lines, provisional) in [("a\n", "a long one\n"), ("b\n", "c\n"), ("d\n", ""), ("e\n", "")] {
+            files.append(Batch { lines: lines.into(), provisional: provisional.into() }, false).unwrap();
+        }
+        let text = std::fs::read_to_string(destination.folder().join("batch.n.jsonl")).unwrap();
+        assert_eq!(text.lines().map(str::trim_end).collect::<Vec<_>>(), ["a", "b", "d", "e"]);
+    }
+}

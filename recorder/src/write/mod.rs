@@ -1,0 +1,5 @@
+//! The step's files: what goes into them, and how they get onto a filesystem that may fail or hang.
+
+pub mod files;
+pub mod folder;
+pub mod timeline;

@@ -1,0 +1,12 @@
+//! A folder in, an answer out: the [`store`] reads it into a [`summary`], which gets its [`advice`] and its [`views`].
+
+pub mod advice;
+pub mod comment;
+pub mod credentials;
+pub mod output;
+pub mod requests;
+pub mod slurm;
+pub mod store;
+pub mod summary;
+pub mod usage;
+pub mod views;

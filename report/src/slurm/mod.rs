@@ -1,0 +1,5 @@
+//! Slurm's own commands and configuration.
+
+pub mod command;
+pub mod conf;
+pub mod job_directories;

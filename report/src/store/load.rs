@@ -1,0 +1,253 @@
+//! Reads a folder. A summary is used where there is one; a timeline without one is folded.
+
+use super::Target;
+use crate::output;
+use crate::summary::{Fold, JobReport, NodeReport, NodeSummary};
+use anyhow::{Context, Result, bail};
+use memprofile_core::records::Row;
+use memprofile_core::records::layout::{Entry, Part};
+use memprofile_core::records::reader::{ReadError, Timeline, refuse_newer, without_padding};
+use memprofile_core::units::StepId;
+use std::collections::{BTreeMap, HashMap};
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, BufReader, Read};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+const LARGEST_SUMMARY: u64 = 16 << 20;
+
+/// Never waits on a FIFO or reads a device that was put where a file should be.
+pub fn open_regular(path: &Path) -> io::Result<File> {
+    let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)?;
+    match file.metadata()?.is_file() {
+        true => Ok(file),
+        false => Err(io::Error::other("it is not a regular file")),
+    }
+}
+
+pub fn load_all(targets: &[Target], step: Option<StepId>) -> Result<Vec<JobReport>> {
+    let load = |target: &Target| load_job(&target.folder, step.or(target.step));
+    if let [target] = targets {
+        return Ok(vec![load(target)?]);
+    }
+    let mut jobs = Vec::with_capacity(targets.len());
+    let mut failures = Vec::new();
+    for result in in_parallel(targets, load) {
+        match result {
+            Ok(job) => jobs.push(job),
+            Err(error) => failures.push(error),
+        }
+    }
+    match jobs.first_mut() {
+        Some(first) => first.warnings.extend(failures.iter().map(|error| format!("{error:#}"))),
+        None => return Err(failures.pop().context("no job was named")?),
+    }
+    Ok(jobs)
+}
+
+/// The latest attempt in `folder`, with the figures of the earlier ones.
+pub fn load_job(folder: &Path, step: Option<StepId>) -> Result<JobReport> {
+    let listing = Listing::of(folder)?;
+    let mut attempts = Vec::new();
+    let later = listing.attempts.values().map(|folder| Ok((folder.as_path(), Listing::of(folder)?)));
+    for attempt in later.collect::<Result<Vec<_>>>()?.iter().map(|(folder, listing)| (*folder, listing)) {
+        attempts.extend(load_attempt(attempt.0, attempt.1, step)?);
+    }
+    attempts.splice(0..0, load_attempt(folder, &listing, step)?);
+    let Some(mut latest) = attempts.pop() else {
+        match step {
+            Some(step) => bail!("{} holds nothing of step {step}", folder.display()),
+            None => bail!("{} holds no timeline or summary", folder.display()),
+        }
+    };
+    latest.warnings.extend(attempts.iter_mut().flat_map(|earlier| std::mem::take(&mut earlier.warnings)));
+    latest.add_earlier_attempts(attempts);
+    Ok(latest)
+}
+
+/// The rows of one step on one node, and what was wrong with the file.
+pub fn rows(job: &JobReport, part: &NodeReport) -> (Vec<Row>, Option<String>) {
+    rows_in(Path::new(job.folder.as_deref().unwrap_or_default()), &part.details)
+}
+
+fn rows_in(folder: &Path, summary: &NodeSummary) -> (Vec<Row>, Option<String>) {
+    let header = &summary.header;
+    let mut first_problem = None;
+    for copy in 1.. {
+        let path = folder.join(Part::new(header.step, &header.node, copy).timeline());
+        match open_timeline(&path) {
+            Ok(mut timeline) if timeline.header.started == header.started => {
+                return (
+                    timeline.rows(),
+                    timeline.damage().map(|damage| format!("{}: {damage}", path.display())),
+                );
+            }
+            Ok(_) => {}
+            Err(error) => {
+                first_problem.get_or_insert_with(|| format!("{}: {error}", path.display()));
+                if path.symlink_metadata().is_err() {
+                    break;
+                }
+            }
+        }
+    }
+    (Vec::new(), first_problem)
+}
+
+#[derive(Default)]
+struct Listing {
+    /// Whether each has a summary.
+    parts: BTreeMap<Part, bool>,
+    attempts: BTreeMap<u32, PathBuf>,
+}
+
+impl Listing {
+    fn of(folder: &Path) -> Result<Self> {
+        let mut listing = Self::default();
+        for entry in fs::read_dir(folder).with_context(|| format!("cannot read {}", folder.display()))? {
+            let name = entry?.file_name().to_string_lossy().into_owned();
+            match Entry::of(&name) {
+                Some(Entry::Attempt(number)) => _ = listing.attempts.insert(number, folder.join(&name)),
+                Some(Entry::Timeline(part)) => _ = listing.parts.entry(part).or_default(),
+                Some(Entry::Summary(part)) => _ = listing.parts.insert(part, true),
+                _ => {}
+            }
+        }
+        Ok(listing)
+    }
+}
+
+fn load_attempt(folder: &Path, listing: &Listing, step: Option<StepId>) -> Result<Option<JobReport>> {
+    let wanted: Vec<_> =
+        listing.parts.iter().filter(|(part, _)| step.is_none_or(|step| part.step == step)).collect();
+    let mut summaries = Vec::with_capacity(wanted.len());
+    let mut warnings = Vec::new();
+    for loaded in in_parallel(&wanted, |(part, has_summary)| load_part(folder, part, **has_summary)) {
+        let (summary, problems) = loaded?;
+        summaries.extend(summary);
+        warnings.extend(problems);
+    }
+    if summaries.is_empty() {
+        return if warnings.is_empty() { Ok(None) } else { bail!("{}", warnings.join("\n")) };
+    }
+    let lost_parts = summaries.len() < wanted.len();
+    if drop_older_namesakes(&mut summaries) {
+        warnings.push(format!(
+            "{} also holds files of an older job with this id; they were left out",
+            folder.display()
+        ));
+    }
+    if step.is_some() {
+        // One step's report is not to take in what other steps held.
+        for summary in &mut summaries {
+            (summary.totals.job_peak, summary.totals.job_oom_kills) = (None, None);
+            summary.totals.limits.job_bytes = summary.totals.limits.tightest();
+            summary.header.job_request = summary.header.step_request.or(summary.header.job_request);
+            summary.header.job_nodes = summary.header.step_nodes;
+        }
+    }
+    let mut job = JobReport::new(summaries, &|summary| {
+        Some(rows_in(folder, summary).0).filter(|rows| !rows.is_empty())
+    });
+    job.warnings = warnings
+        .into_iter()
+        .chain(job.warnings.iter().map(|text| format!("{}: {text}", folder.display())))
+        .collect();
+    job.figures.complete &= !lost_parts;
+    job.folder = Some(std::path::absolute(folder)?.to_string_lossy().into_owned());
+    Ok(Some(job))
+}
+
+/// Job ids come round again, and nothing is overwritten. All that ended before the newer job began is the older's.
+fn drop_older_namesakes(summaries: &mut Vec<NodeSummary>) -> bool {
+    let mut seen = HashMap::new();
+    let mut newer_began: Option<f64> = None;
+    for header in summaries.iter().map(|summary| &summary.header) {
+        if let Some(other) = seen.insert((header.step, header.node.as_str()), header.started) {
+            let later = other.max(header.started);
+            newer_began = Some(newer_began.map_or(later, |began| began.min(later)));
+        }
+    }
+    summaries.retain(|summary| newer_began.is_none_or(|began| summary.ended() >= began));
+    newer_began.is_some()
+}
+
+/// Only a newer format is an error; damage is a warning.
+fn load_part(folder: &Path, part: &Part, has_summary: bool) -> Result<(Option<NodeSummary>, Vec<String>)> {
+    let mut warnings = Vec::new();
+    let mut warn_or_refuse = |path: &Path, error: ReadError| match error {
+        ReadError::NewerFormat(_) => bail!("cannot read {}: {error}", path.display()),
+        _ => {
+            warnings.push(format!("{}: {error}", path.display()));
+            Ok(())
+        }
+    };
+    if has_summary {
+        let path = folder.join(part.summary());
+        match read_summary(&path) {
+            Ok(summary) => return Ok((Some(summary), Vec::new())),
+            Err(error) => warn_or_refuse(&path, error)?,
+        }
+    }
+    let path = folder.join(part.timeline());
+    match open_timeline(&path) {
+        Ok(mut timeline) => {
+            let summary = Fold::of(timeline.header.clone(), &mut timeline);
+            warnings.extend(timeline.damage().map(|damage| format!("{}: {damage}", path.display())));
+            Ok((Some(summary), warnings))
+        }
+        Err(error) => {
+            warn_or_refuse(&path, error)?;
+            Ok((None, warnings))
+        }
+    }
+}
+
+fn open_timeline(path: &Path) -> Result<Timeline<BufReader<File>>, ReadError> {
+    Timeline::open(BufReader::with_capacity(1 << 16, open_regular(path).map_err(ReadError::Io)?))
+}
+
+fn read_summary(path: &Path) -> Result<NodeSummary, ReadError> {
+    let mut bytes = Vec::with_capacity(1 << 15);
+    open_regular(path)
+        .and_then(|file| file.take(LARGEST_SUMMARY + 1).read_to_end(&mut bytes))
+        .map_err(ReadError::Io)?;
+    if bytes.len() as u64 > LARGEST_SUMMARY {
+        return Err(ReadError::Io(io::Error::other("it is larger than 16 MiB")));
+    }
+    let json = without_padding(&bytes);
+    match serde_json::from_slice::<NodeSummary>(json) {
+        Ok(summary) if (1..=memprofile_core::records::FORMAT).contains(&summary.format) => Ok(summary),
+        other => {
+            refuse_newer(json)?;
+            Err(other.map_or_else(
+                |error| ReadError::Io(io::Error::other(format!("it is damaged: {error}"))),
+                |_| ReadError::NoHeader,
+            ))
+        }
+    }
+}
+
+/// On a shared filesystem most of the time is waiting, so a few threads help whatever the number of cores.
+fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
+    const THREADS: usize = 4;
+    if items.len() < 32 {
+        return items.iter().map(work).collect();
+    }
+    let progress = output::progress("Reading", items.len());
+    let work_through = |chunk: &[T]| chunk.iter().map(&work).inspect(|_| progress.inc(1)).collect::<Vec<R>>();
+    std::thread::scope(|scope| {
+        let chunks = items.chunks(items.len().div_ceil(THREADS));
+        let threads: Vec<_> = chunks
+            .map(|chunk| (chunk, std::thread::Builder::new().spawn_scoped(scope, || work_through(chunk))))
+            .collect();
+        let mut results = Vec::with_capacity(items.len());
+        for (chunk, thread) in threads {
+            results.extend(match thread {
+                Ok(thread) => thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+                Err(_) => work_through(chunk),
+            });
+        }
+        results
+    })
+}

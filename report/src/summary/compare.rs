@@ -1,0 +1,80 @@
+//! Several jobs side by side, such as the elements of an array.
+
+use super::JobReport;
+use crate::advice::Suggestion;
+use memprofile_core::records::FORMAT;
+use memprofile_core::stored;
+use memprofile_core::units::Bytes;
+
+stored! {
+    /// `memprofile report --json` for an array or several jobs.
+    pub struct Comparison {
+        pub format: u32,
+        pub complete: bool,
+        /// The highest of any job.
+        pub peak_bytes: Option<Bytes>,
+        pub spread: Option<Spread>,
+        /// The jobs whose peak lies far from the others'.
+        pub outliers: Vec<String>,
+        pub oom_kills: Option<u64>,
+        /// Enough for every job.
+        pub suggested_mem_bytes: Option<Bytes>,
+        pub suggested_option: Option<String>,
+        pub jobs: Vec<JobReport>,
+    }
+
+    #[derive(Copy)]
+    pub struct Spread {
+        pub least_bytes: Bytes,
+        pub lower_quartile_bytes: Bytes,
+        pub median_bytes: Bytes,
+        pub upper_quartile_bytes: Bytes,
+        pub most_bytes: Bytes,
+    }
+}
+
+impl Spread {
+    pub fn of(sizes: impl IntoIterator<Item = Bytes>) -> Option<Self> {
+        let mut sizes: Vec<Bytes> = sizes.into_iter().collect();
+        sizes.sort_unstable();
+        let last = sizes.len().checked_sub(1)?;
+        let quartile = |number: usize| sizes[(last * number + 1) / 4];
+        Some(Self {
+            least_bytes: sizes[0],
+            lower_quartile_bytes: quartile(1),
+            median_bytes: quartile(2),
+            upper_quartile_bytes: quartile(3),
+            most_bytes: sizes[last],
+        })
+    }
+
+    /// Tukey's fences, kept a quarter of the median away so that near-equal jobs have no outliers.
+    pub fn is_outlier(&self, size: Bytes) -> bool {
+        let reach = (self.upper_quartile_bytes - self.lower_quartile_bytes)
+            .times(1.5)
+            .max(self.median_bytes.times(0.25));
+        size > self.upper_quartile_bytes + reach || size < self.lower_quartile_bytes - reach
+    }
+}
+
+impl Comparison {
+    pub fn new(jobs: Vec<JobReport>) -> Self {
+        let figures = jobs.iter().map(|job| &job.figures);
+        let spread = Spread::of(figures.clone().filter_map(|figures| figures.peak_bytes));
+        let suggestion = Suggestion::covering(figures.clone().filter_map(|figures| figures.suggestion()));
+        let is_outlier = |job: &&JobReport| {
+            spread.zip(job.figures.peak_bytes).is_some_and(|(spread, peak)| spread.is_outlier(peak))
+        };
+        Self {
+            format: FORMAT,
+            complete: figures.clone().all(|figures| figures.complete),
+            peak_bytes: spread.map(|spread| spread.most_bytes),
+            spread,
+            outliers: jobs.iter().filter(is_outlier).map(|job| job.job.clone()).collect(),
+            oom_kills: figures.filter_map(|figures| figures.oom_kills).reduce(u64::saturating_add),
+            suggested_mem_bytes: suggestion.map(|suggestion| suggestion.per_node),
+            suggested_option: suggestion.map(|suggestion| suggestion.option()),
+            jobs,
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! One fold serves a finished step, a running step, and a step whose node died.
+
+use super::Overview;
+use super::overlay::Layer;
+use memprofile_core::records::{
+    End, FORMAT, Header, LineGrowth, OomEvent, PeakDetail, Process, Record, Row, Stop, Totals, Usage,
+};
+use memprofile_core::stored;
+use memprofile_core::units::Bytes;
+
+const MOST_PROCESSES: usize = 32;
+const MOST_PHASES: usize = 1000;
+const MOST_NOTES: usize = 20;
+const MOST_OOM_EVENTS: usize = 64;
+
+stored! {
+    /// The summary file: one step on one node.
+    pub struct NodeSummary {
+        pub format: u32,
+        pub header: Header,
+        /// Whether the step's end was recorded.
+        pub complete: bool,
+        pub exit_code: Option<i32>,
+        pub signal: Option<i32>,
+        pub aborted: bool,
+        pub stopped: Option<Stop>,
+        pub totals: Totals,
+        pub usage: Option<Usage>,
+        /// The average over time.
+        pub mean_bytes: Option<Bytes>,
+        pub most_hugetlb_bytes: Option<Bytes>,
+        pub most_swap_bytes: Option<Bytes>,
+        pub most_processes: u32,
+        pub most_threads: u32,
+        pub most_open_files: u32,
+        pub oom_events: Vec<OomEvent>,
+        pub at_peak: Option<PeakDetail>,
+        /// The largest first.
+        pub processes: Vec<Process>,
+        pub lines: Vec<LineGrowth>,
+        pub phases: Vec<Phase>,
+        pub notes: Vec<String>,
+        pub overview: Overview,
+        pub last_row: Option<Row>,
+    }
+
+    /// From one `memprofile mark` to the next.
+    pub struct Phase {
+        pub name: String,
+        pub t: f64,
+        pub seconds: f64,
+        pub peak_bytes: Option<Bytes>,
+    }
+}
+
+impl NodeSummary {
+    /// Without a cgroup, a step can end before any of its processes is seen.
+    pub fn is_measured(&self) -> bool {
+        self.totals.peak.bytes > Bytes::ZERO
+    }
+
+    /// Unix time of the last that is known.
+    pub fn ended(&self) -> f64 {
+        self.header.started + self.totals.t
+    }
+
+    pub fn overview_layer(&self, job_started: f64) -> Layer<Bytes> {
+        let spans = self.overview.spans().take_while(|(from, ..)| *from < self.totals.t);
+        let values = spans.map(|(_, to, bytes)| (to.min(self.totals.t), bytes)).collect();
+        Layer { began: self.header.started - job_started, values }
+    }
+
+    /// The most that is known to have been held between two Unix times.
+    pub(super) fn most_between(&self, from: f64, to: f64) -> Option<Bytes> {
+        let (from, to, peak) = (from - self.header.started, to - self.header.started, self.totals.peak);
+        let peak = (from..to).contains(&peak.t).then_some(peak.bytes);
+        peak.max(self.overview.most_within(from, to))
+    }
+}
+
+#[derive(Clone)]
+pub struct Fold {
+    summary: NodeSummary,
+    byte_seconds: f64,
+}
+
+impl Fold {
+    pub fn new(header: Header) -> Self {
+        let summary = NodeSummary {
+            format: FORMAT,
+            totals: Totals { limits: header.limits, ..Totals::default() },
+            overview: Overview::new(header.interval_seconds),
+            header,
+            ..NodeSummary::default()
+        };
+        Self { summary, byte_seconds: 0.0 }
+    }
+
+    pub fn of(header: Header, records: impl IntoIterator<Item = Record>) -> NodeSummary {
+        let mut fold = Self::new(header);
+        records.into_iter().for_each(|record| fold.add(record));
+        fold.summary
+    }
+
+    pub fn summary(&self) -> &NodeSummary {
+        &self.summary
+    }
+
+    pub fn add(&mut self, record: Record) {
+        let summary = &mut self.summary;
+        match record {
+            Record::Row(row) => self.add_row(row),
+            Record::Spike(spike) => {
+                summary.overview.paint(spike.t, spike.t, spike.bytes);
+                if let Some(phase) = summary.phases.iter_mut().rfind(|phase| phase.t < spike.t) {
+                    phase.peak_bytes = phase.peak_bytes.max(Some(spike.bytes));
+                }
+            }
+            Record::Process(process) => self.add_process(process),
+            Record::Oom(event) => self.add_kill(*event),
+            Record::Mark(mark) if summary.phases.len() < MOST_PHASES => {
+                summary.phases.push(Phase { name: mark.text, t: mark.t, ..Phase::default() });
+            }
+            Record::Peak(detail) => summary.at_peak = Some(*detail),
+            Record::Lines { lines } => summary.lines = lines,
+            Record::Note { text } if summary.notes.len() < MOST_NOTES && !summary.notes.contains(&text) => {
+                summary.notes.push(text);
+            }
+            Record::Totals(totals) => summary.totals = *totals,
+            Record::End(end) => {
+                let End { totals, exit_code, signal, aborted, usage } = *end;
+                (summary.complete, summary.totals, summary.usage) = (true, totals, usage);
+                (summary.exit_code, summary.signal, summary.aborted) = (exit_code, signal, aborted);
+            }
+            Record::Job(facts) => summary.stopped = facts.stopped,
+            Record::Header(_) | Record::Mark(_) | Record::Note { .. } | Record::Unknown => {}
+        }
+    }
+
+    fn add_row(&mut self, row: Row) {
+        let summary = &mut self.summary;
+        let began = summary.last_row.as_ref().map_or(0.0, |last| last.t).min(row.t);
+        summary.overview.paint(began, row.t, row.bytes);
+        self.byte_seconds += row.mean().0 as f64 * (row.t - began);
+        summary.mean_bytes = Some(Bytes((self.byte_seconds / row.t) as u64));
+        summary.most_hugetlb_bytes = summary.most_hugetlb_bytes.max(row.kinds.hugetlb_bytes);
+        summary.most_swap_bytes = summary.most_swap_bytes.max(row.kinds.swap_bytes);
+        summary.most_processes = summary.most_processes.max(row.processes);
+        summary.most_threads = summary.most_threads.max(row.threads);
+        summary.most_open_files = summary.most_open_files.max(row.open_files);
+        if let Some(phase) = summary.phases.last_mut().filter(|phase| row.t > phase.t) {
+            phase.seconds = row.t - phase.t;
+            phase.peak_bytes = phase.peak_bytes.max(Some(row.job_bytes.unwrap_or(row.bytes)));
+        }
+
+        // Until the sampler's totals arrive, the rows are all there is, and they give no upper bound.
+        let totals = &mut summary.totals;
+        totals.t = totals.t.max(row.t);
+        totals.peak.high_bytes = None;
+        if row.sampled() > totals.peak.low_bytes {
+            (totals.peak.low_bytes, totals.kinds) = (row.sampled(), row.kinds);
+        }
+        if row.bytes > totals.peak.bytes {
+            (totals.peak.t, totals.peak.bytes) = (row.t, row.bytes);
+        }
+        if let Some(bytes) = row.job_bytes {
+            let job = totals.job_peak.get_or_insert_default();
+            job.high_bytes = None;
+            if bytes > job.bytes {
+                (job.t, job.bytes) = (row.t, bytes);
+            }
+        }
+        summary.last_row = Some(row);
+    }
+
+    fn add_process(&mut self, process: Process) {
+        let summary = &mut self.summary;
+        summary.totals.max_rss_bytes = summary.totals.max_rss_bytes.max(Some(process.max_rss_bytes));
+        summary.processes.retain(|known| (known.pid, known.t) != (process.pid, process.t));
+        let rank = summary.processes.partition_point(|known| known.peak_bytes >= process.peak_bytes);
+        summary.processes.insert(rank, process);
+        summary.processes.truncate(MOST_PROCESSES);
+    }
+
+    fn add_kill(&mut self, event: OomEvent) {
+        let summary = &mut self.summary;
+        summary.totals.oom_kills = summary.totals.oom_kills.max(Some(event.number));
+        summary.totals.t = summary.totals.t.max(event.t);
+        // A replacement recorder is told of every kill again.
+        let is_new = summary.oom_events.iter().all(|known| known.number != event.number);
+        if is_new && summary.oom_events.len() < MOST_OOM_EVENTS {
+            summary.oom_events.push(event);
+        }
+    }
+}

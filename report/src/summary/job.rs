@@ -1,0 +1,326 @@
+//! Merges the summaries of one attempt of one job.
+
+use super::overlay::{Layer, each_stretch};
+use super::{EndReason, Figures, NodeSummary, Phase};
+use crate::advice::{self, Outcome, Shortage, Suggestion};
+use crate::comment::Token;
+use memprofile_core::records::{FORMAT, Peak, Request, Row, Stop};
+use memprofile_core::stored;
+use memprofile_core::units::{Bytes, StepId};
+use std::collections::BTreeMap;
+
+/// Counters of one job's cgroup and of its only step differ by this much without meaning anything.
+const NOISE: Bytes = Bytes::mib(8);
+
+stored! {
+    /// `memprofile report --json` for one job.
+    pub struct JobReport {
+        pub format: u32,
+        pub job: String,
+        pub component: Option<String>,
+        pub job_name: Option<String>,
+        pub cluster: Option<String>,
+        pub attempt: u32,
+        #[serde(flatten)]
+        pub figures: Figures,
+        /// Where the peak was.
+        pub peak_node: Option<String>,
+        /// What was allocated on that node.
+        pub request: Option<Request>,
+        pub nodes_allocated: u32,
+        /// The whole job on each node that was seen.
+        pub nodes: Vec<NodeTotal>,
+        pub steps: Vec<StepReport>,
+        /// The attempts before a requeue.
+        pub earlier_attempts: Vec<Attempt>,
+        pub output_file: Option<String>,
+        pub folder: Option<String>,
+        /// Files that were damaged or missing.
+        pub warnings: Vec<String>,
+    }
+
+    pub struct StepReport {
+        pub step: StepId,
+        #[serde(flatten)]
+        pub figures: Figures,
+        pub nodes_allocated: u32,
+        pub nodes: Vec<NodeReport>,
+    }
+
+    pub struct NodeReport {
+        pub node: String,
+        #[serde(flatten)]
+        pub figures: Figures,
+        /// The summary file.
+        pub details: NodeSummary,
+    }
+
+    pub struct NodeTotal {
+        pub node: String,
+        /// Its `t` is seconds since the job's `started`.
+        pub peak: Option<Peak>,
+        pub limit_bytes: Option<Bytes>,
+    }
+
+    pub struct Attempt {
+        pub attempt: u32,
+        #[serde(flatten)]
+        pub figures: Figures,
+    }
+}
+
+/// Gives a summary's rows. It is asked only where steps overlapped on a node that has no job cgroup.
+pub type RowSource<'a> = &'a dyn Fn(&NodeSummary) -> Option<Vec<Row>>;
+
+impl JobReport {
+    pub fn new(mut summaries: Vec<NodeSummary>, rows: RowSource) -> Self {
+        summaries.sort_by_cached_key(|summary| (summary.header.step, node_order(&summary.header.node)));
+        let stop = summaries.iter().filter_map(|summary| Some((summary.stopped?, summary.ended()))).next();
+        let mut steps: Vec<StepReport> = Vec::new();
+        for summary in summaries {
+            // Only one step asks Slurm. Its answer covers those that a signal ended at the same time or later.
+            let ended_with_job = |(_, when): &(Stop, f64)| match summary.signal {
+                Some(_) => summary.ended() > when - 40.0,
+                None => summary.ended() > *when,
+            };
+            let stopped = summary.stopped.or(stop.filter(ended_with_job).map(|(stop, _)| stop));
+            if steps.last().is_none_or(|step| step.step != summary.header.step) {
+                let (step, nodes_allocated) = (summary.header.step, summary.header.step_nodes);
+                steps.push(StepReport { step, nodes_allocated, ..StepReport::default() });
+            }
+            let (node, figures) = (summary.header.node.clone(), Figures::of_node(&summary, stopped));
+            if let Some(step) = steps.last_mut() {
+                step.nodes.push(NodeReport { node, figures, details: summary });
+            }
+        }
+
+        let mut warnings = Vec::new();
+        for step in &mut steps {
+            step.figures = Figures::merged(step.nodes.iter().map(|node| &node.figures));
+            if step.nodes.len() < step.nodes_allocated as usize {
+                step.figures.mark_incomplete();
+                let (seen, all) = (step.nodes.len(), step.nodes_allocated);
+                warnings.push(format!(
+                    "step {0} has files ({0}.NODE.jsonl) from {seen} of its {all} nodes",
+                    step.step
+                ));
+            }
+        }
+
+        let figures = Figures::merged(steps.iter().map(|step| &step.figures));
+        let mut job = Self { format: FORMAT, figures, steps, warnings, ..Self::default() };
+        job.take_identity();
+        job.take_ending();
+        job.total_the_nodes(rows);
+        job
+    }
+
+    /// Every step on every node.
+    pub fn parts(&self) -> impl Iterator<Item = &NodeReport> + Clone {
+        self.steps.iter().flat_map(|step| &step.nodes)
+    }
+
+    /// The step and node to tell the story by: that of the first kill, or else the hungriest.
+    pub fn main_part(&self) -> Option<&NodeReport> {
+        let kill = self.figures.oom_events.first();
+        let killed = self.parts().find(|part| {
+            kill.is_some_and(|kill| kill.node == part.node && kill.step == part.details.header.step)
+        });
+        let on_peak_node =
+            self.parts().filter(|part| self.peak_node.as_ref().is_none_or(|node| *node == part.node));
+        killed.or_else(|| on_peak_node.max_by_key(|part| part.figures.peak_bytes))
+    }
+
+    /// All marked phases, timed from the job's start. A batch script's phase includes the steps that ran in it.
+    pub fn phases(&self) -> Vec<Phase> {
+        let mut phases: Vec<Phase> = Vec::new();
+        let mut earlier_in_step = BTreeMap::new();
+        for part in self.parts() {
+            let header = &part.details.header;
+            for (position, phase) in part.details.phases.iter().enumerate() {
+                let began = header.started + phase.t;
+                let mut peak_bytes = phase.peak_bytes;
+                if header.step == StepId::Batch {
+                    let steps = self.parts().filter(|other| other.details.header.step != StepId::Batch);
+                    let held = steps.map(|other| other.details.most_between(began, began + phase.seconds));
+                    peak_bytes = held.fold(peak_bytes, Option::max);
+                }
+                // Every node of a parallel step marks the same phases.
+                let index =
+                    *earlier_in_step.entry((header.step, position, &phase.name)).or_insert(phases.len());
+                match phases.get_mut(index) {
+                    Some(same) => same.peak_bytes = same.peak_bytes.max(peak_bytes),
+                    None => {
+                        phases.push(Phase { t: began - self.figures.started, peak_bytes, ..phase.clone() })
+                    }
+                }
+            }
+        }
+        phases.sort_by(|a, b| a.t.total_cmp(&b.t));
+        phases
+    }
+
+    /// What to request must also cover what earlier attempts needed.
+    pub fn add_earlier_attempts(&mut self, earlier: Vec<JobReport>) {
+        let all = earlier.iter().chain([&*self]).filter_map(|attempt| attempt.figures.suggestion());
+        self.figures.suggest(Suggestion::covering(all));
+        self.earlier_attempts =
+            earlier.into_iter().map(|job| Attempt { attempt: job.attempt, figures: job.figures }).collect();
+    }
+
+    pub fn comment_token(&self) -> Token {
+        let (seen, all) = (self.nodes.len() as u32, self.nodes_allocated);
+        let attempts = self.earlier_attempts.iter().map(|attempt| &attempt.figures).chain([&self.figures]);
+        Token {
+            peak: attempts.clone().filter_map(|figures| figures.peak_bytes).max(),
+            limit: self.figures.limit_bytes,
+            oom_kills: attempts.filter_map(|figures| figures.oom_kills).reduce(u64::saturating_add),
+            suggestion: self.figures.suggested_mem_bytes,
+            nodes: (seen < all).then_some((seen, all)),
+        }
+    }
+
+    fn take_identity(&mut self) {
+        let headers = self.steps.iter().flat_map(|step| &step.nodes).map(|part| &part.details.header);
+        self.nodes_allocated = headers.clone().map(|header| header.job_nodes).max().unwrap_or_default();
+        self.output_file = headers.clone().find_map(|header| header.output_file.clone());
+        if let Some(first) = headers.clone().next() {
+            (self.job, self.component, self.attempt) =
+                (first.job.clone(), first.component.clone(), first.attempt);
+            (self.job_name, self.cluster) = (first.job_name.clone(), first.cluster.clone());
+        }
+    }
+
+    /// A job ends as its batch script did, or else as its last step did.
+    fn take_ending(&mut self) {
+        let ended = |step: &StepReport| step.figures.started + step.figures.elapsed_seconds;
+        let batch = self.steps.iter().find(|step| step.step == StepId::Batch);
+        let Some(last) = batch.or(self.steps.iter().max_by(|a, b| ended(a).total_cmp(&ended(b)))) else {
+            return;
+        };
+        let ran_out = self.figures.ran_out();
+        (self.figures.exit_code, self.figures.signal) = (last.figures.exit_code, last.figures.signal);
+        self.figures.end_reason = match last.figures.end_reason {
+            EndReason::Cancelled if self.figures.over_memory_kill => EndReason::Oom,
+            EndReason::Exit | EndReason::Signal if ran_out && last.figures.exit_code != Some(0) => {
+                EndReason::Oom
+            }
+            reason => reason,
+        };
+    }
+
+    fn total_the_nodes(&mut self, rows: RowSource) {
+        let mut by_node: BTreeMap<_, Vec<&NodeReport>> = BTreeMap::new();
+        for part in self.steps.iter().flat_map(|step| &step.nodes) {
+            by_node.entry(node_order(&part.node)).or_default().push(part);
+        }
+        let mut suggestions = Vec::new();
+        let mut hungriest = None;
+        let mut oom_kills = None;
+        for parts in by_node.values() {
+            let totals = parts.iter().map(|part| &part.details.totals);
+            let peak = job_peak_on_node(parts, self.figures.started, rows);
+            let limit_bytes = totals
+                .clone()
+                .filter_map(|totals| totals.limits.job_bytes.or(totals.limits.step_bytes))
+                .max();
+            let request = parts.iter().find_map(|part| part.details.header.job_request);
+            let overhead = totals.clone().filter_map(|totals| totals.overhead_bytes).max();
+
+            // The job's own counter also knows of steps that left no files.
+            let of_steps = totals.clone().filter_map(|totals| totals.oom_kills).reduce(u64::saturating_add);
+            let of_recorders =
+                totals.clone().map(|totals| totals.recorder_oom_kills).fold(0, u64::saturating_add);
+            let of_job = totals.filter_map(|totals| totals.job_oom_kills).max();
+            let kills = of_steps.max(of_job.map(|kills| kills.saturating_sub(of_recorders)));
+            oom_kills = [oom_kills, kills].into_iter().flatten().reduce(u64::saturating_add);
+            let unseen = (kills.unwrap_or(0) > of_steps.unwrap_or(0)).then(Shortage::default);
+            suggestions.extend(advice::suggest(&Outcome {
+                peak: peak.map(|peak| peak.bytes),
+                overhead,
+                request,
+                limit: limit_bytes,
+                shortages: parts.iter().flat_map(|part| part.figures.shortages()).chain(unseen).collect(),
+            }));
+
+            let node = parts[0].node.clone();
+            if hungriest <= peak.map(|peak| peak.bytes) {
+                hungriest = peak.map(|peak| peak.bytes);
+                (self.peak_node, self.request, self.figures.limit_bytes) =
+                    (Some(node.clone()), request, limit_bytes);
+            }
+            self.nodes.push(NodeTotal { node, peak, limit_bytes });
+        }
+
+        let peaks = self.nodes.iter().filter_map(|node| node.peak);
+        let figures = &mut self.figures;
+        let bounded = figures.complete && peaks.clone().all(|peak| peak.high_bytes.is_some());
+        figures.peak_bytes = hungriest;
+        figures.peak_low_bytes = peaks.clone().map(|peak| peak.low_bytes).max();
+        figures.peak_high_bytes = peaks.clone().filter_map(|peak| peak.high_bytes).max().filter(|_| bounded);
+        figures.peak_with_cache_bytes = peaks.filter_map(|peak| peak.with_cache_bytes).max();
+        figures.oom_kills = oom_kills;
+        figures.suggest(Suggestion::covering(suggestions));
+    }
+}
+
+/// Sorts node9 before node10.
+fn node_order(name: &str) -> (String, usize, String) {
+    (name.trim_end_matches(|c: char| c.is_ascii_digit()).to_owned(), name.len(), name.to_owned())
+}
+
+/// From the job's cgroup, or else from rows aligned in time: never from adding the steps' peaks.
+fn job_peak_on_node(parts: &[&NodeReport], job_started: f64, rows: RowSource) -> Option<Peak> {
+    let measured: Vec<&NodeSummary> =
+        parts.iter().map(|part| &part.details).filter(|summary| summary.is_measured()).collect();
+    let mut peaks = Vec::new();
+    for summary in &measured {
+        let step = summary.totals.peak;
+        let peak = match summary.totals.job_peak {
+            Some(job) if measured.len() > 1 || job.bytes > step.bytes + NOISE => {
+                let higher = if job.bytes > step.bytes { job } else { step };
+                Peak { t: higher.t, bytes: higher.bytes, low_bytes: job.low_bytes.max(step.low_bytes), ..job }
+            }
+            _ => step,
+        };
+        peaks.push(Peak { t: summary.header.started - job_started + peak.t, ..peak });
+    }
+    let mut peak = *peaks.iter().max_by_key(|peak| peak.bytes)?;
+    peak.low_bytes = peaks.iter().map(|peak| peak.low_bytes).max()?;
+    peak.with_cache_bytes = peaks.iter().filter_map(|peak| peak.with_cache_bytes).max();
+    peak.high_bytes = peaks.iter().try_fold(peak.bytes, |high, peak| Some(high.max(peak.high_bytes?)));
+
+    if measured.iter().all(|summary| summary.totals.job_peak.is_none()) && overlap(&measured) {
+        let (t, bytes) = highest_sum(&measured, job_started, rows);
+        peak.high_bytes = None;
+        if bytes > peak.bytes {
+            (peak.t, peak.bytes) = (t, bytes);
+        }
+    }
+    Some(peak)
+}
+
+fn overlap(summaries: &[&NodeSummary]) -> bool {
+    let mut spans: Vec<_> =
+        summaries.iter().map(|summary| (summary.header.started, summary.ended())).collect();
+    spans.sort_by(|a, b| a.0.total_cmp(&b.0));
+    spans.windows(2).any(|pair| pair[1].0 < pair[0].1)
+}
+
+fn highest_sum(summaries: &[&NodeSummary], job_started: f64, rows: RowSource) -> (f64, Bytes) {
+    let layer = |summary: &&NodeSummary| match rows(summary) {
+        Some(rows) => Layer {
+            began: summary.header.started - job_started,
+            values: rows.iter().map(|row| (row.t, row.bytes)).collect(),
+        },
+        None => summary.overview_layer(job_started),
+    };
+    let mut highest = (0.0, Bytes::ZERO);
+    each_stretch(&summaries.iter().map(layer).collect::<Vec<_>>(), |t, _, running| {
+        let sum = running.iter().map(|(_, bytes)| *bytes).sum();
+        if sum > highest.1 {
+            highest = (t, sum);
+        }
+    });
+    highest
+}

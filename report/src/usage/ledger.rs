@@ -1,0 +1,183 @@
+//! Adds jobs up by user, account or name.
+
+use super::job::{Job, Mib, Name, Names};
+use crate::usage::GroupBy;
+use indexmap::IndexMap;
+use memprofile_core::units::Bytes;
+use serde::Serialize;
+
+#[derive(Default)]
+struct Tally {
+    jobs: u32,
+    measured_jobs: u32,
+    requested_gib_hours: f64,
+    needed_gib_hours: f64,
+    request: Option<Mib>,
+    peak: Option<Mib>,
+    suggestion: Option<Mib>,
+    oom_jobs: u32,
+    oom_kills: Option<u32>,
+    hidden_oom_kills: u32,
+}
+
+impl Tally {
+    fn add(&mut self, job: &Job) {
+        self.jobs += 1;
+        self.oom_jobs += u32::from(job.ran_out());
+        if let Some((requested, needed)) = job.gib_hours() {
+            self.measured_jobs += 1;
+            self.requested_gib_hours += requested;
+            self.needed_gib_hours += needed;
+            self.request = self.request.max(job.request);
+        }
+        self.peak = self.peak.max(job.peak);
+        self.suggestion = self.suggestion.max(job.suggestion);
+        if let Some(kills) = job.oom_kills {
+            self.oom_kills = Some(self.oom_kills.unwrap_or(0).saturating_add(kills));
+            if !job.ending_shows_oom {
+                self.hidden_oom_kills = self.hidden_oom_kills.saturating_add(kills);
+            }
+        }
+    }
+
+    fn wasted_gib_hours(&self) -> f64 {
+        self.requested_gib_hours - self.needed_gib_hours
+    }
+
+    fn is_recurring(&self) -> bool {
+        self.measured_jobs > 1
+    }
+
+    fn row(&self) -> Row<'static> {
+        let measured = |gib_hours: f64| (self.measured_jobs > 0).then(|| (gib_hours * 1e4).round() / 1e4);
+        Row {
+            jobs: self.jobs,
+            measured_jobs: self.measured_jobs,
+            requested_gib_hours: measured(self.requested_gib_hours),
+            needed_gib_hours: measured(self.needed_gib_hours),
+            wasted_gib_hours: measured(self.wasted_gib_hours()),
+            largest_request_bytes: self.request.map(Mib::bytes),
+            peak_bytes: self.peak.map(Mib::bytes),
+            oom_jobs: self.oom_jobs,
+            oom_kills: self.oom_kills,
+            hidden_oom_kills: self.oom_kills.map(|_| self.hidden_oom_kills),
+            ..Row::default()
+        }
+    }
+}
+
+/// A group of jobs as every view shows it. Null means not measured, or not a property of this group.
+#[derive(Default, Serialize)]
+pub struct Row<'a> {
+    pub user: Option<&'a str>,
+    pub account: Option<&'a str>,
+    pub name: Option<&'a str>,
+    pub jobs: u32,
+    pub measured_jobs: u32,
+    pub requested_gib_hours: Option<f64>,
+    pub needed_gib_hours: Option<f64>,
+    pub wasted_gib_hours: Option<f64>,
+    pub largest_request_bytes: Option<Bytes>,
+    pub peak_bytes: Option<Bytes>,
+    pub oom_jobs: u32,
+    pub oom_kills: Option<u32>,
+    pub hidden_oom_kills: Option<u32>,
+    pub suggested_mem_bytes: Option<Bytes>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub suggested_option: Option<String>,
+}
+
+impl Row<'_> {
+    /// For a CSV header, which is due even when there is no row.
+    pub const COLUMNS: [&'static str; 14] = [
+        "user",
+        "account",
+        "name",
+        "jobs",
+        "measured_jobs",
+        "requested_gib_hours",
+        "needed_gib_hours",
+        "wasted_gib_hours",
+        "largest_request_bytes",
+        "peak_bytes",
+        "oom_jobs",
+        "oom_kills",
+        "hidden_oom_kills",
+        "suggested_mem_bytes",
+    ];
+}
+
+pub struct Ledger {
+    pub by: GroupBy,
+    pub names: Names,
+    total: Tally,
+    by_user_or_account: IndexMap<Name, Tally>,
+    /// Two users' `train.sh` have nothing in common, so a name counts together with its user.
+    by_user_and_name: IndexMap<(Name, Name), Tally>,
+}
+
+impl Ledger {
+    pub fn new(by: GroupBy) -> Self {
+        Self {
+            by,
+            names: Names::default(),
+            total: Tally::default(),
+            by_user_or_account: IndexMap::new(),
+            by_user_and_name: IndexMap::new(),
+        }
+    }
+
+    pub fn add(&mut self, job: &Job) {
+        let identity = job.identity;
+        self.total.add(job);
+        self.by_user_and_name.entry((identity.user, identity.name)).or_default().add(job);
+        match self.by {
+            GroupBy::User => self.by_user_or_account.entry(identity.user).or_default().add(job),
+            GroupBy::Account => self.by_user_or_account.entry(identity.account).or_default().add(job),
+            GroupBy::Name => {}
+        }
+    }
+
+    /// The most wasteful first, and equals by name.
+    pub fn sort(&mut self) {
+        let by_waste = |a: &Tally, b: &Tally| b.wasted_gib_hours().total_cmp(&a.wasted_gib_hours());
+        let by_text = |a: Name, b: Name| self.names.text(a).cmp(self.names.text(b));
+        self.by_user_or_account
+            .sort_unstable_by(|a, of_a, b, of_b| by_waste(of_a, of_b).then_with(|| by_text(*a, *b)));
+        self.by_user_and_name.sort_unstable_by(|a, of_a, b, of_b| {
+            by_waste(of_a, of_b).then_with(|| by_text(a.0, b.0)).then_with(|| by_text(a.1, b.1))
+        });
+    }
+
+    pub fn total(&self) -> Row<'_> {
+        self.total.row()
+    }
+
+    pub fn groups(&self) -> Box<dyn ExactSizeIterator<Item = Row<'_>> + '_> {
+        let rows =
+            self.by_user_or_account.iter().map(|(key, tally)| (Some(self.names.text(*key)), tally.row()));
+        match self.by {
+            GroupBy::User => Box::new(rows.map(|(user, row)| Row { user, ..row })),
+            GroupBy::Account => Box::new(rows.map(|(account, row)| Row { account, ..row })),
+            GroupBy::Name => Box::new(self.by_user_and_name.iter().map(|entry| self.named_row(entry))),
+        }
+    }
+
+    pub fn recurring(&self) -> impl Iterator<Item = Row<'_>> {
+        self.by_user_and_name
+            .iter()
+            .filter(|(_, tally)| tally.is_recurring())
+            .map(|entry| self.named_row(entry))
+    }
+
+    fn named_row(&self, (&(user, name), tally): (&(Name, Name), &Tally)) -> Row<'_> {
+        let suggestion = tally.suggestion.map(Mib::bytes);
+        Row {
+            user: Some(self.names.text(user)),
+            name: Some(self.names.text(name)),
+            suggested_mem_bytes: suggestion,
+            suggested_option: suggestion.map(|size| format!("--mem={}", size.slurm_size())),
+            ..tally.row()
+        }
+    }
+}

@@ -1,0 +1,38 @@
+//! Many jobs at once: [`sacct`] or the [`site_log`] gives [`job`]s, a [`ledger`] adds them up, and [`views`] show it.
+//!
+//! What is kept per job or per name is small on purpose: there may be a million of either.
+
+pub mod job;
+pub mod ledger;
+pub mod lines;
+pub mod sacct;
+pub mod site_log;
+pub mod views;
+pub mod window;
+
+/// What a row stands for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum GroupBy {
+    User,
+    Account,
+    Name,
+}
+
+#[derive(Clone, Copy, PartialEq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Source {
+    Sacct,
+    Log,
+}
+
+impl Source {
+    /// How far its figures can be trusted.
+    pub fn caveat(self) -> &'static str {
+        match self {
+            Self::Sacct => {
+                "Peaks and kills come from job comments, which users can edit: do not bill by them."
+            }
+            Self::Log => "The figures are root's own. The names come from jobs, whose users can choose them.",
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! Jobs from the logs that `log=FILE` keeps.
+//!
+//! A line is one step on one node. A job's lines come in any order and in any file, so no job is
+//! complete until all is read.
+
+use super::job::{Identity, Job, Mib, Name, Names, small_count};
+use super::ledger::Ledger;
+use super::lines::{Lines, Skipped};
+use super::window::Window;
+use crate::advice::{self, Outcome, Shortage};
+use anyhow::Result;
+use indexmap::IndexMap;
+use memprofile_core::records::site_log::LogLine;
+use memprofile_core::records::{FORMAT, Per, Request};
+use memprofile_core::units::{Bytes, StepId};
+use std::collections::HashSet;
+use std::path::PathBuf;
+
+/// Longer than any step: ten years.
+const MOST_SECONDS: f64 = 3.2e8;
+
+/// The table of jobs hands memory back this often while the ledger fills.
+const SHRINK_EVERY: usize = 1 << 17;
+
+pub fn read(files: &[PathBuf], window: &Window, ledger: &mut Ledger, skipped: &mut Skipped) -> Result<()> {
+    let mut merger = Merger::default();
+    let mut text = Vec::new();
+    for file in files {
+        let mut lines = Lines::open(file)?;
+        while lines.read(&mut text)? {
+            match parse(&text) {
+                Ok(line) => merger.add(&line, &mut ledger.names),
+                Err(_) if text.trim_ascii().is_empty() => {}
+                Err(reason) => skipped.add(lines.source(), lines.number(), reason),
+            }
+        }
+    }
+    let mut jobs = merger.jobs;
+    while let Some((_, merged)) = jobs.pop() {
+        if window.overlaps(merged.started, merged.ended) {
+            ledger.add(&merged.job());
+        }
+        if jobs.len().is_multiple_of(SHRINK_EVERY) {
+            jobs.shrink_to_fit();
+        }
+    }
+    Ok(())
+}
+
+fn parse(text: &[u8]) -> Result<LogLine, &'static str> {
+    match serde_json::from_slice::<LogLine>(text) {
+        Ok(line) if line.format > FORMAT => Err("a newer memprofile wrote it"),
+        Ok(line) if !(0.0..MOST_SECONDS).contains(&line.elapsed_seconds) => Err("its time is impossible"),
+        Ok(line) if line.format > 0 && line.job_id > 0 => Ok(line),
+        Err(error) if error.is_eof() => Err("it is cut short"),
+        _ => Err("it is not a line of memprofile's log"),
+    }
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct JobKey {
+    cluster: Name,
+    job_id: u32,
+    /// Job ids are used again, though seldom by the same user.
+    uid: u32,
+}
+
+#[derive(Default)]
+struct Merger {
+    jobs: IndexMap<JobKey, Merged>,
+    /// The nodes after each job's first, by the job's place in `jobs`.
+    further_nodes: HashSet<(u32, Name)>,
+}
+
+impl Merger {
+    fn add(&mut self, line: &LogLine, names: &mut Names) {
+        let cluster = names.add(line.cluster.as_deref().unwrap_or_default());
+        let node = names.add(&line.node);
+        let entry = self.jobs.entry(JobKey { cluster, job_id: line.job_id, uid: line.uid });
+        let place = entry.index() as u32;
+        let job = entry.or_insert_with(|| Merged::new(line, node, names));
+        if node != job.first_node && self.further_nodes.insert((place, node)) {
+            job.add_node(line);
+        }
+        job.add_step(line, names);
+    }
+}
+
+/// A job, as far as its lines have been read.
+struct Merged {
+    identity: Identity,
+    first_node: Name,
+    nodes: u32,
+    started: f64,
+    ended: f64,
+    /// Of all attempts. Unlike `ended - started`, it leaves out the wait after a requeue.
+    batch_seconds: f32,
+    has_batch_step: bool,
+    /// The batch script, or without one any step.
+    failed: bool,
+    request_on_all_nodes: Option<Mib>,
+    peak: Option<Mib>,
+    suggestion: Option<Mib>,
+    oom_kills: Option<u32>,
+}
+
+impl Merged {
+    fn new(line: &LogLine, node: Name, names: &mut Names) -> Self {
+        Self {
+            identity: identity(line, names),
+            first_node: node,
+            nodes: 1,
+            started: line.started,
+            ended: line.started,
+            batch_seconds: 0.0,
+            has_batch_step: false,
+            failed: false,
+            request_on_all_nodes: request(line).map(Mib::new),
+            peak: None,
+            suggestion: None,
+            oom_kills: None,
+        }
+    }
+
+    fn add_node(&mut self, line: &LogLine) {
+        self.nodes += 1;
+        let both = self.request_on_all_nodes.zip(request(line));
+        self.request_on_all_nodes = both.map(|(others, here)| Mib::new(others.bytes() + here));
+    }
+
+    fn add_step(&mut self, line: &LogLine, names: &mut Names) {
+        let is_batch = line.step == StepId::Batch;
+        // `srun --job-name` renames a step, so the batch step names the job, or else the first step.
+        if !self.has_batch_step && (is_batch || line.started < self.started) {
+            self.identity = identity(line, names);
+        }
+        let failed = line.exit_code != Some(0);
+        match (is_batch, self.has_batch_step) {
+            (true, false) => (self.has_batch_step, self.failed) = (true, failed),
+            (false, true) => {}
+            _ => self.failed |= failed,
+        }
+        if is_batch {
+            self.batch_seconds += line.elapsed_seconds as f32;
+        }
+        self.started = self.started.min(line.started);
+        self.ended = self.ended.max(line.started + line.elapsed_seconds);
+        self.peak = self.peak.max(peak(line).map(Mib::new));
+        self.suggestion = self.suggestion.max(suggest(line).map(Mib::new));
+        if let Some(kills) = line.oom_kills {
+            self.oom_kills = Some(self.oom_kills.unwrap_or(0).saturating_add(small_count(kills)));
+        }
+    }
+
+    fn job(&self) -> Job {
+        let span = (self.ended - self.started).min(MOST_SECONDS);
+        Job {
+            identity: self.identity,
+            nodes: self.nodes,
+            seconds: if self.has_batch_step { self.batch_seconds.into() } else { span },
+            request: self
+                .request_on_all_nodes
+                .map(|all| Mib::new(Bytes(all.bytes().0 / u64::from(self.nodes)))),
+            peak: self.peak,
+            suggestion: self.suggestion,
+            oom_kills: self.oom_kills,
+            ending_shows_oom: self.failed && self.oom_kills > Some(0),
+        }
+    }
+}
+
+fn identity(line: &LogLine, names: &mut Names) -> Identity {
+    Identity {
+        user: match &line.user {
+            Some(user) => names.add(user),
+            None => names.add(&line.uid.to_string()),
+        },
+        account: names.add(line.account.as_deref().unwrap_or_default()),
+        name: names.add(line.job_name.as_deref().unwrap_or_default()),
+    }
+}
+
+fn request(line: &LogLine) -> Option<Bytes> {
+    line.requested_bytes.filter(|size| *size > Bytes::ZERO).or(line.limit_bytes)
+}
+
+fn peak(line: &LogLine) -> Option<Bytes> {
+    line.peak_bytes.max(line.job_peak_bytes)
+}
+
+fn suggest(line: &LogLine) -> Option<Bytes> {
+    // Only a batch step's limit shows what share of a request the site grants: srun can ask for less.
+    let request = request(line).filter(|_| line.step == StepId::Batch);
+    let request =
+        request.map(|each_bytes| Request { per: Per::Node, each_bytes, count: 1, site_default: false });
+    let shortages = Vec::from_iter((line.oom_kills > Some(0)).then(Shortage::default));
+    let outcome = Outcome { peak: peak(line), overhead: None, request, limit: line.limit_bytes, shortages };
+    advice::suggest(&outcome).map(|suggestion| suggestion.per_node)
+}

@@ -1,0 +1,123 @@
+//! The data that the page's scripts draw. `scripts/common.js` declares the same shapes. Sizes are MiB.
+
+use super::series::{self, Stacks, mib};
+use crate::output;
+use crate::summary::{Comparison, JobReport, NodeReport};
+use crate::views::content::most_telling;
+use crate::views::node_curves::{self, Grid};
+use crate::views::verdict::victim;
+use crate::views::words::clip;
+use memprofile_core::units::{Bytes, StepId};
+use serde::Serialize;
+use std::collections::HashSet;
+
+/// With these, the numbers take at most 4 MB.
+const MOST_NODES: usize = 1024;
+const OVERVIEW_SPANS: usize = 160;
+const MOST_DETAILED_NODES: usize = 24;
+const DETAILED_SPANS_IN_ALL: usize = 24_000;
+const MOST_SPANS: usize = 6000;
+const MOST_MARKERS: usize = 200;
+const MOST_JOBS: usize = 20_000;
+
+#[derive(Serialize)]
+pub struct JobCharts {
+    seconds: f64,
+    first_node: usize,
+    nodes: Vec<Node>,
+    marks: Vec<Marker>,
+}
+
+#[derive(Serialize)]
+struct Node {
+    name: String,
+    peak: f32,
+    peak_t: f64,
+    limit: Option<f32>,
+    overview: Vec<f32>,
+    stacks: Option<Stacks>,
+    kills: Vec<Marker>,
+    steps: Vec<Marker>,
+}
+
+#[derive(Serialize)]
+struct Marker {
+    t: f64,
+    seconds: f64,
+    text: String,
+}
+
+pub fn of_job(job: &JobReport) -> JobCharts {
+    let (started, kills) = (job.figures.started, &job.figures.oom_events);
+    let peak = |index: usize| job.nodes[index].peak.unwrap_or_default();
+    let importance =
+        |index: &usize| (kills.iter().any(|kill| kill.node == job.nodes[*index].node), peak(*index).bytes);
+    let all: Vec<usize> = (0..job.nodes.len()).collect();
+    let chosen =
+        |most| -> HashSet<usize> { most_telling(&all, most, importance).into_iter().copied().collect() };
+    let (shown, detailed) = (chosen(MOST_NODES), chosen(MOST_DETAILED_NODES));
+
+    let interval = job.parts().map(|part| part.details.header.interval_seconds).fold(1.0, f64::min).max(0.01);
+    let most_spans = (DETAILED_SPANS_IN_ALL / detailed.len().max(1)).min(MOST_SPANS);
+    let grid = Grid::new(
+        job,
+        ((job.figures.elapsed_seconds / interval * 4.0) as usize).clamp(OVERVIEW_SPANS, most_spans),
+    );
+    let progress = output::progress("Drawing", job.nodes.len());
+    let overviews = progress.wrap_iter(node_curves::of_each_node(job, Grid::new(job, OVERVIEW_SPANS)));
+    let node = |(index, overview): (usize, Vec<Bytes>)| {
+        let total = &job.nodes[index];
+        let parts: Vec<&NodeReport> =
+            job.parts().filter(|part| detailed.contains(&index) && part.node == total.node).collect();
+        let steps = parts.iter().filter(|part| parts.len() > 1 && part.details.header.step != StepId::Batch);
+        let step = |part: &&NodeReport| Marker {
+            t: part.figures.started - started,
+            seconds: part.figures.elapsed_seconds,
+            text: format!("step {}", part.details.header.step),
+        };
+        let kills = kills.iter().filter(|kill| kill.node == total.node && !kill.collateral);
+        Node {
+            name: clip(&total.node, 40),
+            peak: mib(peak(index).bytes),
+            peak_t: peak(index).t,
+            limit: total.limit_bytes.map(mib),
+            overview: overview.into_iter().map(mib).collect(),
+            stacks: series::of_node(job, &parts, peak(index).bytes, grid),
+            kills: kills
+                .map(|kill| Marker { t: kill.time - started, seconds: 0.0, text: clip(victim(kill), 60) })
+                .collect(),
+            steps: steps.take(MOST_MARKERS).map(step).collect(),
+        }
+    };
+    let first = all.iter().copied().max_by_key(importance).unwrap_or_default();
+    let marks = job.phases().into_iter().take(MOST_MARKERS);
+    JobCharts {
+        seconds: grid.seconds,
+        first_node: shown.iter().filter(|index| **index < first).count(),
+        nodes: overviews.enumerate().filter(|(index, _)| shown.contains(index)).map(node).collect(),
+        marks: marks
+            .map(|phase| Marker { t: phase.t, seconds: phase.seconds, text: clip(&phase.name, 40) })
+            .collect(),
+    }
+}
+
+#[derive(Serialize)]
+pub struct JobPoint {
+    id: String,
+    peak: Option<f32>,
+    limit: Option<f32>,
+    ran_out: bool,
+}
+
+pub fn of_comparison(comparison: &Comparison) -> Vec<JobPoint> {
+    let point = |job: &JobReport| JobPoint {
+        id: clip(job.component.as_ref().unwrap_or(&job.job), 30),
+        peak: job.figures.peak_bytes.map(mib),
+        limit: job.figures.limit_bytes.map(mib),
+        ran_out: job.figures.ran_out(),
+    };
+    most_telling(&comparison.jobs, MOST_JOBS, |job| (job.figures.ran_out(), job.figures.peak_bytes))
+        .into_iter()
+        .map(point)
+        .collect()
+}

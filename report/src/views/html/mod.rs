@@ -1,0 +1,99 @@
+//! One page that needs no network. Whatever the job's size, its charts and tables have a fixed most.
+
+mod charts;
+mod series;
+
+use super::content::{Block, Fact, Section};
+use super::sections::{self, Room};
+use super::verdict::{Tone, Verdict};
+use super::words;
+use crate::summary::{Comparison, JobReport};
+use anyhow::Result;
+use askama::Template;
+
+const ROOM: Room = Room { rows: 300, kills: 8, lines: 12 };
+
+#[derive(Template)]
+#[template(path = "page.html")]
+struct Page {
+    title: String,
+    /// Where and when.
+    origin: String,
+    verdict: Verdict,
+    sections: Vec<Section>,
+    has_timeline: bool,
+    has_nodes: bool,
+    has_jobs: bool,
+    charts: String,
+}
+
+impl Page {
+    const STYLE: &str = concat!(include_str!("vendor/uPlot.min.css"), include_str!("page.css"));
+    const SCRIPT: &str = concat!(
+        "/* uPlot\n",
+        include_str!("vendor/LICENSE"),
+        "*/\n",
+        include_str!("vendor/uPlot.iife.min.js"),
+        include_str!("scripts/common.js"),
+        include_str!("scripts/timeline.js"),
+        include_str!("scripts/nodes.js"),
+        include_str!("scripts/jobs.js"),
+        include_str!("scripts/page.js"),
+    );
+
+    fn tone(&self) -> &'static str {
+        match self.verdict.tone {
+            Tone::Calm => "calm",
+            Tone::Doubtful => "doubtful",
+            Tone::RanOut => "ran-out",
+        }
+    }
+}
+
+pub fn job(job: &JobReport) -> Result<String> {
+    let cluster =
+        job.cluster.as_ref().map_or_else(String::new, |cluster| format!(" on {}", words::clip(cluster, 40)));
+    let page = Page {
+        title: format!("Job {}", words::job_and_name(job)),
+        origin: format!("Began {}{cluster}", words::date(job.figures.started)),
+        verdict: Verdict::of_job(job),
+        sections: sections::of_job(job, ROOM),
+        has_timeline: job.figures.peak_bytes.is_some(),
+        has_nodes: job.figures.peak_bytes.is_some() && job.nodes.len() > 1,
+        has_jobs: false,
+        charts: inert_json(&charts::of_job(job))?,
+    };
+    Ok(page.render()?)
+}
+
+pub fn comparison(comparison: &Comparison) -> Result<String> {
+    let began = comparison.jobs.iter().map(|job| job.figures.started).fold(f64::MAX, f64::min);
+    let page = Page {
+        title: format!("{} jobs", words::thousands(comparison.jobs.len() as u64)),
+        origin: format!("The first began {}", words::date(began)),
+        verdict: Verdict::of_comparison(comparison),
+        sections: sections::of_comparison(comparison, ROOM),
+        has_timeline: false,
+        has_nodes: false,
+        has_jobs: comparison.spread.is_some(),
+        charts: inert_json(&charts::of_comparison(comparison))?,
+    };
+    Ok(page.render()?)
+}
+
+/// Without `<`, nothing in it can end the script element that holds it.
+fn inert_json(value: &impl serde::Serialize) -> Result<String> {
+    Ok(serde_json::to_string(value)?.replace('<', "\\u003c"))
+}
+
+#[derive(Template)]
+#[template(path = "facts.html")]
+struct Facts<'a> {
+    facts: &'a [Fact],
+}
+
+impl askama::filters::HtmlSafe for Facts<'_> {}
+
+fn facts(facts: &[Fact]) -> Facts<'_> {
+    Facts { facts }
+}

@@ -1,0 +1,15 @@
+//! Reports as people and programs read them.
+//!
+//! [`verdict`] and [`sections`] choose the words, as a [`content`] that [`terminal`] and [`html`] only lay out.
+
+mod content;
+pub mod csv;
+pub mod env;
+pub mod html;
+mod labels;
+mod node_curves;
+mod sections;
+pub mod terminal;
+pub mod trend;
+mod verdict;
+mod words;

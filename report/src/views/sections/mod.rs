@@ -1,0 +1,53 @@
+//! The details that follow the verdict. A section with nothing to say is left out.
+
+mod jobs;
+mod kills;
+mod memory;
+mod nodes;
+mod processes;
+mod steps;
+
+pub use jobs::of_comparison;
+
+use super::content::{Block, Section};
+use crate::summary::JobReport;
+use std::collections::HashSet;
+
+/// How much a view has room for.
+#[derive(Clone, Copy)]
+pub struct Room {
+    /// In each table.
+    pub rows: usize,
+    /// The kills that are told in full.
+    pub kills: usize,
+    /// Of each stack, each output and each list of processes.
+    pub lines: usize,
+}
+
+pub fn of_job(job: &JobReport, room: Room) -> Vec<Section> {
+    let details = [
+        steps::steps(job, room),
+        nodes::nodes(job, room),
+        steps::attempts(job, room),
+        steps::phases(job, room),
+        processes::largest(job, room),
+        processes::python_lines(job, room),
+        memory::at_the_peak(job, room),
+        steps::usage(job, room),
+        notes(job, room),
+    ];
+    kills::kills(job, room).into_iter().chain(details.into_iter().flatten()).collect()
+}
+
+fn notes(job: &JobReport, room: Room) -> Option<Section> {
+    let mut seen = HashSet::new();
+    let unavailable = job.parts().flat_map(|part| &part.details.header.unavailable);
+    let unavailable = unavailable.map(|what| format!("Unavailable: {what}"));
+    let notes = job.parts().flat_map(|part| part.details.notes.iter().cloned());
+    let warnings = job.warnings.iter().map(|warning| format!("Warning: {warning}"));
+    let all: Vec<String> =
+        unavailable.chain(notes).chain(warnings).filter(|note| seen.insert(note.clone())).collect();
+    let more = (all.len() > room.rows)
+        .then(|| format!("And {} more; --json lists them all.", all.len() - room.rows));
+    Section::new("Notes", all.iter().take(room.rows).chain(&more).map(Block::sentence))
+}

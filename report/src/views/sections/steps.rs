@@ -1,0 +1,123 @@
+//! The job's parts in time: steps, earlier attempts and marked phases.
+
+use super::Room;
+use crate::summary::{Attempt, Figures, JobReport, Phase, StepReport};
+use crate::views::content::{Cell, Section, Table, most_telling};
+use crate::views::words::{self, percent};
+use memprofile_core::text::count;
+
+pub fn peak_cell(figures: &Figures) -> Cell {
+    figures
+        .peak_bytes
+        .map_or_else(Cell::default, |peak| Cell::number(peak.0 as f64, words::peak(figures, peak)))
+}
+
+const CHOSEN: &str = "those that ran out, and the largest";
+
+fn chosen(job: &JobReport, room: Room) -> Vec<&StepReport> {
+    most_telling(&job.steps, room.rows, |step| (step.figures.ran_out(), step.figures.peak_bytes))
+}
+
+pub fn steps(job: &JobReport, room: Room) -> Option<Section> {
+    job.steps.get(1)?;
+    let row = |step: &StepReport| {
+        let own_limit = step.figures.limit_bytes.filter(|limit| Some(*limit) != job.figures.limit_bytes);
+        [
+            Cell::text(step.step),
+            Cell::count(Some(step.nodes.len() as u64).filter(|_| job.nodes.len() > 1)),
+            Cell::seconds(step.figures.started - job.figures.started),
+            peak_cell(&step.figures),
+            Cell::size(own_limit),
+            Cell::text(words::ending(&step.figures)),
+            Cell::code(
+                step.nodes.iter().find_map(|part| part.details.header.command.as_deref()).unwrap_or_default(),
+            ),
+        ]
+    };
+    let titles = ["Step", "Nodes", "Began", "Peak", "Own limit", "Ended", "Command"];
+    Section::new(
+        "Steps",
+        [Table::new(titles, chosen(job, room).into_iter().map(row)).out_of(job.steps.len(), CHOSEN)],
+    )
+}
+
+/// All that `/usr/bin/time -v` gives.
+pub fn usage(job: &JobReport, room: Room) -> Option<Section> {
+    let steps = chosen(job, room);
+    let times = |step: &&StepReport| {
+        let usage = step.figures.usage;
+        [
+            Cell::text(step.step),
+            Cell::seconds(step.figures.elapsed_seconds),
+            Cell::seconds(usage.map(|usage| usage.user_seconds)),
+            Cell::seconds(usage.map(|usage| usage.system_seconds)),
+            cpu_use(step).unwrap_or_default(),
+            Cell::size(step.figures.max_rss_bytes),
+            Cell::text(words::ending(&step.figures)),
+        ]
+    };
+    let counts = |step: &&StepReport| {
+        let usage = step.figures.usage?;
+        Some([
+            Cell::text(step.step),
+            Cell::size(usage.read_bytes),
+            Cell::size(usage.written_bytes),
+            Cell::count(usage.major_faults),
+            Cell::count(usage.minor_faults),
+            Cell::count(usage.voluntary_switches),
+            Cell::count(usage.involuntary_switches),
+        ])
+    };
+    let times = Table::new(
+        ["Step", "Elapsed", "User", "System", "CPU use", "Max RSS", "Ended"],
+        steps.iter().map(times),
+    );
+    let titles = ["Step", "Read", "Written", "Major faults", "Minor faults", "Voluntary", "Involuntary"];
+    let counts = Table::new(titles, steps.iter().filter_map(counts));
+    Section::new(
+        "Time, I/O, page faults and context switches",
+        [times.out_of(job.steps.len(), CHOSEN), counts.out_of(0, CHOSEN)],
+    )
+}
+
+fn cpu_use(step: &StepReport) -> Option<Cell> {
+    let usage = step.figures.usage.filter(|_| step.figures.elapsed_seconds > 0.0)?;
+    let busy = (usage.user_seconds + usage.system_seconds) / step.figures.elapsed_seconds;
+    let cpus: Option<u64> = step.nodes.iter().map(|part| part.details.header.cpus.map(u64::from)).sum();
+    let cpus = cpus.unwrap_or(1).max(1);
+    let share = busy / cpus as f64;
+    Some(Cell::number(share, format!("{} of {}", percent(share), count(cpus, "CPU"))))
+}
+
+pub fn attempts(job: &JobReport, room: Room) -> Option<Section> {
+    let row = |attempt: &Attempt| {
+        [
+            Cell::count(u64::from(attempt.attempt)),
+            Cell::text(words::date(attempt.figures.started)),
+            Cell::seconds(attempt.figures.elapsed_seconds),
+            peak_cell(&attempt.figures),
+            Cell::text(words::ending(&attempt.figures)),
+        ]
+    };
+    let chosen = most_telling(&job.earlier_attempts, room.rows, |attempt| attempt.figures.peak_bytes);
+    let table = Table::new(["Attempt", "Began", "Elapsed", "Peak", "Ended"], chosen.into_iter().map(row));
+    Section::new(
+        "Earlier attempts, which the suggestion also covers",
+        [table.out_of(job.earlier_attempts.len(), "the largest")],
+    )
+}
+
+pub fn phases(job: &JobReport, room: Room) -> Option<Section> {
+    let phases = job.phases();
+    let row = |phase: &Phase| {
+        [
+            Cell::text(&phase.name),
+            Cell::seconds(phase.t),
+            Cell::seconds(phase.seconds),
+            Cell::size(phase.peak_bytes),
+        ]
+    };
+    let chosen = most_telling(&phases, room.rows, |phase| phase.peak_bytes);
+    let table = Table::new(["Phase", "Began", "Lasted", "Peak"], chosen.into_iter().map(row));
+    Section::new("Phases", [table.out_of(phases.len(), "the largest")])
+}

@@ -1,0 +1,101 @@
+//! The text report. It is made from summaries alone, so its cost does not grow with a job's length.
+
+mod chart;
+mod look;
+mod screen;
+mod table;
+
+pub use look::Look;
+
+use super::content::{Block, Fact, Section};
+use super::sections::{self, Room};
+use super::trend::Trend;
+use super::verdict::Verdict;
+use super::words::{job_and_name, pasteable};
+use crate::summary::{Comparison, JobReport};
+use look::Ink;
+use memprofile_core::records::layout;
+use screen::Screen;
+use std::path::Path;
+
+const ROOM: Room = Room { rows: 8, kills: 2, lines: 4 };
+
+pub fn job(job: &JobReport, look: Look) -> String {
+    let mut screen = Screen::new(look);
+    screen.verdict(&Verdict::of_job(job));
+    chart::timeline(&mut screen, job);
+    draw_sections(&mut screen, &sections::of_job(job, ROOM));
+    html_command(&mut screen, &[folder(job).to_owned()], &job.job);
+    screen.into_text()
+}
+
+pub fn comparison(comparison: &Comparison, look: Look) -> String {
+    let mut screen = Screen::new(look);
+    screen.verdict(&Verdict::of_comparison(comparison));
+    chart::histogram(&mut screen, comparison);
+    draw_sections(&mut screen, &sections::of_comparison(comparison, Room { rows: 20, ..ROOM }));
+    let mut arrays: Vec<String> =
+        comparison.jobs.iter().map(|job| array_or_job(&job.job).to_owned()).collect();
+    arrays.dedup();
+    match &arrays[..] {
+        [array] => html_command(&mut screen, &arrays, array),
+        few if few.len() <= 8 => html_command(&mut screen, few, "jobs"),
+        _ => html_command(&mut screen, &["JOB...".to_owned()], "jobs"),
+    }
+    screen.into_text()
+}
+
+/// One screen of a running job.
+pub fn live(job: &JobReport, trend: &Trend, look: Look) -> String {
+    let mut screen = Screen::new(look);
+    screen.paragraph(0, Ink::Bold, &format!("Job {} is running. Ctrl-C stops watching.", job_and_name(job)));
+    screen.line("");
+    let mut facts = vec![Fact::new("Now", &trend.now), Fact::new("Trend", &trend.outlook)];
+    facts.extend(Verdict::of_job(job).facts);
+    screen.facts(&facts, Ink::Bold);
+    chart::timeline(&mut screen, job);
+    screen.into_text()
+}
+
+/// The same for a pipe or a file.
+pub fn live_line(trend: &Trend, look: Look) -> String {
+    look.showable(&format!("{}; {}", trend.now, trend.outlook)) + "\n"
+}
+
+fn draw_sections(screen: &mut Screen, sections: &[Section]) {
+    for section in sections {
+        screen.heading(&section.title);
+        for (i, block) in section.blocks.iter().enumerate() {
+            match block {
+                Block::Facts(facts) => screen.facts(facts, Ink::Dim),
+                Block::Sentence(text) => screen.paragraph(2, Ink::Plain, text),
+                Block::Table(content) => {
+                    if i > 0 {
+                        screen.line("");
+                    }
+                    table::draw(screen, content);
+                }
+            }
+        }
+    }
+}
+
+fn array_or_job(id: &str) -> &str {
+    id.split_once('_').map_or(id, |(array, _)| array)
+}
+
+/// The job's folder, of which a later attempt has a part.
+fn folder(job: &JobReport) -> &str {
+    let Some(folder) = job.folder.as_deref() else { return &job.job };
+    layout::job_folder_of(Path::new(folder)).to_str().unwrap_or(folder)
+}
+
+fn html_command(screen: &mut Screen, jobs: &[String], name: &str) {
+    let name: String =
+        name.chars().filter(|c| c.is_ascii_alphanumeric() || "_-".contains(*c)).take(40).collect();
+    let mut words = vec!["memprofile report".to_owned()];
+    words.extend(jobs.iter().map(|job| pasteable(job, screen.look.unicode)));
+    words.push(format!("--html {name}.html"));
+    screen.heading("For a chart to zoom into");
+    screen.command(&words);
+}

@@ -1,0 +1,53 @@
+//! A table in 80 columns. Text gives way before numbers do.
+
+use super::look::Ink;
+use super::screen::{Screen, WIDTH, head, width};
+use crate::views::content::Table;
+
+const GAP: &str = "  ";
+const NARROWEST_TEXT: usize = 10;
+
+pub fn draw(screen: &mut Screen, table: &Table) {
+    let look = screen.look;
+    let titles: Vec<String> = table.columns.iter().map(|column| column.title.to_owned()).collect();
+    let rows: Vec<Vec<String>> =
+        table.rows.iter().map(|row| row.iter().map(|cell| look.showable(&cell.text)).collect()).collect();
+    let widths = fitted_widths(table, &rows);
+    let lay_out = |row: &[String]| {
+        let cells = row.iter().zip(&widths).zip(&table.columns).map(|((text, room), column)| {
+            let text = cut(text, *room);
+            let padding = " ".repeat(room.saturating_sub(width(&text)));
+            if column.is_numeric { format!("{GAP}{padding}{text}") } else { format!("{GAP}{text}{padding}") }
+        });
+        cells.collect::<String>().trim_end_matches(' ').to_owned()
+    };
+    screen.line(&look.paint(Ink::Dim, &lay_out(&titles)));
+    rows.iter().for_each(|row| screen.line(&lay_out(row)));
+    if !table.footnote.is_empty() {
+        screen.paragraph(2, Ink::Dim, &table.footnote);
+    }
+}
+
+fn fitted_widths(table: &Table, rows: &[Vec<String>]) -> Vec<usize> {
+    let natural =
+        |i: usize| rows.iter().map(|row| width(&row[i])).fold(table.columns[i].title.len(), usize::max);
+    let mut widths: Vec<usize> = (0..table.columns.len()).map(|i| natural(i).min(WIDTH)).collect();
+    while widths.iter().map(|width| GAP.len() + width).sum::<usize>() > WIDTH {
+        let can_give = |i: &usize| (!table.columns[*i].is_numeric && widths[*i] > NARROWEST_TEXT, widths[*i]);
+        let Some(widest) = (0..widths.len()).max_by_key(can_give) else { break };
+        widths[widest] -= 1;
+    }
+    widths
+}
+
+/// Without its middle, because a command's end often names its input.
+fn cut(text: &str, room: usize) -> String {
+    if width(text) <= room {
+        return text.to_owned();
+    }
+    let Some(kept) = room.checked_sub(3) else { return ".".repeat(room) };
+    let start = head(text, kept / 3);
+    let fits = |from: &usize| width(&text[*from..]) <= kept - width(start);
+    let from = text.char_indices().rev().map(|(from, _)| from).take_while(fits).last().unwrap_or(text.len());
+    format!("{start}...{}", &text[from..])
+}

@@ -1,0 +1,70 @@
+//! Where a running job stands, and where it is heading.
+
+use super::words::{clip, duration};
+use crate::store;
+use crate::summary::{JobReport, NodeReport};
+use memprofile_core::records::Row;
+use memprofile_core::units::Bytes;
+
+const SECONDS_LOOKED_BACK: f64 = 30.0;
+
+/// A running step writes every few seconds.
+const SECONDS_UNTIL_STALE: f64 = 30.0;
+
+pub struct Trend {
+    pub now: String,
+    pub outlook: String,
+}
+
+impl Trend {
+    /// Of the running step that is nearest its limit; `None` when none runs.
+    pub fn of(job: &JobReport, unix_now: f64) -> Option<Self> {
+        let held = |part: &NodeReport| part.details.last_row.as_ref().map(|row| against_limit(part, row));
+        let share = |part: &&NodeReport| {
+            held(part).map_or(0.0, |(bytes, limit)| bytes.fraction_of(limit.unwrap_or(Bytes(1 << 50))))
+        };
+        let part =
+            job.parts().filter(|part| !part.figures.complete).max_by(|a, b| share(a).total_cmp(&share(b)))?;
+        let Some((bytes, limit)) = held(part) else {
+            return Some(Self { now: "starting".into(), outlook: "no sample has been written yet".into() });
+        };
+        let kills = job.figures.oom_kills.filter(|kills| *kills > 0);
+        let now = format!(
+            "{bytes}{} on {} after {}{}",
+            limit.map_or_else(String::new, |limit| format!(" of {limit}")),
+            clip(&part.node, 20),
+            duration(job.figures.elapsed_seconds),
+            kills.map_or_else(String::new, |kills| format!(
+                ", {}",
+                memprofile_core::text::count(kills, "OOM kill")
+            ))
+        );
+        let silence = unix_now - part.details.ended();
+        let outlook = match (growth_per_second(part, &store::rows(job, part).0), limit) {
+            _ if silence > SECONDS_UNTIL_STALE => {
+                format!("nothing new for {}; the node may be down", duration(silence))
+            }
+            (Some(rate), Some(limit)) => {
+                format!("+{rate}/s: limit in about {}", duration((limit - bytes).fraction_of(rate)))
+            }
+            (Some(rate), None) => format!("+{rate}/s"),
+            (None, _) => "not growing".into(),
+        };
+        Some(Self { now, outlook })
+    }
+}
+
+fn against_limit(part: &NodeReport, row: &Row) -> (Bytes, Option<Bytes>) {
+    let limits = part.details.totals.limits;
+    match limits.tightest() == limits.job_bytes {
+        true => (row.job_bytes.unwrap_or(row.bytes), limits.job_bytes),
+        false => (row.bytes, limits.step_bytes),
+    }
+}
+
+fn growth_per_second(part: &NodeReport, rows: &[Row]) -> Option<Bytes> {
+    let (last, earlier) = rows.split_last()?;
+    let first = earlier.iter().find(|row| last.t - row.t <= SECONDS_LOOKED_BACK).or(earlier.last())?;
+    let (from, to) = (against_limit(part, first).0, against_limit(part, last).0);
+    (to > from.times(1.002) + Bytes::mib(1)).then(|| (to - from).times(1.0 / (last.t - first.t)))
+}

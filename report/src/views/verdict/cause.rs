@@ -1,0 +1,133 @@
+//! Who was killed or made the peak, and where in the code.
+
+use crate::summary::{JobReport, NodeReport};
+use crate::views::content::Fact;
+use crate::views::labels::{command_or_name, labels};
+use crate::views::words::{self, clip, duration, percent};
+use memprofile_core::records::{Frame, Holder, LimitHit, OomEvent, own_frame};
+use memprofile_core::text::count;
+use memprofile_core::units::Bytes;
+
+/// Two lines of a terminal.
+const LONGEST_COMMAND: usize = 130;
+
+pub fn facts(job: &JobReport) -> Vec<Fact> {
+    let kills = &job.figures.oom_events;
+    let mut facts = Vec::new();
+    if let Some(kill) = kills.iter().find(|kill| !kill.collateral).or(kills.first()) {
+        facts.push(killed(kill));
+        facts.extend(other_kills(job));
+        facts.extend(place(&kill.stack, &stack_age(kill), kill.last_output.as_deref()));
+        facts.push(peak(job));
+        return facts;
+    }
+    if let Some(kills) = job.figures.oom_kills.filter(|kills| *kills > 0) {
+        facts
+            .push(Fact::new("Killed", count(kills, "process")).aside("counted by the kernel, but not named"));
+    }
+    facts.push(peak(job));
+    if let Some(detail) = job.main_part().and_then(|part| part.details.at_peak.as_ref()) {
+        let sampled = detail.holders.iter().find(|holder| Some(holder.pid) == detail.pid);
+        if let Some(holder) = sampled.or(detail.holders.first()) {
+            let command = among(command_or_name(holder.command.as_deref(), &holder.name), &detail.holders);
+            let about = format!("pid {}, {} at the peak", holder.pid, holder.bytes);
+            facts.push(Fact::code("Process", command).aside(about));
+        }
+        facts.extend(place(&detail.stack, "sampled at the peak", detail.last_output.as_deref()));
+    }
+    facts
+}
+
+pub fn victim(kill: &OomEvent) -> &str {
+    command_or_name(kill.command.as_deref(), kill.name.as_deref().unwrap_or("a process that was not named"))
+}
+
+pub fn stack_age(kill: &OomEvent) -> String {
+    match kill.stack_age_seconds {
+        Some(age) => format!("sampled {} before the kill", duration(age)),
+        None => "sampled before the kill".to_owned(),
+    }
+}
+
+/// The whole command, or where that is long, what tells it from its neighbours.
+fn among(command: &str, neighbours: &[Holder]) -> String {
+    if command.len() <= LONGEST_COMMAND {
+        return clip(command, LONGEST_COMMAND);
+    }
+    let others = neighbours.iter().take(32).filter_map(|holder| holder.command.as_deref());
+    let commands: Vec<&str> = [command].into_iter().chain(others).collect();
+    clip(&labels(&commands)[0], LONGEST_COMMAND)
+}
+
+fn killed(kill: &OomEvent) -> Fact {
+    let size = kill.rss_bytes.map(|size| match (kill.limit_hit, kill.limit_bytes) {
+        (Some(LimitHit::Job), Some(limit)) => format!("{size} of the job's {limit}"),
+        (Some(LimitHit::Step), Some(limit)) => format!("{size} of the step's {limit}"),
+        _ => size.to_string(),
+    });
+    let about =
+        [kill.pid.map(|pid| format!("pid {pid}")), size, kill.inferred.then(|| "inferred".to_owned())];
+    let about: Vec<String> = about.into_iter().flatten().collect();
+    Fact::code("Killed", among(victim(kill), &kill.holders)).aside(about.join(", "))
+}
+
+fn other_kills(job: &JobReport) -> Option<Fact> {
+    let kills = &job.figures.oom_events;
+    let others = job.figures.oom_kills?.checked_sub(1).filter(|others| *others > 0)?;
+    let more = format!("and {}", count(others, "more process"));
+    Some(match kills.iter().filter(|kill| kill.collateral).count() {
+        0 => Fact::new("", more),
+        collateral if collateral + 1 >= kills.len() => {
+            Fact::new("", more).aside("only because of --mem-profile-oom=abort")
+        }
+        collateral => {
+            Fact::new("", more).aside(format!("{collateral} only because of --mem-profile-oom=abort"))
+        }
+    })
+}
+
+/// The line of Python, or for any other program the last line it had written.
+fn place(stack: &[Frame], sampled: &str, output: Option<&str>) -> Option<Fact> {
+    let Some(frame) = own_frame(stack) else {
+        let line = output?.lines().rfind(|line| !line.trim().is_empty())?;
+        return Some(Fact::code("Output", clip(line, 68)).aside("the last line by then"));
+    };
+    let source =
+        frame.source.as_ref().map_or_else(String::new, |source| format!(":  {}", clip(source.trim(), 100)));
+    Some(Fact::code("At", format!("{}{source}", words::place(frame))).aside(sampled))
+}
+
+fn peak(job: &JobReport) -> Fact {
+    let figures = &job.figures;
+    let Some(peak) = figures.peak_bytes else {
+        return Fact::new("Peak", "not measured").aside("no sample saw any of its processes");
+    };
+    let shared = job.main_part().and_then(|part| mostly_shared(part, peak));
+    if figures.ran_out() {
+        return Fact::new("Peak", format!("at least {peak}")).aside(shared.unwrap_or_default());
+    }
+    let mut text = match figures.wide_bounds() {
+        Some((low, high)) => format!("about {peak} (between {low} and {high})"),
+        None if figures.complete => peak.to_string(),
+        None => format!("{peak} so far"),
+    };
+    if let Some(limit) = figures.limit_bytes {
+        text += &format!(", {} of the limit", percent(peak.fraction_of(limit)));
+    }
+    let node = job.nodes.iter().find(|node| Some(&node.node) == job.peak_node.as_ref());
+    let when =
+        node.and_then(|node| Some(format!("after {} on {}", duration(node.peak?.t), clip(&node.node, 30))));
+    let unbounded = figures.peak_high_bytes.is_none().then(|| "no upper bound is known".to_owned());
+    let about: Vec<String> = [when, shared, unbounded].into_iter().flatten().collect();
+    Fact::new("Peak", text).aside(about.join("; "))
+}
+
+/// No process shows files in tmpfs as its own, so they need naming.
+fn mostly_shared(part: &NodeReport, peak: Bytes) -> Option<String> {
+    let at_kill = part.details.oom_events.first().map(|kill| kill.kinds);
+    let kinds =
+        at_kill.into_iter().chain([part.details.totals.kinds]).max_by_key(|kinds| kinds.shared_bytes)?;
+    let shared = kinds.shared_bytes.min(peak);
+    (shared > kinds.needed().times(0.5) && shared > peak.times(0.25))
+        .then(|| format!("{shared} or more of it was shared memory or files in tmpfs, such as /dev/shm"))
+}

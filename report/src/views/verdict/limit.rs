@@ -1,0 +1,87 @@
+//! The limit, where it came from, and what to ask for next time.
+
+use crate::summary::{JobReport, NodeReport};
+use crate::views::content::Fact;
+use crate::views::words;
+use memprofile_core::records::{LimitHit, OomEvent, Per, Request};
+use memprofile_core::units::Bytes;
+
+pub fn limit_that_ran_out(kill: &OomEvent) -> Option<&'static str> {
+    Some(match kill.limit_hit? {
+        LimitHit::Step => "the step's limit ran out",
+        LimitHit::Job => "the job's limit ran out",
+        LimitHit::Node => "the node itself ran out of memory",
+    })
+}
+
+/// The part whose own limit, lower than the job's, was the one that ran out.
+fn tighter_step(job: &JobReport) -> Option<&NodeReport> {
+    let (kill, part) = job.figures.oom_events.first().zip(job.main_part())?;
+    let limits = part.details.totals.limits;
+    let is_tighter = limits.step_bytes.zip(limits.job_bytes).is_some_and(|(step, job)| step < job);
+    (kill.limit_hit == Some(LimitHit::Step) && is_tighter).then_some(part)
+}
+
+pub fn limit(job: &JobReport) -> Option<Fact> {
+    let part = job.main_part()?;
+    let (header, limits) = (&part.details.header, part.details.totals.limits);
+    let kill = job.figures.oom_events.first();
+    let (limit, request) = match tighter_step(job) {
+        Some(_) => (limits.step_bytes, header.step_request),
+        None if kill.is_some() => {
+            (limits.job_bytes.or(limits.step_bytes), header.job_request.or(header.step_request))
+        }
+        None => (job.figures.limit_bytes, job.request.or(header.step_request)),
+    };
+    let ran_out = kill.and_then(limit_that_ran_out);
+    let Some(limit) = limit else {
+        return ran_out.map(|ran_out| Fact::new("Limit", "none was found").aside(ran_out));
+    };
+    let about = [
+        request.filter(|request| request.site_default).map(|_| "the site's default"),
+        (job.nodes_allocated > 1).then_some("on each node"),
+        (!limits.enforced).then_some("not enforced by the kernel here"),
+        ran_out,
+    ];
+    let about: Vec<&str> = about.into_iter().flatten().collect();
+    Some(Fact::new("Limit", origin(limit, request)).aside(about.join("; ")))
+}
+
+pub fn origin(limit: Bytes, request: Option<Request>) -> String {
+    match request {
+        None => limit.to_string(),
+        Some(request) if request.total() == Bytes::ZERO => {
+            format!("{limit} = --mem=0, all that the node offers")
+        }
+        Some(request) if request.total().distance(limit) <= Bytes::mib(1) => {
+            format!("{limit} = {}", words::request(request))
+        }
+        Some(request) => format!("{limit}, which the site grants for {}", words::request(request)),
+    }
+}
+
+pub fn next(job: &JobReport) -> Option<Fact> {
+    let figures = &job.figures;
+    let option = figures.suggested_option.as_ref()?;
+    let growth = figures.oom_events.first().and_then(|kill| kill.growth_bytes_per_second);
+    let doubt = match growth.filter(|growth| *growth >= Bytes::mib(1)) {
+        Some(growth) => Some(format!("an estimate: it was still growing by {growth}/s")),
+        None if figures.ran_out() => Some("an estimate: the true need was never reached".to_owned()),
+        None => (!figures.complete).then(|| "from what was seen so far".to_owned()),
+    };
+    if let Some(part) = tighter_step(job)
+        && let Some(for_step) = &part.figures.suggested_option
+    {
+        let job_too = match figures.suggested_mem_bytes > part.details.totals.limits.job_bytes {
+            true => format!(", and {option} for the job"),
+            false => String::new(),
+        };
+        let scope = format!("for step {}{job_too}; {}", part.details.header.step, doubt.unwrap_or_default());
+        return Some(Fact::code("Next", format!("srun {for_step}")).aside(scope));
+    }
+    let is_per_node = job.request.is_none_or(|request| request.per == Per::Node);
+    let total =
+        figures.suggested_mem_bytes.filter(|_| !is_per_node).map(|total| format!("{total} on a node: "));
+    let plain = || format!("{}the peak, and room to spare", total.unwrap_or_default());
+    Some(Fact::code("Next", option).aside(doubt.unwrap_or_else(plain)))
+}

@@ -1,0 +1,86 @@
+//! The answer that a report opens with, in one wording for the terminal and the page.
+
+mod cause;
+mod cautions;
+mod limit;
+mod many;
+
+pub use cause::{stack_age, victim};
+pub use limit::limit_that_ran_out;
+
+use super::content::Fact;
+use super::words::{self, clip, duration};
+use crate::summary::{EndReason, JobReport};
+use memprofile_core::units::StepId;
+
+pub struct Verdict {
+    pub tone: Tone,
+    pub headline: String,
+    pub facts: Vec<Fact>,
+    /// What changes how the facts are to be read.
+    pub cautions: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Tone {
+    Calm,
+    /// Failed for another reason than memory, or incomplete.
+    Doubtful,
+    RanOut,
+}
+
+impl Verdict {
+    pub fn of_job(job: &JobReport) -> Self {
+        let figures = &job.figures;
+        let tone = match figures.exit_code {
+            _ if figures.ran_out() => Tone::RanOut,
+            Some(0) if figures.complete && figures.end_reason == EndReason::Exit => Tone::Calm,
+            _ => Tone::Doubtful,
+        };
+        let mut facts = cause::facts(job);
+        facts.extend(limit::limit(job));
+        facts.extend(limit::next(job));
+        Self { tone, headline: headline(job), facts, cautions: cautions::of_job(job) }
+    }
+}
+
+fn headline(job: &JobReport) -> String {
+    let figures = &job.figures;
+    let attempt = if job.attempt > 1 { format!(", attempt {},", job.attempt) } else { String::new() };
+    let subject = format!("Job {}{attempt}", words::job_and_name(job));
+    let elapsed = duration(figures.elapsed_seconds);
+    if figures.oom_kills > Some(0) {
+        let when = figures.oom_events.first().map_or_else(String::new, |kill| {
+            format!(" on {} after {}", clip(&kill.node, 30), duration(kill.time - figures.started))
+        });
+        return format!("{subject} ran out of memory{when}.{}", ending_after_kill(job));
+    }
+    let outcome = match (figures.end_reason, figures.signal, figures.exit_code) {
+        _ if figures.over_memory_kill => {
+            format!("went over its memory limit, and Slurm ended it after {elapsed}")
+        }
+        (EndReason::Timeout, ..) => format!("reached its time limit after {elapsed}"),
+        (EndReason::Cancelled, ..) => format!("was cancelled after {elapsed}"),
+        (_, Some(signal), _) => format!("was ended by {} after {elapsed}", words::signal(signal)),
+        (_, _, Some(0)) => format!("finished in {elapsed}"),
+        (_, _, Some(code)) => format!("failed with exit status {code} after {elapsed}"),
+        _ if figures.complete => format!("ended after {elapsed}"),
+        _ => format!("is incomplete after {elapsed}"),
+    };
+    // A reader who sees SIGKILL or 137 suspects memory first.
+    let failed = figures.exit_code.is_some_and(|code| code != 0) && !figures.over_memory_kill;
+    let acquitted = failed && figures.complete && figures.oom_kills == Some(0);
+    format!("{subject} {outcome}.{}", if acquitted { " There was no OOM kill." } else { "" })
+}
+
+fn ending_after_kill(job: &JobReport) -> String {
+    let has_script = job.steps.iter().any(|step| step.step == StepId::Batch);
+    let who = if has_script { "The script" } else { "The command" };
+    match (job.figures.end_reason, job.figures.exit_code) {
+        (EndReason::Timeout, _) => " It then reached its time limit.".to_owned(),
+        (EndReason::Cancelled, _) => " It was then cancelled.".to_owned(),
+        (_, Some(0)) => format!(" {who} still exited 0."),
+        (_, Some(code)) => format!(" Its exit status was {code}."),
+        (_, None) => String::new(),
+    }
+}
