@@ -1,6 +1,6 @@
 //! The plugin's arguments in plugstack.conf.
 
-use crate::units::parse_interval;
+use crate::units::{parse_interval, parse_switch};
 use serde::{Deserialize, Serialize};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -54,23 +54,20 @@ impl Settings {
 
     fn take(&mut self, argument: &str) -> Result<(), String> {
         let (name, value) = argument.split_once('=').unwrap_or((argument, ""));
-        let switch = || match value {
-            "on" => Ok(true),
-            "off" => Ok(false),
-            _ => Err(format!("try {name}=on or {name}=off")),
-        };
+        let name = name.to_ascii_lowercase().replace('-', "_");
+        let switch = || parse_switch(value).ok_or_else(|| format!("try {name}=on or {name}=off"));
         let path = || {
             Some(PathBuf::from(value)).filter(|path| path.is_absolute()).ok_or("it takes an absolute path")
         };
-        match name {
+        match name.as_str() {
             "default" => self.by_default = switch()?,
             "interval" => self.interval = parse_interval(value)?,
             "min_interval" => self.min_interval = parse_interval(value)?,
             "files" => {
-                self.files = match value {
-                    "always" => Files::Always,
-                    "oom" => Files::Oom,
-                    "never" => Files::Never,
+                self.files = match (value.to_ascii_lowercase().as_str(), parse_switch(value)) {
+                    ("always", _) | (_, Some(true)) => Files::Always,
+                    ("oom", _) => Files::Oom,
+                    ("never", _) | (_, Some(false)) => Files::Never,
                     _ => return Err("try files=always, files=oom or files=never".into()),
                 }
             }
@@ -113,6 +110,17 @@ mod tests {
         assert_eq!(settings, Settings { interval: Duration::from_secs(5), ..Settings::default() });
         assert_eq!(complaints.len(), 3);
         assert!(complaints[1].contains("\"files=some\"") && complaints[1].contains("files=oom"));
+    }
+
+    #[test]
+    fn names_and_words_are_read_in_any_case_but_a_path_keeps_its_own() {
+        let typed =
+            "Default=YES interval=1M30S MIN_INTERVAL=1sec files=OOM comment=False late-comment=1 Log=/L";
+        let clean = "default=on interval=90 min_interval=1s files=oom comment=off late_comment=on log=/L";
+        let (settings, complaints) = Settings::parse(typed.split(' '));
+        assert_eq!((&settings, complaints), (&Settings::parse(clean.split(' ')).0, vec![]));
+        assert_eq!(settings.log, Some("/L".into()));
+        assert_eq!(Settings::parse(["files=Off"]).0.files, Files::Never);
     }
 
     #[test]

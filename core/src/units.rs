@@ -172,22 +172,46 @@ impl TryFrom<String> for StepId {
     }
 }
 
-/// Reads `100ms`, `1s`, `0.5s`, `2m`, `1h`, or a bare number of seconds.
+/// Reads `on` or `off`, or another usual word for either, in any letter case.
+pub fn parse_switch(text: &str) -> Option<bool> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "on" | "yes" | "y" | "true" | "enable" | "enabled" | "1" => Some(true),
+        "off" | "no" | "n" | "false" | "disable" | "disabled" | "0" => Some(false),
+        _ => None,
+    }
+}
+
+/// Reads `100ms`, `0.5s`, `1 sec`, `2m`, `1m30s`, `1h` or a bare number of seconds, in any letter case.
 pub fn parse_interval(text: &str) -> Result<Duration, String> {
     let text = text.trim();
-    let number = text.trim_end_matches(|c: char| c.is_ascii_alphabetic());
-    let unit = match &text[number.len()..] {
-        "ms" => Some(0.001),
-        "" | "s" => Some(1.0),
-        "m" | "min" => Some(60.0),
-        "h" => Some(3600.0),
-        _ => None,
+    let fault = match text.parse().ok().or_else(|| sum_of_times(&text.to_ascii_lowercase())) {
+        Some(seconds) if (0.001..=86_400.0).contains(&seconds) => {
+            return Ok(Duration::from_secs_f64(seconds));
+        }
+        Some(_) => "is not between 1ms and 24h",
+        None => "is not an interval",
     };
-    match unit.zip(number.trim_end().parse::<f64>().ok()).map(|(unit, count)| unit * count) {
-        Some(seconds) if (0.001..=86_400.0).contains(&seconds) => Ok(Duration::from_secs_f64(seconds)),
-        Some(_) => Err(format!("{text:?} is not between 1ms and 24h; try 1s, 500ms or 2m")),
-        None => Err(format!("{text:?} is not an interval; try 1s, 500ms or 2m")),
+    Err(format!("{text:?} {fault}; try 1s, 0.5s, 500ms, 2m or 1m30s"))
+}
+
+/// In seconds. Each number has a unit, and the larger units come first.
+fn sum_of_times(mut text: &str) -> Option<f64> {
+    let (mut sum, mut last_unit) = (None, f64::INFINITY);
+    while !text.is_empty() {
+        let (number, rest) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic())?);
+        let (word, rest) = rest.split_at(rest.find(|c: char| !c.is_ascii_alphabetic()).unwrap_or(rest.len()));
+        let unit = match word {
+            "ms" | "msec" | "msecs" | "millis" | "millisecond" | "milliseconds" => 0.001,
+            "s" | "sec" | "secs" | "second" | "seconds" => 1.0,
+            "m" | "min" | "mins" | "minute" | "minutes" => 60.0,
+            "h" | "hr" | "hrs" | "hour" | "hours" => 3600.0,
+            "d" | "day" | "days" => 86_400.0,
+            _ => return None,
+        };
+        let count = number.trim().parse::<f64>().ok().filter(|count| *count >= 0.0 && unit < last_unit)?;
+        (sum, last_unit, text) = (Some(sum.unwrap_or(0.0) + count * unit), unit, rest);
     }
+    sum
 }
 
 /// `0.4s`, `41s`, `2m41s`, `3h05m`, `2d04h`.
@@ -223,8 +247,33 @@ mod tests {
     }
 
     #[test]
+    fn intervals_are_read_in_any_case_and_usual_spelling() {
+        for (spellings, millis) in [
+            (&["1S", "1sec", "1 Second", " 1s\r", "1000msec"][..], 1000),
+            (&["500MS", "500 milliseconds", ".5s", "0.5"], 500),
+            (&["1m30s", "1M30S", "1min 30sec", "1.5 minutes", "90secs"], 90_000),
+            (&["1h0m1s500ms"], 3_601_500),
+            (&["24hrs", "1d"], 86_400_000),
+        ] {
+            for text in spellings {
+                assert_eq!(parse_interval(text), Ok(Duration::from_millis(millis)), "{text}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_switch_is_read_in_any_case_and_usual_spelling() {
+        for (on, off) in [("on", "off"), ("ON", "OFF"), ("Yes", "No"), ("true", "FALSE"), ("1", "0")] {
+            assert_eq!((parse_switch(on), parse_switch(off)), (Some(true), Some(false)));
+        }
+        assert_eq!(["", "of", "2"].map(parse_switch), [None; 3]);
+    }
+
+    #[test]
     fn a_bad_interval_is_answered_with_a_good_one() {
-        for text in ["", "fast", "0", "-1s", "1e99", "nan", "1,5s", "1ss", "é"] {
+        let ambiguous = ["1,5", "1,5s", "00:01", "1m30", "1s1s", "30s1m", "1m-30s", "1 2s", "100MB"];
+        for text in ["", "fast", "0", "-1s", "1e99", "nan", "25h", "s", "1ss", "é"].iter().chain(&ambiguous)
+        {
             assert!(parse_interval(text).unwrap_err().contains("try 1s"), "{text}");
         }
     }

@@ -3,7 +3,7 @@
 use crate::Outcome;
 use crate::job::from_earlier_step;
 use memprofile_core::settings::Settings;
-use memprofile_core::units::parse_interval;
+use memprofile_core::units::{parse_interval, parse_switch};
 use slurm_spank::{SpankHandle, SpankOption};
 use std::ffi::OsString;
 use std::time::Duration;
@@ -67,9 +67,10 @@ impl Options {
         oom: Option<&str>,
         settings: &Settings,
     ) -> Result<Self, String> {
-        let aborts = match oom {
-            None | Some("report") => false,
-            Some("abort") => true,
+        let aborts = match oom.map(str::trim) {
+            None => false,
+            Some(word) if word.eq_ignore_ascii_case("report") => false,
+            Some(word) if word.eq_ignore_ascii_case("abort") => true,
             Some(other) => {
                 return Err(format!("--{OOM}: {other:?} is not known; try --{OOM}=abort or --{OOM}=report"));
             }
@@ -78,12 +79,14 @@ impl Options {
             return Err(format!("--{DIR} needs a directory; try --{DIR}=profiles"));
         }
         let is_asked_for = profile.is_some() || dir.is_some() || oom.is_some();
-        let wanted = match profile {
-            Some("off") => None,
-            Some("on") | None => (is_asked_for || settings.by_default).then_some(settings.interval),
-            Some(text) => Some(
-                parse_interval(text).map_err(|why| format!("--{PROFILE}: {why}, as in --{PROFILE}=1s"))?,
-            ),
+        // The interval is tried first, because `1` is one second here.
+        let wanted = match profile.map(|text| (parse_interval(text), parse_switch(text))) {
+            None => (is_asked_for || settings.by_default).then_some(settings.interval),
+            Some((Ok(interval), _)) => Some(interval),
+            Some((_, Some(is_on))) => is_on.then_some(settings.interval),
+            Some((Err(why), None)) => {
+                return Err(format!("--{PROFILE}: {why}, as in --{PROFILE}=1s, or else on or off"));
+            }
         };
         Ok(Self {
             interval: wanted.map(|wanted| wanted.max(settings.min_interval)),
