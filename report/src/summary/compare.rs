@@ -38,7 +38,11 @@ impl Spread {
         let mut sizes: Vec<Bytes> = sizes.into_iter().collect();
         sizes.sort_unstable();
         let last = sizes.len().checked_sub(1)?;
-        let quartile = |number: usize| sizes[(last * number + 1) / 4];
+        // Between two sizes it is interpolated, as R, numpy and spreadsheets do.
+        let quartile = |number: usize| {
+            let (below, quarters) = (last * number / 4, last * number % 4);
+            sizes[below] + (sizes[last.min(below + 1)] - sizes[below]).times(quarters as f64 / 4.0)
+        };
         Some(Self {
             least_bytes: sizes[0],
             lower_quartile_bytes: quartile(1),
@@ -76,5 +80,29 @@ impl Comparison {
             suggested_option: suggestion.map(|suggestion| suggestion.option()),
             jobs,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn quartiles(sizes: &[u64]) -> [u64; 3] {
+        let spread = Spread::of(sizes.iter().copied().map(Bytes)).unwrap();
+        [spread.lower_quartile_bytes.0, spread.median_bytes.0, spread.upper_quartile_bytes.0]
+    }
+
+    #[test]
+    fn the_median_of_an_even_number_lies_between_the_middle_two() {
+        assert_eq!(Spread::of([992, 153].map(Bytes::mib)).unwrap().median_bytes.to_string(), "572 MiB");
+        assert_eq!(quartiles(&[400, 100, 200, 300]), [175, 250, 325]);
+        assert_eq!(quartiles(&[10, 20, 30, 40, 900]), [20, 30, 40]);
+        assert_eq!(quartiles(&[7]), [7, 7, 7]);
+    }
+
+    #[test]
+    fn one_far_size_among_four_is_an_outlier() {
+        let spread = Spread::of([100, 101, 102, 900].map(Bytes::mib)).unwrap();
+        assert!(spread.is_outlier(Bytes::mib(900)) && !spread.is_outlier(Bytes::mib(100)));
     }
 }
