@@ -59,7 +59,21 @@ pub fn command_line<'a>(arguments: impl IntoIterator<Item = &'a [u8]>) -> String
         line += &shell_word(&from_bytes(&argument[..argument.len().min(LONGEST_COMMAND)]));
         line.push(' ');
     }
+    restore_spaces_of_r(&mut line);
     shorten(line.trim_end(), LONGEST_COMMAND)
+}
+
+/// R's start script spells a space `~+~` and a newline `~n~` in the arguments before `--args`.
+/// [`command_line`] has quoted every word with a `~`, so each stays one word.
+pub fn restore_spaces_of_r(command: &mut String) {
+    let program = match command.strip_prefix('\'') {
+        Some(quoted) => quoted.split("' ").next(),
+        None => command.split(' ').next(),
+    };
+    if program.and_then(|path| path.rsplit('/').next()) == Some("R") {
+        let (own, scripts) = command.split_at(command.find(" --args ").unwrap_or(command.len()));
+        *command = own.replace("~+~", " ").replace("~n~", "\n") + scripts;
+    }
 }
 
 /// `1 kill`, `2 kills`, `2 processes`.
@@ -85,6 +99,17 @@ mod tests {
     #[test]
     fn a_command_line_quotes_what_a_shell_would_split() {
         assert_eq!(command_line([&b"python"[..], b"a b", b"it's", b""]), r"python 'a b' 'it'\''s' ''");
+    }
+
+    #[test]
+    fn only_rs_own_arguments_get_their_spaces_back() {
+        let line = |words: &str| command_line(words.split('|').map(str::as_bytes));
+        assert_eq!(line("/usr/lib/R/bin/exec/R|-e|x~+~<-~+~1~n~x"), "/usr/lib/R/bin/exec/R -e 'x <- 1\nx'");
+        assert_eq!(
+            line("/my apps/R|--file=a~+~b.R|--args|y~+~z"),
+            "'/my apps/R' '--file=a b.R' --args 'y~+~z'"
+        );
+        assert_eq!(line("grep|~+~|/bin/R"), "grep '~+~' /bin/R");
     }
 
     #[test]
