@@ -4,7 +4,10 @@ use clap::{Args, Parser, Subcommand, ValueEnum, ValueHint};
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-const JOB_HELP: &str = "A job id (123, 123_4, 123.0, 123+1), its output file, its folder or a file in it \
+const JOB_HELP: &str = "Job ids (123, 123_4, '123_[1-20]', 123.0, 123+1, 123,124), or a job's output file, \
+    its folder or a file in it [default: the current job, else the newest folder here]";
+
+const WATCH_HELP: &str = "One job: its id (123, 123_4, 123.0, 123+1), its output file, its folder or a file in it \
     [default: the current job, else the newest folder here]";
 
 const SAVE_SACCT: &str = include_str!("../report/src/usage/save-sacct.txt");
@@ -45,18 +48,21 @@ Examples:
     /// Follow a running job, with the time left until it reaches its limit
     #[command(after_help = "Example:
   memprofile watch 8841")]
-    Watch(JobArg),
+    Watch(WatchArgs),
 
     /// Print a job's timeline as a table
     #[command(after_help = "Example:
   memprofile export 8841 --csv > timeline.csv")]
     Export(ExportArgs),
 
-    /// Exit 137 if the job had an OOM kill, 0 if it had none, and 2 if that cannot be told
+    /// Exit 137 if a job had an OOM kill, 0 if none had, and 2 if that cannot be told
     #[command(after_help = "Example, in a batch script:
   ./align reads.fq | sort > aligned.txt
-  memprofile check || exit")]
-    Check(JobArg),
+  memprofile check || exit
+
+Example, afterwards:
+  memprofile check '8841,8850_[1-20]'")]
+    Check(JobArgs),
 
     /// Name the phase that begins now; outside a profiled job, do nothing
     #[command(after_help = "Example, in a batch script:
@@ -69,7 +75,7 @@ Examples:
   memprofile usage --all-users --since 30d --by account
   memprofile usage --log /var/log/memprofile/*.jsonl --by name --csv
 
---sacct reads the output of:
+--sacct needs these fields, in any order; JobID and Elapsed will do for the raw ones:
 {SAVE_SACCT}"))]
     Usage(UsageArgs),
 
@@ -87,7 +93,7 @@ Example, on a compute node:
 
 #[derive(Args)]
 pub struct RunArgs {
-    /// The spacing of the timeline's rows: 100ms, 1s, 2m
+    /// The spacing of the timeline's rows: 100ms, 0.5s, 1s, 2m, 1m30s
     #[arg(long, value_name = "T", default_value = "1s")]
     pub interval: String,
 
@@ -127,15 +133,21 @@ pub struct ReportArgs {
 }
 
 #[derive(Args)]
-pub struct JobArg {
-    #[arg(help = JOB_HELP, value_hint = ValueHint::AnyPath)]
+pub struct JobArgs {
+    #[arg(value_name = "JOB", help = JOB_HELP, value_hint = ValueHint::AnyPath)]
+    pub jobs: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct WatchArgs {
+    #[arg(help = WATCH_HELP, value_hint = ValueHint::AnyPath)]
     pub job: Option<OsString>,
 }
 
 #[derive(Args)]
 pub struct ExportArgs {
     #[command(flatten)]
-    pub job: JobArg,
+    pub named: JobArgs,
 
     /// As CSV, one line per step, node and time (the only form, so far)
     #[arg(long)]
@@ -167,9 +179,9 @@ pub struct UsageArgs {
     #[arg(long)]
     pub all_users: bool,
 
-    /// Read saved output of sacct; - is standard input
-    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, conflicts_with_all = ["log", "since", "until"])]
-    pub sacct: Option<PathBuf>,
+    /// Read saved output of sacct, also as a spreadsheet saves it; - is standard input
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, num_args = 1.., conflicts_with_all = ["log", "since", "until"])]
+    pub sacct: Vec<PathBuf>,
 
     /// Read the logs that the plugin's log=FILE keeps; - is standard input
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, num_args = 1..)]

@@ -38,10 +38,14 @@ fn read(args: &UsageArgs) -> Result<Usage> {
     };
     let (mut ledger, mut skipped) = (Ledger::new(by), Skipped::default());
     let source = if args.log.is_empty() { Source::Sacct } else { Source::Log };
-    match (source, &args.sacct) {
+    match (source, &args.sacct[..]) {
         (Source::Log, _) => site_log::read(&args.log, &window, &mut ledger, &mut skipped)?,
-        (Source::Sacct, Some(file)) => sacct::read(Lines::open(file)?, &mut ledger, &mut skipped)?,
-        (Source::Sacct, None) => {
+        (Source::Sacct, files @ [_, ..]) => {
+            for file in files {
+                sacct::read(Lines::open(file)?, &mut ledger, &mut skipped)?
+            }
+        }
+        (Source::Sacct, []) => {
             if window.since.is_none() {
                 window.since = Some(window.until.as_ref().unwrap_or(&now).checked_sub(DEFAULT_DAYS.days())?);
             }

@@ -1,4 +1,4 @@
-use crate::args::JobArg;
+use crate::args::WatchArgs;
 use anyhow::{Result, bail};
 use memprofile_core::units::unix_now;
 use memprofile_report::views::terminal::{self, Look};
@@ -11,9 +11,11 @@ use std::time::{Duration, Instant};
 const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
-pub fn run(args: JobArg) -> Result<ExitCode> {
-    let targets = store::find(args.job.as_slice())?;
-    let [target] = &targets[..] else { bail!("watch follows one job; name one element, such as 123_4") };
+pub fn run(args: WatchArgs) -> Result<ExitCode> {
+    let found = store::find(args.job.as_slice())?.or_refuse()?;
+    let ([target], None) = (&found.targets[..], &found.gaps) else {
+        bail!("watch follows one job, and several were named; name one, such as 123 or 123_4")
+    };
     let (look, is_terminal) = (Look::of_stdout(), std::io::stdout().is_terminal());
     let clear = if is_terminal { CLEAR_SCREEN } else { "" };
     let mut shown = String::new();

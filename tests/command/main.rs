@@ -2,7 +2,9 @@
 
 mod damage;
 mod formats;
+mod job_names;
 mod run;
+mod stored_words;
 mod usage;
 mod views;
 

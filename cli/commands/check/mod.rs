@@ -1,59 +1,94 @@
-use crate::args::JobArg;
+//! `check`: a kill in any job gives 137. Otherwise any doubt gives 2.
+
+mod counters;
+
+use crate::args::JobArgs;
 use anyhow::{Result, bail};
-use memprofile_core::kernel::hierarchy::Position;
+use counters::Counted;
 use memprofile_core::text::count;
-use memprofile_core::units::Pid;
+use memprofile_core::units::StepId;
 use memprofile_core::variable;
-use memprofile_report::requests::Request;
+use memprofile_report::summary::JobReport;
 use memprofile_report::{output, store};
 use std::env;
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 const KILLED: u8 = 137;
+const MOST_DOUBTS_SAID: usize = 10;
+const STEP_IS_GONE: &str =
+    "cannot tell: a step of this job has ended, and the kernel no longer counts its kills";
 
-pub fn run(args: JobArg) -> Result<ExitCode> {
-    let own_job = env::var_os("SLURM_JOB_ID");
-    let is_inside = args.job.is_none() || args.job == own_job;
+/// What the named jobs' reports say.
+#[derive(Default)]
+struct Findings {
+    kills: Vec<String>,
+    /// The jobs that could not be found or read.
+    unread: Vec<String>,
+    /// Those whose reports may lack a kill.
+    doubts: Vec<String>,
+}
+
+pub fn run(args: JobArgs) -> Result<ExitCode> {
+    let is_inside = args.jobs.is_empty() || args.jobs == env::var_os("SLURM_JOB_ID").as_slice();
     let is_profiled = env::var_os(variable::DIR).is_some();
     // The files may lag behind a kill, or be missing; the counters cannot.
-    let counted_now = is_inside
-        .then(|| kills_in_own_cgroups(is_profiled).max(Request::Flush.send().and_then(Result::ok)))
-        .flatten();
-    if let Some(kills @ 1..) = counted_now {
-        return Ok(killed("this job", kills));
-    }
-    if counted_now.is_some() && !is_profiled {
-        return Ok(ExitCode::SUCCESS);
-    }
-    let jobs = match store::open(args.job.as_slice(), None) {
-        Err(_) if counted_now.is_some() => return Ok(ExitCode::SUCCESS),
-        jobs => jobs?,
-    };
-    if let Some(job) = jobs.iter().find(|job| job.figures.ran_out()) {
-        return Ok(killed(&format!("job {}", job.job), job.figures.oom_kills.unwrap_or_default()));
-    }
-    for job in jobs.iter().filter(|_| counted_now.is_none()) {
-        match job.figures.oom_kills {
-            None => bail!("cannot tell: OOM kills could not be counted where job {} ran", job.job),
-            Some(_) if !job.figures.complete => {
-                bail!("cannot tell: job {} shows no kill so far, but its report is incomplete", job.job)
-            }
-            Some(_) => {}
+    let counted = is_inside.then(|| Counted::now(is_profiled)).flatten();
+    match counted {
+        Some(Counted { kills: kills @ 1.., .. }) => {
+            output::warn(&format!("this job had {}", count(kills, "OOM kill")));
+            return Ok(ExitCode::from(KILLED));
         }
+        Some(Counted { covers_ended_steps: true, .. }) if !is_profiled => return Ok(ExitCode::SUCCESS),
+        _ => {}
+    }
+
+    let Findings { kills, unread, doubts } = read(&args.jobs)?;
+    let doubts = match counted {
+        None => [unread, doubts].concat(),
+        // Between them, the counters and a profiled job's files know of every step.
+        Some(counted) if counted.covers_ended_steps || is_profiled && unread.is_empty() => Vec::new(),
+        Some(_) if is_profiled => [vec![STEP_IS_GONE.to_owned()], unread].concat(),
+        Some(_) => vec![format!("{STEP_IS_GONE}; with --mem-profile=1s, the job's report keeps the count")],
+    };
+    let mut said: Vec<String> = doubts.iter().take(MOST_DOUBTS_SAID).cloned().collect();
+    said.extend((doubts.len() > said.len()).then(|| format!("and {} more", doubts.len() - MOST_DOUBTS_SAID)));
+    if !kills.is_empty() {
+        kills.iter().chain(&said).flat_map(|text| text.lines()).for_each(output::warn);
+        return Ok(ExitCode::from(KILLED));
+    }
+    if !said.is_empty() {
+        bail!("{}", said.join("\n"));
     }
     Ok(ExitCode::SUCCESS)
 }
 
-/// The job's own counter also remembers steps that have ended, but would count a recorder too.
-fn kills_in_own_cgroups(is_profiled: bool) -> Option<u64> {
-    let cgroups = Position::of(Pid::own())?.step()?;
-    if is_profiled { cgroups.oom_kills_in_live_steps() } else { cgroups.job.oom_kills() }
+fn read(names: &[OsString]) -> Result<Findings> {
+    let found = store::find(names)?;
+    let (jobs, failures) = store::load_all(&found.targets, None);
+    store::say_warnings(jobs.iter().map(|(_, job)| job));
+    let mut findings = Findings { unread: found.failures, ..Findings::default() };
+    findings.unread.extend(found.gaps.map(|gaps| format!("cannot tell: {gaps}")));
+    findings.unread.extend(failures.iter().map(|error| format!("{error:#}")));
+    jobs.iter().for_each(|(step, job)| findings.add(job, *step));
+    Ok(findings)
 }
 
-fn killed(job: &str, kills: u64) -> ExitCode {
-    output::warn(&match kills {
-        0 => format!("Slurm ended {job} for going over its memory limit"),
-        _ => format!("{job} had {}", count(kills, "OOM kill")),
-    });
-    ExitCode::from(KILLED)
+impl Findings {
+    fn add(&mut self, job: &JobReport, step: Option<StepId>) {
+        let id = job.component.as_ref().unwrap_or(&job.job);
+        let name = step.map_or_else(|| format!("job {id}"), |step| format!("step {id}.{step}"));
+        let name = memprofile_core::text::inert(&name);
+        match job.figures.oom_kills {
+            Some(kills @ 1..) => self.kills.push(format!("{name} had {}", count(kills, "OOM kill"))),
+            _ if job.figures.ran_out() => {
+                self.kills.push(format!("Slurm ended {name} for going over its memory limit"))
+            }
+            None => self.doubts.push(format!("cannot tell: OOM kills could not be counted where {name} ran")),
+            Some(_) if job.figures.complete => {}
+            Some(_) => self
+                .doubts
+                .push(format!("cannot tell: {name} shows no kill so far, but its report is incomplete")),
+        }
+    }
 }

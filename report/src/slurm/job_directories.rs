@@ -6,25 +6,54 @@ use std::time::{Duration, Instant};
 
 const PATIENCE: Duration = Duration::from_secs(15);
 
-/// The directories that may hold the job's folder, as the controller knows them.
-pub fn from_scontrol(job: &str) -> Result<Vec<PathBuf>, String> {
+/// One job, element or component.
+pub struct Listed {
+    pub raw_id: Option<u32>,
+    /// `123_4`, if it is an array's.
+    pub element: Option<String>,
+    /// Those that may hold its folder.
+    pub directories: Vec<PathBuf>,
+}
+
+/// As the controller knows them.
+pub fn from_scontrol(job: &str) -> Result<Vec<Listed>, String> {
     let text = ask("scontrol", &["show", "job", job])?;
     let records = text.split("\n\n").map(|record| {
         let field =
             |key: &str| record.lines().filter_map(|line| line.trim_start().strip_prefix(key)).next_back();
-        directories(field("WorkDir=").unwrap_or_default(), field("StdOut=").unwrap_or_default())
+        // The ids come before the job's name, which may hold any text.
+        let ids = record.split(" JobName=").next().unwrap_or_default();
+        let id = |key: &str| ids.split_whitespace().find_map(|word| word.strip_prefix(key));
+        Listed {
+            raw_id: id("JobId=").and_then(|id| id.parse().ok()),
+            element: id("ArrayJobId=")
+                .zip(id("ArrayTaskId="))
+                .map(|(array, index)| format!("{array}_{index}")),
+            directories: directories(
+                field("WorkDir=").unwrap_or_default(),
+                field("StdOut=").unwrap_or_default(),
+            ),
+        }
     });
-    Ok(records.flatten().collect())
+    Ok(records.collect())
 }
 
-/// The same from the accounting database, which remembers longer.
-pub fn from_sacct(job: &str) -> Result<Vec<PathBuf>, String> {
-    let query = |extra: &[&str]| ask("sacct", &[&["-nXP", "--delimiter=\x1f", "-j", job], extra].concat());
+/// The same from the accounting database, which remembers longer and takes a list of jobs.
+pub fn from_sacct(jobs: &str) -> Result<Vec<Listed>, String> {
+    let query = |extra: &[&str]| ask("sacct", &[&["-nXP", "--delimiter=\x1f", "-j", jobs], extra].concat());
     // sacct knows the output file since Slurm 24.05.
-    let text =
-        query(&["-o", "WorkDir,StdOut", "--expand-patterns"]).or_else(|_| query(&["-o", "WorkDir"]))?;
-    let records = text.lines().map(|line| line.split_once('\x1f').unwrap_or((line, "")));
-    Ok(records.flat_map(|(work, output)| directories(work, output)).collect())
+    let text = query(&["-o", "JobIDRaw,JobID,WorkDir,StdOut", "--expand-patterns"])
+        .or_else(|_| query(&["-o", "JobIDRaw,JobID,WorkDir"]))?;
+    let records = text.lines().map(|line| {
+        let mut fields = line.split('\x1f');
+        let [raw_id, id, work, output] = [(); 4].map(|()| fields.next().unwrap_or_default());
+        Listed {
+            raw_id: raw_id.parse().ok(),
+            element: id.contains('_').then(|| id.to_owned()),
+            directories: directories(work, output),
+        }
+    });
+    Ok(records.collect())
 }
 
 fn ask(program: &str, arguments: &[&str]) -> Result<String, String> {

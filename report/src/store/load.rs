@@ -1,15 +1,16 @@
 //! Reads a folder. A summary is used where there is one; a timeline without one is folded.
 
-use super::Target;
 use crate::output;
 use crate::summary::{Fold, JobReport, NodeReport, NodeSummary};
 use anyhow::{Context, Result, bail};
 use memprofile_core::records::Row;
 use memprofile_core::records::layout::{Entry, Part};
 use memprofile_core::records::reader::{ReadError, Timeline, refuse_newer, without_padding};
+use memprofile_core::text::restore_spaces_of_r;
 use memprofile_core::units::StepId;
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File, OpenOptions};
+use std::hash::Hash;
 use std::io::{self, BufReader, Read};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
@@ -25,24 +26,53 @@ pub fn open_regular(path: &Path) -> io::Result<File> {
     }
 }
 
-pub fn load_all(targets: &[Target], step: Option<StepId>) -> Result<Vec<JobReport>> {
-    let load = |target: &Target| load_job(&target.folder, step.or(target.step));
-    if let [target] = targets {
-        return Ok(vec![load(target)?]);
-    }
-    let mut jobs = Vec::with_capacity(targets.len());
-    let mut failures = Vec::new();
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Target {
+    pub folder: PathBuf,
+    pub step: Option<StepId>,
+}
+
+/// Each job, with the step that it was narrowed to, and why the others could not be read.
+pub fn load_all(
+    targets: &[Target],
+    step: Option<StepId>,
+) -> (Vec<(Option<StepId>, JobReport)>, Vec<anyhow::Error>) {
+    let (mut jobs, mut failures) = (Vec::with_capacity(targets.len()), Vec::new());
+    let load = |target: &Target| {
+        let step = step.or(target.step);
+        Ok((step, load_job(&target.folder, step)?))
+    };
     for result in in_parallel(targets, load) {
         match result {
             Ok(job) => jobs.push(job),
             Err(error) => failures.push(error),
         }
     }
-    match jobs.first_mut() {
-        Some(first) => first.warnings.extend(failures.iter().map(|error| format!("{error:#}"))),
-        None => return Err(failures.pop().context("no job was named")?),
+    drop_copies(
+        &mut jobs,
+        |(step, job)| (job.cluster.clone(), job.job.clone(), *step, job.figures.started.to_bits()),
+        |(_, job)| (job.figures.complete, job.figures.elapsed_seconds),
+    );
+    (jobs, failures)
+}
+
+/// Of those with one identity, it keeps the first that got furthest: a copy may have been made while the job ran.
+fn drop_copies<T, K: Eq + Hash>(
+    items: &mut Vec<T>,
+    identity: impl Fn(&T) -> K,
+    progress: impl Fn(&T) -> (bool, f64),
+) {
+    let mut best = HashMap::with_capacity(items.len());
+    let mut is_kept = vec![true; items.len()];
+    for (index, item) in items.iter().enumerate() {
+        let kept = best.entry(identity(item)).or_insert(index);
+        if *kept != index {
+            let is_further = progress(item) > progress(&items[*kept]);
+            is_kept[if is_further { std::mem::replace(kept, index) } else { index }] = false;
+        }
     }
-    Ok(jobs)
+    let mut is_kept = is_kept.into_iter();
+    items.retain(|_| is_kept.next() == Some(true));
 }
 
 /// The latest attempt in `folder`, with the figures of the earlier ones.
@@ -131,6 +161,12 @@ fn load_attempt(folder: &Path, listing: &Listing, step: Option<StepId>) -> Resul
         return if warnings.is_empty() { Ok(None) } else { bail!("{}", warnings.join("\n")) };
     }
     let lost_parts = summaries.len() < wanted.len();
+    drop_copies(
+        &mut summaries,
+        |NodeSummary { header, .. }| (header.step, header.node.clone(), header.started.to_bits()),
+        |summary| (summary.complete, summary.totals.t),
+    );
+    summaries.iter_mut().for_each(restore_commands);
     if drop_older_namesakes(&mut summaries) {
         warnings.push(format!(
             "{} also holds files of an older job with this id; they were left out",
@@ -156,6 +192,18 @@ fn load_attempt(folder: &Path, listing: &Listing, step: Option<StepId>) -> Resul
     job.figures.complete &= !lost_parts;
     job.folder = Some(std::path::absolute(folder)?.to_string_lossy().into_owned());
     Ok(Some(job))
+}
+
+/// Earlier releases stored R's command lines as its start script had spelled them.
+fn restore_commands(summary: &mut NodeSummary) {
+    let mut commands: Vec<_> = summary.processes.iter_mut().map(|process| &mut process.command).collect();
+    for kill in &mut summary.oom_events {
+        commands.push(&mut kill.command);
+        commands.extend(kill.holders.iter_mut().map(|holder| &mut holder.command));
+    }
+    let at_peak = summary.at_peak.iter_mut().flat_map(|peak| &mut peak.holders);
+    commands.extend(at_peak.map(|holder| &mut holder.command));
+    commands.into_iter().flatten().for_each(restore_spaces_of_r);
 }
 
 /// Job ids come round again, and nothing is overwritten. All that ended before the newer job began is the older's.

@@ -1,15 +1,19 @@
 //! The job's folder: finding it and reading it.
 
 mod find;
+mod folders;
+mod job_id;
 mod load;
+mod output_file;
 mod owner;
+mod search;
 
-pub use find::{Target, find};
-pub use load::{load_job, open_regular, rows};
+pub use find::{Found, find};
+pub use load::{Target, load_all, load_job, open_regular, rows};
 
 use crate::output;
 use crate::summary::JobReport;
-use anyhow::Result;
+use anyhow::{Context, Result};
 use memprofile_core::units::StepId;
 use std::ffi::OsString;
 use std::fs::OpenOptions;
@@ -17,15 +21,28 @@ use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-/// The reports of the jobs that the user named, with what was damaged said on stderr.
+const MOST_WARNINGS: usize = 10;
+
+/// The reports of the jobs that the user named, with what was damaged or missing said on stderr.
 pub fn open(names: &[OsString], step: Option<StepId>) -> Result<Vec<JobReport>> {
-    let jobs = load::load_all(&find(names)?, step)?;
-    let warnings: Vec<&String> = jobs.iter().flat_map(|job| &job.warnings).collect();
-    warnings.iter().take(10).for_each(|warning| output::warn(&format!("warning: {warning}")));
-    if warnings.len() > 10 {
-        output::warn(&format!("warning: and {} more; --json lists them all", warnings.len() - 10));
-    }
+    let found = find(names)?.or_refuse()?;
+    let (mut jobs, mut failures) = load_all(&found.targets, step);
+    let Some((_, first)) = jobs.first_mut() else {
+        return Err(failures.pop().context("no job was named")?);
+    };
+    first.warnings.extend(failures.iter().map(|error| format!("{error:#}")).chain(found.gaps));
+    let jobs: Vec<JobReport> = jobs.into_iter().map(|(_, job)| job).collect();
+    say_warnings(&jobs);
     Ok(jobs)
+}
+
+pub fn say_warnings<'a>(jobs: impl IntoIterator<Item = &'a JobReport>) {
+    let warnings: Vec<&String> = jobs.into_iter().flat_map(|job| &job.warnings).collect();
+    warnings.iter().take(MOST_WARNINGS).for_each(|warning| output::warn(&format!("warning: {warning}")));
+    if warnings.len() > MOST_WARNINGS {
+        let more = warnings.len() - MOST_WARNINGS;
+        output::warn(&format!("warning: and {more} more; `report --json` lists them all"));
+    }
 }
 
 /// A new file is private, because a report holds command lines.

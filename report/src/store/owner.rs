@@ -1,21 +1,31 @@
 //! Root reads a report as its owner: the files are the user's to forge, and NFS may squash root anyway.
 
 use anyhow::{Context, Result};
+use memprofile_core::records::layout::Entry;
 use rustix::process::geteuid;
+use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-pub fn become_owner_of(folder: &Path) -> Result<()> {
+/// Of the first path that is a user's, or that holds a user's report files.
+pub fn become_owner_of<'a>(paths: impl IntoIterator<Item = &'a Path>) -> Result<()> {
     if !geteuid().is_root() {
         return Ok(());
     }
+    // A job's folder, its attempts, and their files.
+    paths.into_iter().find_map(|path| user_behind(path, 2)).map_or(Ok(()), become_user)
+}
+
+fn user_behind(path: &Path, depth: u32) -> Option<u32> {
     // A user's link to a folder of root's is still the user's doing.
-    let plain: std::path::PathBuf = folder.components().collect();
-    let owners = [plain.symlink_metadata(), plain.metadata()];
-    match owners.into_iter().flatten().find(|owner| owner.uid() != 0) {
-        Some(owner) => become_user(owner.uid()),
-        None => Ok(()),
-    }
+    let plain: PathBuf = path.components().collect();
+    let owners = [plain.symlink_metadata(), plain.metadata()].into_iter().flatten();
+    owners.map(|about| about.uid()).find(|uid| *uid != 0).or_else(|| {
+        let depth = depth.checked_sub(1)?;
+        let entries = fs::read_dir(path).ok()?.flatten();
+        let mut ours = entries.filter(|entry| Entry::of(&entry.file_name().to_string_lossy()).is_some());
+        ours.find_map(|entry| user_behind(&entry.path(), depth))
+    })
 }
 
 /// Slurm's Epilog names the job's user, who may see directories that squashed root cannot.
