@@ -71,7 +71,7 @@ impl Fact {
 pub struct Table {
     pub columns: Vec<Column>,
     pub rows: Vec<Vec<Cell>>,
-    /// Says what is not shown, or nothing.
+    /// Says what is not shown and what the columns mean, or nothing.
     pub footnote: String,
 }
 
@@ -99,13 +99,20 @@ impl Table {
         }
     }
 
+    /// Says what the columns with these titles mean, if they are shown.
+    pub fn explaining(self, meanings: &[(&str, &str)]) -> Self {
+        let shown = meanings.iter().filter(|(title, _)| self.columns.iter().any(|it| it.title == *title));
+        let sentences: Vec<String> = shown.map(|(title, meaning)| format!("{title}: {meaning}.")).collect();
+        Self { footnote: sentences.join(" "), ..self }
+    }
+
     /// The rows were chosen from `total`; `which` says how.
     pub fn out_of(self, total: usize, which: &str) -> Block {
         let footnote = match self.rows.len() < total {
-            true => format!("{} of {}: {which}.", self.rows.len(), thousands(total as u64)),
-            false => String::new(),
+            true => format!("{} of {}: {which}. {}", self.rows.len(), thousands(total as u64), self.footnote),
+            false => self.footnote,
         };
-        Block::Table(Self { footnote, ..self })
+        Block::Table(Self { footnote: footnote.trim_end().to_owned(), ..self })
     }
 }
 

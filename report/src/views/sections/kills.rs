@@ -20,7 +20,7 @@ pub fn kills(job: &JobReport, room: Room) -> Vec<Section> {
     };
     let row = |(kill, number): (&OomEvent, u64)| {
         let remark = match (kill.collateral, kill.inferred) {
-            (true, _) => "collateral",
+            (true, _) => "with its step",
             (_, true) => "inferred",
             _ => "",
         };

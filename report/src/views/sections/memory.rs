@@ -19,13 +19,13 @@ pub fn at_the_peak(job: &JobReport, room: Room) -> Option<Section> {
     let with_cache = some(part.figures.peak_with_cache_bytes)
         .map_or_else(String::new, |size| format!("; with cache, as sacct may count, {size}"));
     let facts = [
-        some(Some(kinds.needed())).map(|_| Fact::new("Kinds", by_kind(kinds))),
+        some(Some(kinds.needed())).map(|_| Fact::new("Made of", by_kind(kinds))),
         sized(
             "Hugetlb",
             details.most_hugetlb_bytes.max(kinds.hugetlb_bytes),
             "huge pages, which are not in the peak",
         ),
-        sized("Cache", kinds.cache_bytes, &format!("not in the peak{with_cache}")),
+        sized("Cache", kinds.cache_bytes, &format!("copies of files, not in the peak{with_cache}")),
         tasks(&details.totals.tasks),
         sized("Average", details.mean_bytes, "over the step's whole time"),
     ];
@@ -45,10 +45,10 @@ pub fn at_the_peak(job: &JobReport, room: Room) -> Option<Section> {
 
 pub fn by_kind(kinds: &Kinds) -> String {
     let all = [
-        (Some(kinds.anon_bytes), "anonymous"),
-        (Some(kinds.shared_bytes), "shared and tmpfs"),
+        (Some(kinds.anon_bytes), "program data"),
+        (Some(kinds.shared_bytes), "shared or in RAM files"),
         (kinds.kernel_bytes, "kernel"),
-        (kinds.swap_bytes, "swap"),
+        (kinds.swap_bytes, "swapped out"),
     ];
     let held = all
         .into_iter()

@@ -38,7 +38,8 @@ pub fn largest(job: &JobReport, room: Room) -> Option<Section> {
         ]
     };
     let titles = ["Peak", "Pid", "Step", "Node", "Task", "CPU", "Command"];
-    let table = Table::new(titles, all.iter().zip(labels(&commands)).map(row));
+    let table = Table::new(titles, all.iter().zip(labels(&commands)).map(row))
+        .explaining(&[("Task", "Slurm's number for it, which is its MPI rank")]);
     Section::new("Top processes", [table.out_of(seen, "the largest")])
 }
 

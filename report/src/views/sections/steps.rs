@@ -71,11 +71,21 @@ pub fn usage(job: &JobReport, room: Room) -> Option<Section> {
     let times = Table::new(
         ["Step", "Elapsed", "User", "System", "CPU use", "Max RSS", "Ended"],
         steps.iter().map(times),
-    );
-    let titles = ["Step", "Read", "Written", "Major faults", "Minor faults", "Voluntary", "Involuntary"];
-    let counts = Table::new(titles, steps.iter().filter_map(counts));
+    )
+    .explaining(&[
+        ("User", "CPU time in the programs"),
+        ("System", "CPU time in the kernel"),
+        ("Max RSS", "the largest single process, with the files that it mapped"),
+    ]);
+    let titles = ["Step", "Read", "Written", "Major faults", "Minor faults", "Waits", "Interrupted"];
+    let counts = Table::new(titles, steps.iter().filter_map(counts)).explaining(&[
+        ("Major faults", "touches of memory that had to be read from disk"),
+        ("Minor faults", "other first touches"),
+        ("Waits", "times that a process gave up its CPU, as for input"),
+        ("Interrupted", "times that its CPU was given to another"),
+    ]);
     Section::new(
-        "Time, I/O, page faults and context switches",
+        "Time, disk and other counts",
         [times.out_of(job.steps.len(), CHOSEN), counts.out_of(0, CHOSEN)],
     )
 }
