@@ -7,7 +7,8 @@ mod step;
 use anyhow::{Result, bail};
 use std::path::Path;
 
-const USAGE: &str = "usage: generate calm|oom|hostile DIR
+const USAGE: &str = "usage: generate calm|oom|crowd|hostile DIR
+       generate ranks DIR RANKS
        generate array DIR ELEMENTS
        generate nodes DIR NODES HOURS
        generate month DIR    (prints the sampler's messages, for a recorder)
@@ -18,6 +19,8 @@ fn main() -> Result<()> {
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["calm", dir] => jobs::calm(Path::new(dir)),
         ["oom", dir] => jobs::oom(Path::new(dir)),
+        ["crowd", dir] => jobs::crowd(Path::new(dir)),
+        ["ranks", dir, ranks] => jobs::ranks(Path::new(dir), ranks.parse()?),
         ["month", dir] => month::print(Path::new(dir)),
         ["hostile", dir] => jobs::hostile(Path::new(dir)),
         ["array", dir, elements] => jobs::array(Path::new(dir), elements.parse()?),

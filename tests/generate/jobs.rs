@@ -69,8 +69,13 @@ fn lines(t: f64, growth: &[(&Frame, u64)]) -> (f64, Record) {
 
 /// The kernel kills the largest process at `t`.
 fn kill(step: &Step, t: f64, stack: Vec<Frame>, last_output: &str) -> (f64, Record) {
+    kill_of(step, 0, t, stack, last_output)
+}
+
+/// The same for the process that has `larger` above it.
+fn kill_of(step: &Step, larger: usize, t: f64, stack: Vec<Frame>, last_output: &str) -> (f64, Record) {
     let mut holders = step.holders_at(t);
-    let victim = holders.remove(0);
+    let victim = holders.remove(larger);
     let (now, earlier) = (step.row(t, &Row::default()), step.row(t - 5.0, &Row::default()));
     let event = OomEvent {
         number: 1,
@@ -202,10 +207,49 @@ pub fn nodes(dir: &Path, nodes: u32, hours: f64) -> Result<()> {
         let shape =
             [(0.0, 80.0), (0.04, 2100.0), (0.3, 2300.0), (0.7, refined), (0.85, refined), (1.0, 2400.0)];
         let course = shape.map(|(share, mib)| (share * seconds, mib));
-        let rank = |rank| Program::new(5000 + index as i32 * 8 + rank, "./ocean gyre.nml", &course);
+        let rank = |rank: u32| {
+            let task = index * 8 + rank;
+            Program { task, ..Program::new(5000 + task as i32, "./ocean gyre.nml", &course) }
+        };
         Step { header, programs: (0..8).map(rank).collect(), shared_fraction: 0.1, ..Step::default() }
             .write(dir)
     })
+}
+
+/// One command line on one node. The last rank grows the most.
+pub fn ranks(dir: &Path, ranks: u32) -> Result<()> {
+    let batch = batch_header("8880", "lattice", "node03", Per::Cpu, 1024, ranks);
+    let rank = |task: u32| {
+        let mib = if task + 1 == ranks { 2600.0 } else { 400.0 + 300.0 * chance(5, task.into()) };
+        let course = [(0.0, 40.0), (20.0, 380.0), (240.0, mib)];
+        Program { task, ..Program::new(6000 + task as i32, "./lattice --input-file=run.toml", &course) }
+    };
+    let header = srun_header(&batch, 0, 0.0, "./lattice --input-file=run.toml");
+    Step { header, programs: (0..ranks).map(rank).collect(), ..Step::default() }.write(dir)
+}
+
+/// Many processes, two of which have the same pid. The one that is killed is too small for any row to hold it.
+pub fn crowd(dir: &Path) -> Result<()> {
+    let mut step = script(batch_header("8890", "pipeline", "node05", Per::Node, 8 << 10, 16), 130.0);
+    let steady =
+        |pid, command: &str, from: f64, to: f64, mib| Program::new(pid, command, &[(from, mib), (to, mib)]);
+    for n in 0..40 {
+        let (from, mib) = (f64::from(n / 5) * 5.0, 500.0 + 10.0 * f64::from(n));
+        step.programs.push(steady(7000 + n, &format!("gzip part-{n}"), from, from + 5.0, mib));
+    }
+    let index =
+        "/opt/tools/bin/build-index --reference-genome=/scratch/projects/atlas/references/GRCh38/primary.fa";
+    step.programs.push(steady(7100, index, 42.0, 60.0, 3000.0));
+    step.programs.push(steady(7100, "sort merged.tsv", 70.0, 90.0, 2000.0));
+    step.programs.extend((0..16).map(|n| steady(7200 + n, "python pool.py", 92.0, 125.0, 490.0)));
+    step.programs.push(steady(7300, "tee progress.log", 92.0, 110.0, 20.0));
+    let small = step.holders_at(110.0).iter().position(|holder| holder.pid.0 == 7300).unwrap_or_default();
+    step.events = vec![
+        mark(1.0, "compress every part of the input before the index is built"),
+        mark(91.0, "count"),
+        kill_of(&step, small, 110.0, Vec::new(), "counting"),
+    ];
+    step.write(dir)
 }
 
 pub fn hostile(dir: &Path) -> Result<()> {

@@ -9,7 +9,7 @@ use std::io::{BufWriter, Write};
 use std::path::Path;
 
 const BYTES_BEFORE_DOUBLING: usize = 768 << 10;
-const TOP_PROCESSES: usize = 5;
+const TOP_PROCESSES: usize = 8;
 const KERNEL: Bytes = Bytes::mib(6);
 
 /// A number in `0..1` that depends on its arguments alone (SplitMix64's mixer).
@@ -23,13 +23,14 @@ pub fn chance(seed: u64, index: u64) -> f64 {
 pub struct Program {
     pub pid: Pid,
     pub command: String,
+    pub task: u32,
     /// `(t, MiB)`, joined by straight lines. It lives from the first to the last.
     pub course: Vec<(f64, f64)>,
 }
 
 impl Program {
     pub fn new(pid: i32, command: &str, course: &[(f64, f64)]) -> Self {
-        Self { pid: Pid(pid), command: command.to_owned(), course: course.to_vec() }
+        Self { pid: Pid(pid), command: command.to_owned(), task: 0, course: course.to_vec() }
     }
 
     pub fn name(&self) -> String {
@@ -54,7 +55,7 @@ impl Program {
             pid: self.pid,
             name: self.name(),
             command: Some(self.command.clone()),
-            task: Some(0),
+            task: Some(self.task),
             t: from,
             ended_t: ended.then_some(to),
             peak_bytes,

@@ -1,69 +1,29 @@
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
-import { mkdtempSync, rmSync, statSync } from "node:fs";
-import { tmpdir } from "node:os";
-import { join } from "node:path";
-import { after, test } from "node:test";
-import { chromium } from "playwright-core";
+import { test } from "node:test";
+import { axisLabels, chartData, drag, legend, pointAt, pointOf, showsRange, touch, view, withPage } from "./pages.js";
 
-const scratch = mkdtempSync(join(tmpdir(), "memprofile-html-"));
-const browser = await chromium.launch({ executablePath: process.env.CHROMIUM, args: ["--disable-gpu", "--disable-quic"] });
-after(async () => {
-  await browser.close();
-  rmSync(scratch, { recursive: true });
-});
-
-/** Opens a generated job's page, and afterwards checks that it was small, quiet and used no network. */
-async function withPage([story, ...sizes], check, colorScheme = "light") {
-  const folder = mkdtempSync(join(scratch, story));
-  const file = join(folder, "report.html");
-  execFileSync("generate", [story, folder, ...sizes]);
-  execFileSync("memprofile", ["report", folder, "--html", file]);
-  assert.ok(statSync(file).size < 5e6);
-
-  const page = await browser.newPage({ viewport: { width: 1100, height: 900 }, colorScheme, offline: true });
-  const trouble = [];
-  page.on("console", (message) => trouble.push(message.text()));
-  page.on("pageerror", (error) => trouble.push(error.message));
-  page.on("request", (request) => request.url().startsWith("file:") || trouble.push(request.url()));
-  await page.goto(`file://${file}`);
-  await page.waitForSelector("#chart[data-view]");
-  if (process.env.SCREENSHOTS) await page.screenshot({ path: join(process.env.SCREENSHOTS, `${story}${sizes[0] ?? ""}-${colorScheme}.png`) });
-  await check(page);
-  assert.deepEqual(trouble, []);
-  await page.close();
-}
-
-const view = async (page) => (await page.getAttribute("#chart", "data-view")).split(" ").map(Number);
-
-async function pointAt(page, share) {
-  const box = await page.locator(".u-over").boundingBox();
-  await page.mouse.move(box.x + box.width * share, box.y + box.height / 2, { steps: 3 });
-}
+const PHONE = { width: 375, hasTouch: true, isMobile: true };
 
 test("an OOM job opens with the answer, and hovering names the processes and the kill", () =>
-  withPage(["oom"], async (page) => {
+  withPage("oom", async (page) => {
     assert.match(await page.innerText(".verdict"), /ran out of memory[^]*liver\.h5[^]*norm\.py:31/);
     await pointAt(page, 0.8);
-    assert.match(await page.innerText("#tip"), /After 2m40s, normalize[^]*liver\.h5[^]*GiB[^]*Killed/);
+    assert.match(await page.innerText("#tip"), /After 2m41s, normalize[^]*liver\.h5[^]*GiB[^]*Killed/);
     await page.selectOption("#stack", "kind");
-    assert.match(await page.innerText("#legend"), /Anonymous/);
+    assert.match(await page.innerText("#legend"), /Program data \(what processes allocated/);
   }));
 
 test("dragging zooms, and the button resets", () =>
-  withPage(["calm"], async (page) => {
-    await pointAt(page, 0.25);
-    await page.mouse.down();
-    await pointAt(page, 0.5);
-    await page.mouse.up();
+  withPage("calm", async (page) => {
+    await drag(page, 0.25, 0.5);
     assert.deepEqual((await view(page)).map((t) => Math.round(t / 25)), [9, 18]);
     await page.click("#reset");
     assert.deepEqual(await view(page), [0, 900]);
   }));
 
 test("the keyboard reaches the chart, moves, zooms, and sorts a table", () =>
-  withPage(["calm"], async (page) => {
-    for (const key of ["Tab", "Tab", "Tab", "ArrowRight", "+"]) await page.keyboard.press(key);
+  withPage("calm", async (page) => {
+    for (const key of ["Tab", "Tab", "Tab", "Tab", "ArrowRight", "+"]) await page.keyboard.press(key);
     const [from, to] = await view(page);
     assert.equal(Math.round(to - from), 450);
     assert.match(await page.innerText("#tip"), /After 7m48s, call/);
@@ -77,18 +37,18 @@ test("the keyboard reaches the chart, moves, zooms, and sorts a table", () =>
 
 test("the page follows the system's dark mode, and the button changes it", () =>
   withPage(
-    ["oom"],
+    "oom",
     async (page) => {
       const red = () => page.evaluate(() => Number(getComputedStyle(document.body).backgroundColor.match(/\d+/)));
       assert.ok((await red()) < 50);
       await page.click("#theme");
       assert.ok((await red()) > 200);
     },
-    "dark",
+    { colorScheme: "dark" },
   ));
 
 test("a job of 64 nodes opens on the hungriest, and any other can be chosen", () =>
-  withPage(["nodes", "64", "0.5"], async (page) => {
+  withPage("nodes 64 0.02", async (page) => {
     assert.match(await page.inputValue("#node"), /node0(38|39|40)/);
     await page.click("#nodes canvas", { position: { x: 300, y: 1 } });
     assert.match(await page.innerText("#tip"), /node001 after/);
@@ -97,18 +57,215 @@ test("a job of 64 nodes opens on the hungriest, and any other can be chosen", ()
   }));
 
 test("a job of 1,500 nodes still gives a small page", () =>
-  withPage(["nodes", "1500", "0.01"], async (page) => assert.match(await page.innerText("main"), /300 of 1,500/)));
+  withPage("nodes 1500 0.01", async (page) => assert.match(await page.innerText("main"), /300 of 1,500/)));
 
 test("an array shows each element's peak", () =>
-  withPage(["array", "200"], async (page) => {
+  withPage("array 200", async (page) => {
     await pointAt(page, 18 / 201);
     assert.match(await page.innerText("#tip"), /Job 8850_17\s+at least 4 GiB/);
   }));
 
 test("markup in names, arguments, marks and output stays text", () =>
-  withPage(["hostile"], async (page) => {
+  withPage("hostile", async (page) => {
     await pointAt(page, 0.66);
     assert.match(await page.innerText("#tip"), /<img src=x/);
     assert.match(await page.innerText(".verdict"), /<\/script>/);
     assert.deepEqual(await page.evaluate(() => [window.hacked, document.images.length]), [undefined, 0]);
+  }));
+
+test("after Back, the controls and the chart show what was chosen", () =>
+  withPage("nodes 12 0.02", async (page) => {
+    await page.selectOption("#node", "node002");
+    for (const [split, layer] of [["kind", /^Program data/], ["process", /^rank 8: /]]) {
+      await page.selectOption("#stack", split);
+      await page.goto("about:blank");
+      await page.goBack();
+      await page.waitForSelector("#chart[data-view]");
+      assert.deepEqual([await page.inputValue("#node"), await page.inputValue("#stack")], ["node002", split]);
+      assert.match((await legend(page))[0], layer);
+    }
+  }));
+
+/** Runs in the page: what a reader could not see, or could not read in one piece. */
+function unreadable() {
+  const width = document.documentElement.clientWidth;
+  const faults = document.documentElement.scrollWidth > width ? ["the page scrolls sideways"] : [];
+  for (const code of document.querySelectorAll("code, .verdict dd")) {
+    const letters = [];
+    for (const walker = document.createTreeWalker(code, NodeFilter.SHOW_TEXT); walker.nextNode(); ) {
+      for (let i = 0; i < walker.currentNode.length; i++) {
+        const range = new Range();
+        range.setStart(walker.currentNode, i);
+        range.setEnd(walker.currentNode, i + 1);
+        letters.push(range.getBoundingClientRect());
+      }
+    }
+    // A longer word may be wider than a whole line.
+    for (const { 0: word, index } of code.textContent.matchAll(code.matches("code") ? /\S+/g : /(?<= )--\S+/g)) {
+      if (word.length <= 30 && letters[index + word.length - 1].top > letters[index].top + 8) faults.push(`${word} is broken`);
+    }
+  }
+  const peaks = [...document.querySelectorAll("th")].filter((heading) => heading.textContent === "Peak");
+  const isHidden = (heading) => heading.getBoundingClientRect().right > heading.closest(".scroll").getBoundingClientRect().right + 1;
+  if (!peaks.length || peaks.some(isHidden)) faults.push("a peak's column is out of view");
+  return faults;
+}
+
+for (const job of ["calm", "oom", "crowd", "hostile", "nodes 12 0.02", "array 20"]) {
+  test(`the page of "${job}" can be read in windows of 320 to 640 px`, () =>
+    withPage(job, async (page) => {
+      for (const width of [640, 480, 375, 320]) {
+        await page.setViewportSize({ width, height: 568 });
+        await page.waitForFunction(() => document.querySelector(".uplot").clientWidth === document.getElementById("chart").clientWidth);
+        assert.deepEqual(await page.evaluate(unreadable), [], `at ${width} px`);
+        for (const share of [0.4, 0.8]) {
+          await pointAt(page, share);
+          const tip = await page.locator("#tip").boundingBox();
+          assert.ok(tip.x >= 0 && tip.x + tip.width <= width && tip.y >= 0 && tip.y + tip.height <= 568, JSON.stringify({ width, tip }));
+          assert.ok(await page.$eval("#tip", (tip) => tip.scrollWidth <= tip.clientWidth));
+        }
+      }
+    }));
+}
+
+test("the time axis has distinct labels at every zoom", () =>
+  withPage("calm", async (page) => {
+    await drag(page, 0.7, 0.9);
+    for (let shown = 180; shown > 0.04; shown /= 2) {
+      const labels = await axisLabels(page);
+      assert.ok(labels.length > 1 && new Set(labels).size === labels.length, labels.join());
+      await page.press("#chart", "+");
+    }
+    assert.match((await axisLabels(page)).join(), /m\d+\.\d\ds/);
+  }));
+
+for (const colorScheme of ["light", "dark"]) {
+  test(`across nodes in ${colorScheme} mode, the more a node holds, the more it stands out`, () =>
+    withPage(
+      "nodes 12 0.02",
+      async (page) => {
+        const { nodes } = await chartData(page);
+        const contrasts = await page.$eval("#nodes canvas", (canvas) => {
+          const brightness = ([red, green, blue]) => 0.2126 * red + 0.7152 * green + 0.0722 * blue;
+          const card = brightness(getComputedStyle(canvas.closest("section")).backgroundColor.match(/\d+/g));
+          const pixel = (row) => new Uint8Array(all.data.buffer, 4 * (canvas.width * Math.floor(((row + 0.5) * canvas.height) / 12) + x), 3);
+          const [all, x] = [canvas.getContext("2d").getImageData(0, 0, canvas.width, canvas.height), Math.floor(canvas.width * 0.77)];
+          return Array.from({ length: 12 }, (_, row) => Math.abs(brightness(pixel(row)) - card));
+        });
+        const byPeak = nodes.map(({ peak }, row) => [peak, contrasts[row]]).sort((a, b) => a[0] - b[0]);
+        const [quietest, second, hungriest] = [0, 10, 11].map((place) => byPeak[place][1]);
+        assert.ok(quietest < second && second < hungriest && hungriest > 1.5 * quietest, byPeak.join(" "));
+      },
+      { colorScheme },
+    ));
+}
+
+test("ranks with one command line have a layer each, or one together", () =>
+  withPage("ranks 6", async (page) => {
+    const ranks = [0, 1, 2, 3, 4, 5].map((rank) => `rank ${rank}: ./lattice --input-file=run.toml`);
+    assert.deepEqual((await legend(page)).slice(0, 6), ranks);
+    await page.selectOption("#stack", "command");
+    assert.equal((await legend(page))[0], "./lattice --input-file=run.toml (its largest processes)");
+  }));
+
+test("among many ranks the largest has a layer", () =>
+  withPage("ranks 48", async (page) => {
+    await pointAt(page, 0.999);
+    assert.match(await page.innerText("#tip"), /rank 47: \S+ \S+\s+2\.5 GiB/);
+  }));
+
+test("among many processes the largest have layers, and a pid that is used again has two", () =>
+  withPage("crowd", async (page) => {
+    const layers = (await chartData(page)).nodes[0].stacks.process;
+    const namesakes = layers.filter(({ pid }) => pid === 7100);
+    assert.deepEqual(namesakes.map(({ name, mib }) => [name.split(" ")[0], Math.round(Math.max(...mib) / 100)]), [["build-index", 30], ["sort", 20]]);
+    const parts = (await legend(page)).filter((name) => name.startsWith("gzip")).map((name) => Number(name.split("-")[1]));
+    assert.deepEqual(parts, [39, 38, 37, 36, 35, 34, 33, 32, 31, 30]);
+    assert.ok((await legend(page)).includes("More of gzip"));
+
+    // None of these is among the 32 largest, which are all that the summary has.
+    await page.selectOption("#stack", "command");
+    assert.match((await legend(page)).join("\n"), /^python pool\.py \(its largest processes\)$/m);
+  }));
+
+for (const [job, name, figure] of [
+  ["oom", "python norm.py -data liver.h5", "9.1 GiB"],
+  ["crowd", "tee progress.log", "20 MiB"],
+  ["../fixtures/format-1/oom", "python3 norm.py liver.txt", "294 MiB"],
+]) {
+  test(`the victim of "${job}" has its own layer, with the size that the text gives`, () =>
+    withPage(job, async (page) => {
+      assert.ok((await page.innerText(".verdict")).includes(`${figure} of the job's`));
+      const { seconds, nodes } = await chartData(page);
+      await pointAt(page, nodes[0].kills[0].t / seconds + 0.005);
+      const lines = (await page.innerText("#tip")).replaceAll("\n", " ");
+      assert.ok(lines.includes(`${name} (killed) ${figure}`) && lines.includes(`Killed: ${name} ${figure}`), lines);
+    }));
+}
+
+test("a click that slips does not zoom", () =>
+  withPage("calm", async (page) => {
+    for (const pixels of [0, 2, -2, 7]) {
+      const { x, y } = await pointOf(page, 0.5);
+      await page.mouse.move(x, y);
+      await page.mouse.down();
+      await page.mouse.move(x + pixels, y + 1);
+      await page.mouse.up();
+      assert.deepEqual(await view(page), [0, 900]);
+    }
+  }));
+
+test("on a touch screen a tap tells, a swipe and a pinch zoom, and the page still scrolls", () =>
+  withPage(
+    "calm",
+    async (page) => {
+      const points = [];
+      for (const share of [0.2, 0.4, 0.6, 0.8]) points.push(await pointOf(page, share));
+      const [a, b, c, d] = points;
+      await page.touchscreen.tap(b.x, b.y);
+      await page.locator("#tip").getByText("bwa mem").waitFor();
+      assert.deepEqual(await view(page), [0, 900]);
+      await touch(page, [c, a]);
+      await showsRange(page, [180, 540], 900);
+      await touch(page, [b, a], [c, d]);
+      await showsRange(page, [300, 420], 900);
+
+      const [before, scrolled] = [await view(page), await page.evaluate(() => scrollY)];
+      await touch(page, [b, { x: b.x + 15, y: b.y - 140 }]);
+      await page.waitForFunction((scrolled) => scrollY > scrolled, scrolled);
+      assert.deepEqual(await view(page), before);
+    },
+    PHONE,
+  ));
+
+for (const [job, option] of [["oom", "--mem-per-cpu=6G"], ["array 20", "--mem=8G"]]) {
+  test(`the option of "${job}" is copied without the words after it`, () =>
+    withPage(
+      job,
+      async (page) => {
+        const copied = async () => {
+          await page.getByRole("button", { name: "Copy" }).click();
+          await page.getByRole("button", { name: "Copied" }).blur();
+          return page.evaluate(() => window.clipboard.readText());
+        };
+        await page.evaluate(() => (window.clipboard = navigator.clipboard).writeText(""));
+        assert.equal(await copied(), option);
+        await page.evaluate(() => Object.defineProperty(navigator, "clipboard", { value: undefined }) && window.clipboard.writeText(""));
+        assert.equal(await copied(), option);
+
+        await page.evaluate(() => window.clipboard.writeText(""));
+        await page.click(".to-paste code", { clickCount: 3 });
+        await page.keyboard.press("Control+c");
+        assert.equal(await page.evaluate(() => window.clipboard.readText()), option);
+      },
+      { permissions: ["clipboard-read", "clipboard-write"] },
+    ));
+}
+
+test("the page has plain words, and explains the terms that it keeps", () =>
+  withPage("calm", async (page) => {
+    await page.selectOption("#stack", "kind");
+    const text = await page.innerText("main");
+    assert.doesNotMatch(text, /anonymous|kinds|voluntary|tmpfs/i);
+    for (const term of ["Max RSS", "User", "System", "Major faults", "Minor faults", "Waits"]) assert.ok(text.includes(`${term}: `), term);
   }));

@@ -104,6 +104,11 @@ impl<R: BufRead> Timeline<R> {
 
     /// All the rows, with the spikes that were found later put in their place.
     pub fn rows(&mut self) -> Vec<Row> {
+        self.rows_and(drop)
+    }
+
+    /// The same, while `other` is given every record that is no row or spike.
+    pub fn rows_and(&mut self, mut other: impl FnMut(Record)) -> Vec<Row> {
         let mut rows: Vec<Row> = Vec::new();
         for record in self {
             match record {
@@ -114,7 +119,7 @@ impl<R: BufRead> Timeline<R> {
                         row.raise_to(spike.bytes);
                     }
                 }
-                _ => {}
+                record => other(record),
             }
         }
         rows

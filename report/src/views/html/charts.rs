@@ -1,5 +1,6 @@
 //! The data that the page's scripts draw. `scripts/common.js` declares the same shapes. Sizes are MiB.
 
+use super::history::History;
 use super::series::{self, Stacks, mib};
 use crate::output;
 use crate::summary::{Comparison, JobReport, NodeReport};
@@ -7,16 +8,19 @@ use crate::views::content::most_telling;
 use crate::views::node_curves::{self, Grid};
 use crate::views::verdict::victim;
 use crate::views::words::clip;
-use memprofile_core::units::{Bytes, StepId};
+use memprofile_core::records::OomEvent;
+use memprofile_core::units::{Bytes, Pid, StepId};
 use serde::Serialize;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 /// With these, the numbers take at most 4 MB.
 const MOST_NODES: usize = 1024;
 const OVERVIEW_SPANS: usize = 160;
 const MOST_DETAILED_NODES: usize = 24;
-const DETAILED_SPANS_IN_ALL: usize = 24_000;
+const DETAILED_NUMBERS_IN_ALL: usize = 280_000;
 const MOST_SPANS: usize = 6000;
+const DETAILED_KILLS_IN_ALL: usize = 512;
+const MOST_KILLS_ON_A_NODE: usize = 64;
 const MOST_MARKERS: usize = 200;
 const MOST_JOBS: usize = 20_000;
 
@@ -36,7 +40,7 @@ struct Node {
     limit: Option<f32>,
     overview: Vec<f32>,
     stacks: Option<Stacks>,
-    kills: Vec<Marker>,
+    kills: Vec<Kill>,
     steps: Vec<Marker>,
 }
 
@@ -47,45 +51,60 @@ struct Marker {
     text: String,
 }
 
+#[derive(Serialize)]
+struct Kill {
+    t: f64,
+    text: String,
+    pid: Option<Pid>,
+    mib: Option<f32>,
+}
+
 pub fn of_job(job: &JobReport) -> JobCharts {
-    let (started, kills) = (job.figures.started, &job.figures.oom_events);
+    let started = job.figures.started;
+    let mut by_node: HashMap<&str, Vec<&NodeReport>> = HashMap::new();
+    job.parts().for_each(|part| by_node.entry(&part.node).or_default().push(part));
+    let parts_on = |index: usize| by_node.get(job.nodes[index].node.as_str()).map_or(&[][..], Vec::as_slice);
     let peak = |index: usize| job.nodes[index].peak.unwrap_or_default();
-    let importance =
-        |index: &usize| (kills.iter().any(|kill| kill.node == job.nodes[*index].node), peak(*index).bytes);
+    let importance = |index: &usize| {
+        (parts_on(*index).iter().any(|part| !part.details.oom_events.is_empty()), peak(*index).bytes)
+    };
     let all: Vec<usize> = (0..job.nodes.len()).collect();
     let chosen =
         |most| -> HashSet<usize> { most_telling(&all, most, importance).into_iter().copied().collect() };
     let (shown, detailed) = (chosen(MOST_NODES), chosen(MOST_DETAILED_NODES));
 
     let interval = job.parts().map(|part| part.details.header.interval_seconds).fold(1.0, f64::min).max(0.01);
-    let most_spans = (DETAILED_SPANS_IN_ALL / detailed.len().max(1)).min(MOST_SPANS);
-    let grid = Grid::new(
-        job,
-        ((job.figures.elapsed_seconds / interval * 4.0) as usize).clamp(OVERVIEW_SPANS, most_spans),
-    );
+    let spans = (job.figures.elapsed_seconds / interval * 4.0) as usize;
+    let grid = Grid::new(job, spans.clamp(OVERVIEW_SPANS, MOST_SPANS));
     let progress = output::progress("Drawing", job.nodes.len());
     let overviews = progress.wrap_iter(node_curves::of_each_node(job, Grid::new(job, OVERVIEW_SPANS)));
     let node = |(index, overview): (usize, Vec<Bytes>)| {
-        let total = &job.nodes[index];
-        let parts: Vec<&NodeReport> =
-            job.parts().filter(|part| detailed.contains(&index) && part.node == total.node).collect();
+        let (total, is_detailed) = (&job.nodes[index], detailed.contains(&index));
+        let most_kills = if is_detailed { DETAILED_KILLS_IN_ALL / detailed.len() } else { 1 };
+        let kills = first_kills(parts_on(index), most_kills.min(MOST_KILLS_ON_A_NODE));
+        let parts = if is_detailed { parts_on(index) } else { &[] };
         let steps = parts.iter().filter(|part| parts.len() > 1 && part.details.header.step != StepId::Batch);
         let step = |part: &&NodeReport| Marker {
             t: part.figures.started - started,
             seconds: part.figures.elapsed_seconds,
             text: format!("step {}", part.details.header.step),
         };
-        let kills = kills.iter().filter(|kill| kill.node == total.node && !kill.collateral);
+        let kill = |kill: &&OomEvent| Kill {
+            t: kill.time - started,
+            text: clip(victim(kill), 60),
+            pid: kill.pid,
+            mib: kill.rss_bytes.map(mib),
+        };
+        let most_numbers = DETAILED_NUMBERS_IN_ALL / detailed.len();
         Node {
             name: clip(&total.node, 40),
             peak: mib(peak(index).bytes),
             peak_t: peak(index).t,
             limit: total.limit_bytes.map(mib),
             overview: overview.into_iter().map(mib).collect(),
-            stacks: series::of_node(job, &parts, peak(index).bytes, grid),
-            kills: kills
-                .map(|kill| Marker { t: kill.time - started, seconds: 0.0, text: clip(victim(kill), 60) })
-                .collect(),
+            stacks: History::read(job, parts, &kills)
+                .map(|history| series::stacks(&history, peak(index).bytes, grid, most_numbers)),
+            kills: kills.iter().filter(|kill| !kill.collateral).map(kill).collect(),
             steps: steps.take(MOST_MARKERS).map(step).collect(),
         }
     };
@@ -99,6 +118,14 @@ pub fn of_job(job: &JobReport) -> JobCharts {
             .map(|phase| Marker { t: phase.t, seconds: phase.seconds, text: clip(&phase.name, 40) })
             .collect(),
     }
+}
+
+/// The kernel's own choices come before those that only died with them.
+fn first_kills<'a>(parts: &[&'a NodeReport], most: usize) -> Vec<&'a OomEvent> {
+    let mut kills: Vec<&OomEvent> = parts.iter().flat_map(|part| &part.details.oom_events).collect();
+    kills.sort_by(|a, b| a.collateral.cmp(&b.collateral).then(a.time.total_cmp(&b.time)));
+    kills.truncate(most);
+    kills
 }
 
 #[derive(Serialize)]

@@ -1,6 +1,8 @@
 //! One page that needs no network. Whatever the job's size, its charts and tables have a fixed most.
 
 mod charts;
+mod history;
+mod layers;
 mod series;
 
 use super::content::{Block, Fact, Section};
@@ -35,9 +37,12 @@ impl Page {
         "*/\n",
         include_str!("vendor/uPlot.iife.min.js"),
         include_str!("scripts/common.js"),
+        include_str!("scripts/zoom.js"),
+        include_str!("scripts/chart.js"),
         include_str!("scripts/timeline.js"),
         include_str!("scripts/nodes.js"),
         include_str!("scripts/jobs.js"),
+        include_str!("scripts/text.js"),
         include_str!("scripts/page.js"),
     );
 
@@ -57,7 +62,7 @@ pub fn job(job: &JobReport) -> Result<String> {
         title: format!("Job {}", words::job_and_name(job)),
         origin: format!("Began {}{cluster}", words::date(job.figures.started)),
         verdict: Verdict::of_job(job),
-        sections: sections::of_job(job, ROOM),
+        sections: with_sizes_in_view(sections::of_job(job, ROOM)),
         has_timeline: job.figures.peak_bytes.is_some(),
         has_nodes: job.figures.peak_bytes.is_some() && job.nodes.len() > 1,
         has_jobs: false,
@@ -72,13 +77,27 @@ pub fn comparison(comparison: &Comparison) -> Result<String> {
         title: format!("{} jobs", words::thousands(comparison.jobs.len() as u64)),
         origin: format!("The first began {}", words::date(began)),
         verdict: Verdict::of_comparison(comparison),
-        sections: sections::of_comparison(comparison, ROOM),
+        sections: with_sizes_in_view(sections::of_comparison(comparison, ROOM)),
         has_timeline: false,
         has_nodes: false,
         has_jobs: comparison.spread.is_some(),
         charts: inert_json(&charts::of_comparison(comparison))?,
     };
     Ok(page.render()?)
+}
+
+/// A narrow window shows only a table's first columns, so the one with the memory follows the row's name.
+fn with_sizes_in_view(mut sections: Vec<Section>) -> Vec<Section> {
+    for block in sections.iter_mut().flat_map(|section| &mut section.blocks) {
+        if let Block::Table(table) = block
+            && let Some(at @ 2..) =
+                table.columns.iter().position(|column| ["Peak", "Size", "Max RSS"].contains(&column.title))
+        {
+            table.columns[1..=at].rotate_right(1);
+            table.rows.iter_mut().for_each(|row| row[1..=at].rotate_right(1));
+        }
+    }
+    sections
 }
 
 /// Without `<`, nothing in it can end the script element that holds it.
@@ -90,6 +109,12 @@ fn inert_json(value: &impl serde::Serialize) -> Result<String> {
 #[template(path = "facts.html")]
 struct Facts<'a> {
     facts: &'a [Fact],
+}
+
+impl Facts<'_> {
+    fn is_to_paste(fact: &Fact) -> bool {
+        fact.is_code && fact.label == "Next"
+    }
 }
 
 impl askama::filters::HtmlSafe for Facts<'_> {}

@@ -1,151 +1,132 @@
-//! One node's rows, of all steps, on a grid. Each span shows its highest moment, so no spike is lost.
+//! One node's history on a grid. Each span shows its highest moment, so no spike is lost.
 
-use crate::store;
+use super::history::{History, Sample, StepHistory};
+use super::layers::{self, Group};
 use crate::summary::overlay::{Layer, each_stretch};
-use crate::summary::{JobReport, NodeReport};
-use crate::views::labels::{command_or_name, labels};
 use crate::views::node_curves::Grid;
-use crate::views::words::clip;
-use memprofile_core::records::{Kinds, Row};
+use memprofile_core::records::Kinds;
 use memprofile_core::units::{Bytes, Pid};
-use std::collections::{BTreeMap, HashSet};
 
-const MOST_COMMANDS: usize = 7;
-
-#[derive(serde::Serialize)]
+#[derive(Default, serde::Serialize)]
 pub struct Series {
     name: String,
+    /// Explains the name, or is empty.
+    hint: &'static str,
+    /// Of a layer that is one process.
+    pid: Option<Pid>,
+    killed: bool,
     /// Whether it is what the others leave of the total.
     rest: bool,
     mib: Vec<f32>,
 }
 
+/// Three ways to split the same total.
 #[derive(serde::Serialize)]
 pub struct Stacks {
+    total: Vec<f32>,
     process: Vec<Series>,
+    /// `None` where it would only repeat `process`.
+    command: Option<Vec<Series>>,
     kind: Vec<Series>,
 }
 
-/// The rows that were current at one time, each with the index of its part.
-type Moment<'a> = Vec<(usize, &'a Row)>;
-
-/// Processes, each with the index of its part.
-type Members = HashSet<(usize, Pid)>;
+/// The samples that were current at one time, one of each running step.
+type Moment<'a> = Vec<&'a Sample>;
 
 type KindSize = fn(&Kinds) -> Option<Bytes>;
 
-/// To three or four digits, which keeps the page small.
+const KINDS: [(&str, &str, KindSize); 4] = [
+    ("Program data", "what processes allocated for themselves", |kinds| Some(kinds.anon_bytes)),
+    ("Shared memory", "with files that live in memory, as in /dev/shm", |kinds| Some(kinds.shared_bytes)),
+    ("Kernel", "Linux's bookkeeping for the job", |kinds| kinds.kernel_bytes),
+    ("Swap", "moved out to disk", |kinds| kinds.swap_bytes),
+];
+
+/// Few digits keep the page small. They are cut off, as rounding twice could give another figure than the text's.
 pub fn mib(bytes: Bytes) -> f32 {
     let mib = bytes.fraction_of(Bytes::mib(1));
-    let scale = if mib < 10.0 {
-        100.0
-    } else if mib < 1000.0 {
-        10.0
-    } else {
-        1.0
-    };
-    ((mib * scale).round() / scale) as f32
+    let scale = if mib < 10.0 { 100.0 } else { 10.0 };
+    ((mib * scale).floor() / scale) as f32
 }
 
-/// `None` when only summaries are left of the node.
-pub fn of_node(job: &JobReport, parts: &[&NodeReport], peak: Bytes, grid: Grid) -> Option<Stacks> {
-    let rows: Vec<Vec<Row>> = parts.iter().map(|part| store::rows(job, part).0).collect();
-    rows.iter().flatten().next()?;
-    let moments = highest_moments(job, parts, &rows, grid);
-    let totals: Vec<Bytes> = moments.iter().map(|moment| total(moment).min(peak)).collect();
-    let column = |of: &dyn Fn(usize, &Row) -> Bytes| -> Vec<Bytes> {
-        moments.iter().map(|moment| moment.iter().map(|(part, row)| of(*part, row)).sum()).collect()
+/// The more layers there are, the coarser the grid becomes, to stay within `most_numbers`.
+pub fn stacks(history: &History, peak: Bytes, grid: Grid, most_numbers: usize) -> Stacks {
+    let (processes, commands) = (layers::by_process(history), layers::by_command(history));
+    let series = 1 + (processes.len() + 1) + commands.as_ref().map_or(0, |it| it.len() + 1) + KINDS.len() + 1;
+    let grid = Grid { spans: grid.spans.min(most_numbers / series).max(1), ..grid };
+    let (totals, moments) = highest_moments(&history.steps, grid);
+    let totals: Vec<Bytes> = totals.into_iter().map(|total| total.min(peak)).collect();
+    let column = |of: &dyn Fn(&Sample) -> Bytes| -> Vec<Bytes> {
+        moments.iter().map(|moment| moment.iter().map(|sample| of(sample)).sum()).collect()
     };
 
-    let kinds: [(&str, KindSize); 4] = [
-        ("Anonymous", |kinds| Some(kinds.anon_bytes)),
-        ("Shared and tmpfs", |kinds| Some(kinds.shared_bytes)),
-        ("Kernel", |kinds| kinds.kernel_bytes),
-        ("Swap", |kinds| kinds.swap_bytes),
-    ];
-    let kinds =
-        kinds.map(|(name, size)| (name.to_owned(), column(&|_, row| size(&row.kinds).unwrap_or_default())));
-    let (names, members): (Vec<String>, Vec<Members>) = largest_commands(parts, &moments).into_iter().unzip();
-    let size_of = |members: &Members| {
-        column(&|part, row| {
-            row.top.iter().filter(|top| members.contains(&(part, top.0))).map(|top| top.1).sum()
-        })
+    let of_group = |Group { name, members }| {
+        let first = &history.members[members[0]];
+        let (pid, killed) = ((members.len() == 1).then_some(first.pid), first.was_killed);
+        let is_in = |(member, _): &&(usize, Bytes)| members.binary_search(member).is_ok();
+        let sizes = column(&|sample| sample.held.iter().filter(is_in).map(|(_, size)| *size).sum());
+        (Series { name, pid, killed, ..Series::default() }, sizes)
     };
-    let processes = names.into_iter().zip(members.iter().map(size_of));
-    Some(Stacks {
-        process: stack(processes, &totals, "Everything else"),
-        kind: stack(kinds, &totals, "Not broken down"),
-    })
-}
-
-fn total(moment: &[(usize, &Row)]) -> Bytes {
-    let whole_job = moment.iter().filter_map(|(_, row)| row.job_bytes).max();
-    moment.iter().map(|(_, row)| row.bytes).sum::<Bytes>().max(whole_job.unwrap_or_default())
-}
-
-fn highest_moments<'a>(
-    job: &JobReport,
-    parts: &[&NodeReport],
-    rows: &'a [Vec<Row>],
-    grid: Grid,
-) -> Vec<Moment<'a>> {
-    let layer = |(part, rows): (&&NodeReport, &'a Vec<Row>)| Layer {
-        began: part.figures.started - job.figures.started,
-        values: rows.iter().map(|row| (row.t, row)).collect(),
+    let of_groups = |groups: Vec<Group>| {
+        let rest =
+            explained("Everything else", "all but the largest few processes, files in memory, the kernel");
+        stack(groups.into_iter().map(of_group), &totals, rest)
     };
-    let mut highest: Vec<Moment> = vec![Vec::new(); grid.spans];
-    each_stretch(&parts.iter().zip(rows).map(layer).collect::<Vec<_>>(), |from, to, moment| {
-        for best in
-            highest[grid.spans_between(from, to)].iter_mut().filter(|best| total(best) < total(moment))
-        {
-            moment.clone_into(best);
-        }
+    let kinds = KINDS.map(|(name, hint, size)| {
+        (explained(name, hint), column(&|sample| size(&sample.kinds).unwrap_or_default()))
     });
-    highest
+    Stacks {
+        total: totals.iter().copied().map(mib).collect(),
+        process: of_groups(processes),
+        command: commands.map(of_groups),
+        kind: stack(kinds, &totals, explained("Not broken down", "between samples, or outside the steps")),
+    }
 }
 
-/// Processes with the same command are one layer, as the ranks of a parallel program differ only by chance.
-fn largest_commands(parts: &[&NodeReport], moments: &[Moment]) -> Vec<(String, Members)> {
-    let mut commands: BTreeMap<&str, (Bytes, Members)> = BTreeMap::new();
-    for (part, row) in moments.iter().flatten() {
-        for (pid, size) in &row.top {
-            if let Some(process) = parts[*part].details.processes.iter().find(|process| process.pid == *pid) {
-                let (peak, members) =
-                    commands.entry(command_or_name(process.command.as_deref(), &process.name)).or_default();
-                *peak = (*size).max(*peak);
-                members.insert((*part, *pid));
+fn explained(name: &str, hint: &'static str) -> Series {
+    Series { name: name.to_owned(), hint, ..Series::default() }
+}
+
+/// Each span's highest total, and the moment that splits it: that of a kill, or else the highest.
+fn highest_moments(steps: &[StepHistory], grid: Grid) -> (Vec<Bytes>, Vec<Moment<'_>>) {
+    let layers: Vec<Layer<&Sample>> = steps
+        .iter()
+        .map(|step| Layer { began: step.began, values: step.samples.iter().map(|it| (it.t, it)).collect() })
+        .collect();
+    let mut totals = vec![Bytes::ZERO; grid.spans];
+    let mut claims = vec![(false, Bytes::ZERO); grid.spans];
+    let mut moments = vec![Moment::new(); grid.spans];
+    each_stretch(&layers, |from, to, running| {
+        let samples = || running.iter().map(|(_, sample)| *sample);
+        let whole_job = samples().filter_map(|sample| sample.job_bytes).max().unwrap_or_default();
+        let total = samples().map(|sample| sample.bytes).sum::<Bytes>().max(whole_job);
+        let claim = (samples().any(|sample| sample.has_kill), total);
+        for span in grid.spans_between(from, to) {
+            totals[span] = totals[span].max(total);
+            if claims[span] < claim {
+                (claims[span], moments[span]) = (claim, samples().collect());
             }
         }
-    }
-    let mut commands: Vec<_> = commands.into_iter().collect();
-    commands.sort_by_key(|(_, (peak, _))| std::cmp::Reverse(*peak));
-    commands.truncate(MOST_COMMANDS);
-    let visible = commands.first().map_or(Bytes::ZERO, |(_, (most, _))| most.times(0.01));
-    commands.retain(|(_, (peak, _))| *peak > visible);
-    let labels = labels(&commands.iter().map(|(command, _)| *command).collect::<Vec<_>>());
-    let layer = |(label, (_, (_, members))): (String, (&str, (Bytes, Members)))| match members.len() {
-        1 => (clip(&label, 60), members),
-        _ => (format!("{} (its largest processes)", clip(&label, 40)), members),
-    };
-    labels.into_iter().zip(commands).map(layer).collect()
+    });
+    (totals, moments)
 }
 
-/// Never higher than the totals, as processes may share pages.
+/// Never higher than the totals, as processes may share pages. The first layers are served first.
 fn stack(
-    layers: impl IntoIterator<Item = (String, Vec<Bytes>)>,
+    layers: impl IntoIterator<Item = (Series, Vec<Bytes>)>,
     totals: &[Bytes],
-    rest: &str,
+    rest: Series,
 ) -> Vec<Series> {
     let mut left = totals.to_vec();
     let mut stack = Vec::new();
-    for (name, sizes) in layers {
+    for (series, sizes) in layers {
         let fitted = sizes
             .into_iter()
             .zip(&mut left)
             .map(|(size, left)| mib(size.min(std::mem::replace(left, *left - size))));
-        stack.push(Series { name, rest: false, mib: fitted.collect() });
+        stack.push(Series { mib: fitted.collect(), ..series });
     }
-    stack.push(Series { name: rest.to_owned(), rest: true, mib: left.into_iter().map(mib).collect() });
-    stack.retain(|series| series.mib.iter().any(|mib| *mib > 0.0));
+    stack.push(Series { rest: true, mib: left.into_iter().map(mib).collect(), ..rest });
+    stack.retain(|series| series.killed || series.mib.iter().any(|mib| *mib > 0.0));
     stack
 }

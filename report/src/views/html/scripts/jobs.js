@@ -1,11 +1,11 @@
 // The peaks of an array's elements, or of several jobs.
-/* global colour, size, setLegend, makeChart */
+/* global colour, colours, clamp, size, setLegend, makeChart */
 /* exported drawJobs */
 
 /** @param {JobPoint[]} jobs */
 function drawJobs(jobs) {
   const kinds = [
-    { text: "Peak", colour: colour("layers").split(/\s+/)[0], ranOut: false },
+    { text: "Peak", colour: colours("layers")[0], ranOut: false },
     { text: "Ran out, so it needed more", colour: colour("alarm"), ranOut: true },
   ].filter((kind) => jobs.some((job) => job.ran_out === kind.ranOut));
   // An empty place at each end keeps the first and last dots off the chart's edges.
@@ -20,8 +20,9 @@ function drawJobs(jobs) {
     limit: jobs.every((job) => job.limit === jobs[0].limit) ? jobs[0].limit : null,
     steps: [1, 10, 100, 1000, 10000].flatMap((unit) => [unit, 2 * unit, 5 * unit]),
     label: (x) => jobs[x]?.id ?? "",
+    longestLabel: jobs.reduce((most, job) => Math.max(most, job.id.length), 4),
     entries(x) {
-      const job = jobs[Math.max(0, Math.min(Math.round(x), jobs.length - 1))];
+      const job = jobs[clamp(Math.round(x), 0, jobs.length - 1)];
       const peak = job.peak === null ? "not measured" : `${job.ran_out ? "at least " : ""}${size(job.peak)}`;
       return [{ text: `Job ${job.id}`, value: peak }, { text: "Limit", value: job.limit === null ? "none" : size(job.limit) }];
     },

@@ -1,39 +1,33 @@
-// Ties the controls to the charts, and sorts the tables.
-/* global byId, drawTimeline, drawNodes, drawJobs */
-
-/** @param {HTMLTableCellElement} heading */
-function sortBy(heading) {
-  const table = /** @type {HTMLTableElement} */ (heading.closest("table"));
-  const isNumeric = heading.classList.contains("number");
-  const isDescending = heading.ariaSort ? heading.ariaSort === "ascending" : isNumeric;
-  table.querySelectorAll("th").forEach((other) => other.removeAttribute("aria-sort"));
-  heading.ariaSort = isDescending ? "descending" : "ascending";
-  const rows = [...table.tBodies[0].rows].sort((first, second) => {
-    const [a, b] = (isDescending ? [second, first] : [first, second]).map((row) => row.cells[heading.cellIndex]);
-    if (isNumeric) return Number(a.dataset.number ?? -1) - Number(b.dataset.number ?? -1);
-    return (a.textContent ?? "").localeCompare(b.textContent ?? "", undefined, { numeric: true });
-  });
-  table.tBodies[0].append(...rows);
-}
+// Ties the controls to the charts.
+/* global byId, hideTip, viewOf, drawTimeline, drawNodes, drawJobs, enhanceText */
 
 /**
+ * The choices are kept in the history's entry. A browser's own restoring comes after the drawing, and tells nobody.
  * @param {JobCharts} job
  * @param {() => void} redraw
  */
 function timelineWithControls(job, redraw) {
   const [node, stack] = ["node", "stack"].map((id) => /** @type {HTMLSelectElement} */ (byId(id)));
   node.append(...job.nodes.map(({ name }) => new Option(name)));
-  node.selectedIndex = job.first_node;
-  node.onchange = stack.onchange = redraw;
+  if (!job.nodes.some(({ stacks }) => stacks?.command)) stack.querySelector("[value=command]")?.remove();
+  const earlier = job.nodes.findIndex(({ name }) => name === history.state?.node);
+  node.selectedIndex = earlier < 0 ? job.first_node : earlier;
+  stack.selectedIndex = Math.max(0, [...stack.options].findIndex(({ value }) => value === history.state?.split));
+
   /** @param {number} index */
   const choose = (index) => {
     node.selectedIndex = index;
     redraw();
+    history.replaceState({ node: job.nodes[index].name, split: stack.value }, "");
   };
-  return () =>
-    drawTimeline(job, job.nodes[node.selectedIndex], stack.value, ({ scales: { x } }) => {
-      if (job.nodes.length > 1) drawNodes(job, node.selectedIndex, [x.min ?? 0, x.max ?? job.seconds], choose);
+  node.onchange = stack.onchange = () => choose(node.selectedIndex);
+  return () => {
+    const chosen = job.nodes[node.selectedIndex];
+    stack.disabled = !chosen.stacks;
+    return drawTimeline(job, chosen, /** @type {Split} */ (stack.value), (plot) => {
+      if (job.nodes.length > 1) drawNodes(job, node.selectedIndex, viewOf(plot), choose);
     });
+  };
 }
 
 function start() {
@@ -56,9 +50,13 @@ function start() {
     classList.toggle("dark");
     redraw();
   };
-  addEventListener("resize", redraw);
+  // A phone's window changes its height whenever it is scrolled, which must not end a gesture.
+  addEventListener("resize", () => {
+    hideTip();
+    if (plot && plot.width !== byId("chart").clientWidth) redraw();
+  });
+  enhanceText();
   redraw();
-  document.querySelectorAll("th").forEach((heading) => heading.addEventListener("click", () => sortBy(heading)));
 }
 
 start();

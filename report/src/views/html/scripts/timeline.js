@@ -1,51 +1,80 @@
 // One node's memory over time.
-/* global colour, size, duration, setLegend, makeChart, drawLabel */
+/* global colour, colours, clamp, size, duration, setLegend, makeChart, drawLabel */
 /* exported drawTimeline */
 
 const TIME_STEPS = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30]
   .concat([1, 2, 5, 10, 15, 30].map((minutes) => minutes * 60))
   .concat([1, 2, 3, 6, 12, 24, 48, 168, 720, 8760].map((hours) => hours * 3600));
 
+/** More would make the tooltip taller than a phone's screen. */
+const MOST_LAYERS_IN_A_TIP = 10;
+
+/**
+ * From the bottom up, each with its colour.
+ * @param {NodeCharts} node
+ * @param {Split} split
+ */
+function layersOf({ stacks, overview }, split) {
+  const stack = stacks?.[split] ?? stacks?.process ?? [];
+  const hint = "this page has no details of this node";
+  const layers = stack.length ? stack : [{ name: "Total", hint, pid: null, killed: false, rest: false, mib: overview }];
+  const victims = layers.filter((layer) => layer.killed).length;
+  return layers.map((layer, i) => {
+    const [palette, turn] = layer.killed ? [colours("killed"), i] : [colours(layer.rest ? "rest" : "layers"), i - victims];
+    return { ...layer, colour: palette[turn % palette.length] };
+  });
+}
+
 /**
  * @param {JobCharts} job
  * @param {NodeCharts} node
- * @param {string} stackBy
+ * @param {Split} split
  * @param {(plot: uPlot) => void} afterDraw
  */
-function drawTimeline(job, node, stackBy, afterDraw) {
-  const stack = node.stacks?.[stackBy];
-  const layers = stack?.length ? stack : [{ name: "Total; this page has details of the hungriest nodes only", rest: false, mib: node.overview }];
-  const palette = colour("layers").split(/\s+/);
-  const colours = layers.map((layer, i) => (layer.rest ? colour("rest") : palette[i % palette.length]));
+function drawTimeline(job, node, split, afterDraw) {
+  const layers = layersOf(node, split);
   const spans = layers[0].mib.length;
+  const totals = node.stacks?.total.length === spans ? node.stacks.total : node.overview;
   const times = Array.from({ length: spans + 1 }, (_, i) => (i * job.seconds) / spans);
   let below = times.map(() => 0);
   const tops = layers.map((layer) => (below = below.map((sum, i) => sum + layer.mib[Math.min(i, spans - 1)])));
 
-  /** @param {number} t */
-  const entries = (t) => {
-    const i = Math.max(0, Math.min(Math.floor((t / job.seconds) * spans), spans - 1));
+  /**
+   * Close to a kill, it tells of the kill's own moment, which is too brief to point at.
+   * @param {number} pointed
+   * @param {number} shown
+   */
+  const entries = (pointed, shown) => {
+    /** @param {Kill} kill */
+    const distance = (kill) => Math.abs(kill.t - pointed);
+    const kills = node.kills.filter((kill) => distance(kill) < shown / 100).sort((a, b) => distance(a) - distance(b)).slice(0, 3);
+    const t = kills[0]?.t ?? pointed;
+    // A span, like a row, ends at its time.
+    const i = clamp(Math.floor((t / job.seconds) * spans - 0.002), 0, spans - 1);
     const phase = job.marks.filter((mark) => mark.t <= t).pop();
-    const kills = node.kills.filter((kill) => Math.abs(kill.t - t) < job.seconds / 100).slice(0, 3);
-    const held = layers.map((layer, n) => ({ text: layer.name, value: size(layer.mib[i]), colour: colours[n] }));
+    const held = layers.filter((layer) => layer.mib[i] > 0);
+    const largest = [...held].sort((a, b) => b.mib[i] - a.mib[i]).slice(0, MOST_LAYERS_IN_A_TIP);
+    const listed = held.filter((layer) => largest.includes(layer)).reverse();
     return [
-      { text: `After ${duration(Math.max(t, 0))}${phase ? `, ${phase.text}` : ""}`, value: size(below[i]) },
-      ...held.filter((_, n) => layers[n].mib[i] > 0).reverse(),
-      ...kills.map((kill) => ({ text: `Killed: ${kill.text}`, colour: colour("alarm") })),
+      { text: `After ${duration(Math.max(t, 0), shown)}${phase ? `, ${phase.text}` : ""}`, value: size(totals[i]) },
+      ...(held.length > listed.length ? [{ text: `${held.length - listed.length} smaller layers` }] : []),
+      ...listed.map((layer) => ({ text: layer.name, value: size(layer.mib[i]), colour: layer.colour })),
+      ...kills.map((kill) => ({ text: `Killed: ${kill.text}`, value: kill.mib === null ? "" : size(kill.mib) })),
     ];
   };
 
-  setLegend(layers.map((layer, i) => ({ text: layer.name, colour: colours[i] })));
+  setLegend(layers.map((layer) => ({ text: layer.name, hint: layer.hint, colour: layer.colour })));
   const paths = uPlot.paths.stepped?.({ align: 1 });
   return makeChart({
     // The highest layer is drawn first, and the others over it.
     data: [times, ...tops.reverse()],
-    series: colours.map((fill) => ({ fill, width: 0, paths, points: { show: false } })).reverse(),
+    series: layers.map((layer) => ({ fill: layer.colour, width: 0, paths, points: { show: false } })).reverse(),
     whole: [0, job.seconds],
     peak: node.peak,
     limit: node.limit,
     steps: TIME_STEPS,
     label: duration,
+    longestLabel: job.seconds < 60 ? 6 : job.seconds < 3600 ? 9 : job.seconds < 86400 ? 12 : 15,
     entries,
     draw(plot) {
       drawEvents(plot, job, node);
@@ -97,10 +126,9 @@ function drawEvents(plot, job, node) {
     stroke(`M${at - arm} ${y - arm}l${2 * arm} ${2 * arm}m0 ${-2 * arm}l${-2 * arm} ${2 * arm}`, colour("alarm"), 3);
   }
   if (isShown(x)) {
-    const text = node.kills.length ? `killed, at ${size(node.peak)}` : `peak ${size(node.peak)}`;
     const isAtKill = node.kills.some((kill) => Math.abs(xOf(kill.t) - x) < 12 * px);
     if (!isAtKill) stroke(`M${x - 3 * px} ${y}a${3 * px} ${3 * px} 0 1 1 0 0.1`, colour("ink"), 2);
-    drawLabel(plot, isAtKill ? text : `peak ${size(node.peak)}`, x + 8 * px, y - 12 * px, colour(isAtKill ? "alarm" : "ink"));
+    drawLabel(plot, `${isAtKill ? "kill; " : ""}peak ${size(node.peak)}`, x + 8 * px, y - 12 * px, colour(isAtKill ? "alarm" : "ink"));
   }
   ctx.restore();
 }
