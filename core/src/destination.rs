@@ -1,6 +1,7 @@
 //! Where a step's files go. It is worked out as the user, and root only passes it on.
 
 use crate::records::layout;
+use rustix::fs::{AtFlags, StatxFlags};
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -15,17 +16,26 @@ pub struct Destination {
     pub output_file: Option<OsString>,
     /// The file that this step's own output goes to, if that is another.
     pub step_output_file: Option<OsString>,
+    /// How long the file that takes this step's output was before the job wrote to it.
+    pub output_start: u64,
     pub is_under_profiled_script: bool,
 }
 
 impl Destination {
-    /// In `base`, and hidden when it lies beside a hidden output file.
+    /// In `base`, and hidden when it lies beside a hidden output file. Call it before the step's command starts.
     pub fn new(base: &Path, job: &str, attempt: u32, output_file: Option<PathBuf>) -> Self {
         let beside = output_file.as_deref().filter(|file| file.parent() == Some(base));
         let is_hidden =
             beside.and_then(Path::file_name).is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
         let job_folder = base.join(layout::job_folder_name(job, is_hidden)).into();
-        Self { job_folder, attempt, output_file: output_file.map(Into::into), ..Self::default() }
+        let output_start = own_output_length().unwrap_or(0);
+        Self {
+            job_folder,
+            attempt,
+            output_file: output_file.map(Into::into),
+            output_start,
+            ..Self::default()
+        }
     }
 
     /// The folder of this attempt.
@@ -40,6 +50,12 @@ pub fn own_output_file() -> Option<PathBuf> {
     let is_device = path.starts_with("/dev") && !path.starts_with("/dev/shm");
     let is_deleted = path.as_os_str().as_encoded_bytes().ends_with(b" (deleted)");
     (path.is_absolute() && !is_device && !is_deleted).then_some(path)
+}
+
+/// As the kernel has it cached, which also asks nothing of the filesystem.
+fn own_output_length() -> Option<u64> {
+    let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
+    Some(rustix::fs::statx(rustix::stdio::stdout(), "", flags, StatxFlags::SIZE).ok()?.stx_size)
 }
 
 pub fn attempt(restart_count: Option<String>) -> u32 {

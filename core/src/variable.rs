@@ -7,6 +7,8 @@ pub const DIR: &str = "SLURM_MEMPROFILE_DIR";
 /// The directory that holds the job's folder, and the job's output file.
 pub const BASE: &str = "SLURM_MEMPROFILE_BASE";
 pub const OUTPUT: &str = "SLURM_MEMPROFILE_OUTPUT";
+/// How many bytes that file held before the job.
+pub const OUTPUT_START: &str = "SLURM_MEMPROFILE_OUTPUT_START";
 /// The `--mem-profile-dir` from which `BASE` was made, as it was typed.
 pub const ASKED_DIR: &str = "SLURM_MEMPROFILE_ASKED_DIR";
 /// The id of the job whose profiled batch script writes the report of all its steps.
@@ -24,4 +26,4 @@ pub fn spare(name: &str) -> String {
     format!("_{name}")
 }
 
-pub const ALL: [&str; 8] = [DIR, BASE, OUTPUT, ASKED_DIR, SCRIPT, JOB, STEP, SOCKET];
+pub const ALL: [&str; 9] = [DIR, BASE, OUTPUT, OUTPUT_START, ASKED_DIR, SCRIPT, JOB, STEP, SOCKET];

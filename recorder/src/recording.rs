@@ -1,7 +1,7 @@
 //! A step while it runs: the sampler's messages become records, and are saved every few seconds.
 
 use crate::controller;
-use crate::inspect::output_tail;
+use crate::inspect::output_tail::{Kill, OutputFile};
 use crate::inspect::{Inspector, Scene};
 use crate::stderr::JobStderr;
 use crate::wording;
@@ -18,7 +18,6 @@ use memprofile_core::units::{Bytes, Pid, format_seconds, unix_now};
 use memprofile_report::requests::Request;
 use memprofile_report::slurm::conf::Conf;
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 /// Shared filesystems get few writes, and a node that dies loses under 10 s.
@@ -40,7 +39,7 @@ pub struct Recording {
     pub stderr: JobStderr,
     pub slurm: Worker<()>,
     inspector: Inspector,
-    output: Worker<Option<PathBuf>>,
+    output: Worker<Option<OutputFile>>,
     processes: BTreeMap<(Pid, u64), Process>,
     peak: Option<Peak>,
     totals: Option<Totals>,
@@ -82,8 +81,7 @@ impl Recording {
             .as_mut()
             .filter(|_| is_replacement)
             .and_then(|disk| disk.ask(Files::resume).by(after(1500))?);
-        let output_file =
-            destination.step_output_file.clone().or(destination.output_file.clone()).map(PathBuf::from);
+        let output_file = OutputFile::of(&destination);
         let mut recording = Self {
             timeline: earlier.map_or_else(
                 || Timeline::new(header.clone()),
@@ -135,7 +133,7 @@ impl Recording {
             Message::Peak(detail) => {
                 // A hung worker is not given more.
                 let output = (self.output.backlog() < 8)
-                    .then(|| self.output.ask(|file| output_tail::read(file.as_ref()?, None)));
+                    .then(|| self.output.ask(|file| file.as_ref()?.last_lines(None)));
                 let scene = Some(self.inspector.scene(detail.holders.clone()));
                 self.peak = Some(Peak { detail: *detail, scene, output, is_saved: false });
             }
@@ -226,8 +224,9 @@ impl Recording {
             return;
         }
         let (victim, header) = (event.pid, &self.info.header);
+        let kill = Kill { victim, number: event.number, job_id: self.info.job_id, step: header.step };
         let output = (self.output.backlog() < 8)
-            .then(|| self.output.ask(move |file| output_tail::read(file.as_ref()?, victim)));
+            .then(|| self.output.ask(move |file| file.as_ref()?.last_lines(Some(kill))));
         if let Some(job_id) =
             self.info.job_id.filter(|_| self.info.aborts && header.step_nodes > 1 && event.number == 1)
         {

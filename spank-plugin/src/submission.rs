@@ -67,6 +67,10 @@ impl Submission {
         let is_whole = |path: &&std::path::Path| !path.as_os_str().as_encoded_bytes().contains(&b'%');
         set(variable::BASE, file.ancestors().skip(1).find(is_whole).map(|base| base.as_os_str()));
         set(variable::OUTPUT, Some(file.as_path()).filter(is_whole).map(|file| file.as_os_str()));
+        // srun has not opened the file yet, and empties it unless it is told to append.
+        let mode = line.value("--open-mode").map(str::to_owned).or_else(|| env::var("SLURM_OPEN_MODE").ok());
+        let kept = mode.filter(|mode| mode.starts_with(['a', 'A'])).and_then(|_| file.metadata().ok());
+        set(variable::OUTPUT_START, kept.map(|file| file.len().to_string()).as_deref().map(OsStr::new));
         Ok(())
     }
 }

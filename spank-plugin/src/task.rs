@@ -35,19 +35,27 @@ pub fn prepare(spank: &SpankHandle, profiled: Option<&Step>) -> Outcome {
         (.., Some(beside_output)) => beside_output.to_owned(),
         _ => here,
     };
-    let destination = Destination {
+    let mut destination = Destination {
         was_asked_for: asked_dir.is_some(),
         step_output_file: own_output.map(Into::into),
         is_under_profiled_script: jobs_base.is_some()
             && inherited(variable::SCRIPT).is_some_and(|id| id == *raw_id),
         ..Destination::new(&base, &job, destination::attempt(text(spank, "SLURM_RESTART_COUNT")), output)
     };
+    let jobs_start = inherited(variable::OUTPUT_START).and_then(|bytes| bytes.to_str()?.parse().ok());
+    let has_own_file =
+        destination.step_output_file.is_some() && destination.step_output_file != destination.output_file;
+    if !has_own_file {
+        destination.output_start = jobs_start.unwrap_or(destination.output_start);
+    }
+    let jobs_start = jobs_start.unwrap_or(destination.output_start).to_string();
 
     let (folder, tie, step) = (destination.folder(), format!("{job_id}:{job}"), step.to_string());
     let has_script = destination.is_under_profiled_script || is_batch && profiled.is_some();
-    let values: [(&str, Option<&OsStr>); 8] = [
+    let values: [(&str, Option<&OsStr>); 9] = [
         (variable::BASE, Some(base.as_ref())),
         (variable::OUTPUT, destination.output_file.as_deref()),
+        (variable::OUTPUT_START, destination.output_file.is_some().then_some(jobs_start.as_ref())),
         (variable::ASKED_DIR, asked_dir.as_deref()),
         (variable::JOB, Some(tie.as_ref())),
         (variable::SCRIPT, has_script.then_some(raw_id.as_ref())),
