@@ -21,7 +21,8 @@ pub fn run(args: WatchArgs) -> Result<ExitCode> {
     let mut shown = String::new();
     loop {
         let began = Instant::now();
-        let job = store::load_job(&target.folder, target.step)?;
+        let mut job = store::load_job(&target.folder, target.step)?;
+        job.mark_running(unix_now());
         let Some(trend) = Trend::of(&job, unix_now()) else {
             output::print(&format!("{clear}{}", terminal::job(&job, look)))?;
             return Ok(ExitCode::SUCCESS);

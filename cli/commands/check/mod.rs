@@ -86,6 +86,9 @@ impl Findings {
             }
             None => self.doubts.push(format!("cannot tell: OOM kills could not be counted where {name} ran")),
             Some(_) if job.figures.complete => {}
+            Some(_) if job.figures.running => {
+                self.doubts.push(format!("cannot tell: {name} shows no kill so far, but is still running"))
+            }
             Some(_) => self
                 .doubts
                 .push(format!("cannot tell: {name} shows no kill so far, but its report is incomplete")),

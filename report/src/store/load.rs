@@ -7,7 +7,7 @@ use memprofile_core::records::Row;
 use memprofile_core::records::layout::{Entry, Part};
 use memprofile_core::records::reader::{ReadError, Timeline, refuse_newer, without_padding};
 use memprofile_core::text::restore_spaces_of_r;
-use memprofile_core::units::StepId;
+use memprofile_core::units::{StepId, unix_now};
 use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File, OpenOptions};
 use std::hash::Hash;
@@ -40,7 +40,9 @@ pub fn load_all(
     let (mut jobs, mut failures) = (Vec::with_capacity(targets.len()), Vec::new());
     let load = |target: &Target| {
         let step = step.or(target.step);
-        Ok((step, load_job(&target.folder, step)?))
+        let mut job = load_job(&target.folder, step)?;
+        job.mark_running(unix_now());
+        Ok((step, job))
     };
     for result in in_parallel(targets, load) {
         match result {

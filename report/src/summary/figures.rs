@@ -11,6 +11,8 @@ stored! {
     pub struct Figures {
         /// False while it runs, after a crash, or when a node's files are missing.
         pub complete: bool,
+        /// Whether it has not ended, and its files were written in the last 30 s.
+        pub running: bool,
         /// The task's own, which can differ from sacct's; 128 plus the signal when a signal ended it.
         pub exit_code: Option<i32>,
         pub signal: Option<i32>,

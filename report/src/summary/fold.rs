@@ -126,7 +126,11 @@ impl Fold {
             Record::Note { text } if summary.notes.len() < MOST_NOTES && !summary.notes.contains(&text) => {
                 summary.notes.push(text);
             }
-            Record::Totals(totals) => summary.totals = *totals,
+            Record::Totals(totals) => {
+                summary.totals = *totals;
+                // The sampler sends totals less often than rows, so they may be the older.
+                summary.last_row.iter().for_each(|row| raise_peaks(&mut summary.totals, row));
+            }
             Record::End(end) => {
                 let End { totals, exit_code, signal, aborted, usage } = *end;
                 (summary.complete, summary.totals, summary.usage) = (true, totals, usage);
@@ -160,16 +164,10 @@ impl Fold {
         if row.sampled() > totals.peak.low_bytes {
             (totals.peak.low_bytes, totals.kinds) = (row.sampled(), row.kinds);
         }
-        if row.bytes > totals.peak.bytes {
-            (totals.peak.t, totals.peak.bytes) = (row.t, row.bytes);
+        if row.job_bytes.is_some() {
+            totals.job_peak.get_or_insert_default().high_bytes = None;
         }
-        if let Some(bytes) = row.job_bytes {
-            let job = totals.job_peak.get_or_insert_default();
-            job.high_bytes = None;
-            if bytes > job.bytes {
-                (job.t, job.bytes) = (row.t, bytes);
-            }
-        }
+        raise_peaks(totals, &row);
         summary.last_row = Some(row);
     }
 
@@ -190,6 +188,15 @@ impl Fold {
         let is_new = summary.oom_events.iter().all(|known| known.number != event.number);
         if is_new && summary.oom_events.len() < MOST_OOM_EVENTS {
             summary.oom_events.push(event);
+        }
+    }
+}
+
+fn raise_peaks(totals: &mut Totals, row: &Row) {
+    let of_job = row.job_bytes.zip(totals.job_peak.as_mut());
+    for (bytes, peak) in [(row.bytes, &mut totals.peak)].into_iter().chain(of_job) {
+        if bytes > peak.bytes {
+            (peak.t, peak.bytes, peak.high_bytes) = (row.t, bytes, None);
         }
     }
 }

@@ -7,6 +7,7 @@ mod fold;
 mod job;
 pub mod overlay;
 mod overview;
+mod running;
 
 pub use compare::{Comparison, Spread};
 pub use figures::{EndReason, Figures};

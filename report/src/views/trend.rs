@@ -8,9 +8,6 @@ use memprofile_core::units::Bytes;
 
 const SECONDS_LOOKED_BACK: f64 = 30.0;
 
-/// A running step writes every few seconds.
-const SECONDS_UNTIL_STALE: f64 = 30.0;
-
 pub struct Trend {
     pub now: String,
     pub outlook: String,
@@ -23,11 +20,14 @@ impl Trend {
         let share = |part: &&NodeReport| {
             held(part).map_or(0.0, |(bytes, limit)| bytes.fraction_of(limit.unwrap_or(Bytes(1 << 50))))
         };
-        let part =
-            job.parts().filter(|part| !part.figures.complete).max_by(|a, b| share(a).total_cmp(&share(b)))?;
+        let unfinished = job.parts().filter(|part| !part.figures.complete);
+        let part = unfinished
+            .max_by(|a, b| a.figures.running.cmp(&b.figures.running).then(share(a).total_cmp(&share(b))))?;
         let Some((bytes, limit)) = held(part) else {
             return Some(Self { now: "starting".into(), outlook: "no sample has been written yet".into() });
         };
+        // The job's counter lies a little above its only step's, which the peak takes for noise.
+        let bytes = bytes.min(job.figures.peak_bytes.unwrap_or(bytes));
         let kills = job.figures.oom_kills.filter(|kills| *kills > 0);
         let now = format!(
             "{bytes}{} on {} after {}{}",
@@ -41,7 +41,7 @@ impl Trend {
         );
         let silence = unix_now - part.details.ended();
         let outlook = match (growth_per_second(part, &store::rows(job, part).0), limit) {
-            _ if silence > SECONDS_UNTIL_STALE => {
+            _ if !part.figures.running => {
                 format!("nothing new for {}; the node may be down", duration(silence))
             }
             (Some(rate), Some(limit)) => {

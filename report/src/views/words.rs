@@ -81,7 +81,7 @@ pub fn signal(number: i32) -> String {
     format!("signal {number} ({name})")
 }
 
-/// For a table: `exit 0`, `OOM, signal 9`, `incomplete`.
+/// For a table: `exit 0`, `OOM, signal 9`, `running`, `incomplete`.
 pub fn ending(figures: &Figures) -> String {
     let cause = match figures.end_reason {
         _ if figures.over_memory_kill => Some("over limit"),
@@ -91,6 +91,7 @@ pub fn ending(figures: &Figures) -> String {
         _ => None,
     };
     let status = match (figures.signal, figures.exit_code) {
+        _ if figures.running => "running".to_owned(),
         _ if !figures.complete => "incomplete".to_owned(),
         (Some(signal), _) => format!("signal {signal}"),
         (None, Some(code)) => format!("exit {code}"),

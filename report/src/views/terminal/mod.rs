@@ -48,7 +48,8 @@ pub fn comparison(comparison: &Comparison, look: Look) -> String {
 /// One screen of a running job.
 pub fn live(job: &JobReport, trend: &Trend, look: Look) -> String {
     let mut screen = Screen::new(look);
-    screen.paragraph(0, Ink::Bold, &format!("Job {} is running. Ctrl-C stops watching.", job_and_name(job)));
+    let state = if job.figures.running { "is running" } else { "has gone silent" };
+    screen.paragraph(0, Ink::Bold, &format!("Job {} {state}. Ctrl-C stops watching.", job_and_name(job)));
     screen.line("");
     let mut facts = vec![Fact::new("Now", &trend.now), Fact::new("Trend", &trend.outlook)];
     facts.extend(Verdict::of_job(job).facts);

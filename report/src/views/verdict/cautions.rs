@@ -20,9 +20,12 @@ pub fn of_job(job: &JobReport) -> Vec<String> {
 }
 
 fn incomplete(job: &JobReport) -> Option<String> {
+    if job.figures.running {
+        return Some("The job is still running: these are its figures so far.".to_owned());
+    }
     let why = match job.parts().all(|part| part.figures.complete) {
         true => "some of its files are missing or damaged",
-        false => "the job is still running, or its end was not recorded",
+        false => "its end was not recorded",
     };
     (!job.figures.complete).then(|| format!("This report is incomplete: {why}."))
 }

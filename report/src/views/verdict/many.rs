@@ -15,7 +15,8 @@ impl Verdict {
         let how_many = |is: fn(&JobReport) -> bool| jobs.iter().filter(|job| is(job)).count();
         let failed =
             how_many(|job| !job.figures.ran_out() && job.figures.exit_code.is_some_and(|code| code != 0));
-        let incomplete = how_many(|job| !job.figures.complete);
+        let running = how_many(|job| job.figures.running);
+        let incomplete = how_many(|job| !job.figures.complete && !job.figures.running);
 
         let mut outcome = match ran_out.len() {
             0 if comparison.oom_kills.is_none() => "none is known to have run out of memory".to_owned(),
@@ -47,14 +48,19 @@ impl Verdict {
             .max();
         let beyond = comparison.suggested_mem_bytes.zip(node).filter(|(need, node)| need > node);
         let cautions = [
+            (running > 0).then(|| {
+                format!("{running} of the jobs {} still running.", if running == 1 { "is" } else { "are" })
+            }),
             (incomplete > 0).then(|| {
-                format!("This report is incomplete: {incomplete} of the jobs still run, or lack files.")
+                format!(
+                    "This report is incomplete: files or the end are missing for {incomplete} of the jobs."
+                )
             }),
             beyond
                 .map(|(need, node)| format!("{need} is more than the largest of their nodes has ({node}).")),
         ];
         let tone = match ran_out.len() {
-            0 if failed + incomplete == 0 => Tone::Calm,
+            0 if failed + running + incomplete == 0 => Tone::Calm,
             0 => Tone::Doubtful,
             _ => Tone::RanOut,
         };

@@ -59,6 +59,7 @@ fn headline(job: &JobReport) -> String {
         _ if figures.over_memory_kill => {
             format!("went over its memory limit, and Slurm ended it after {elapsed}")
         }
+        _ if figures.running => format!("has been running for {elapsed}"),
         (EndReason::Timeout, ..) => format!("reached its time limit after {elapsed}"),
         (EndReason::Cancelled, ..) => format!("was cancelled after {elapsed}"),
         (_, Some(signal), _) => format!("was ended by {} after {elapsed}", words::signal(signal)),
@@ -77,6 +78,7 @@ fn ending_after_kill(job: &JobReport) -> String {
     let has_script = job.steps.iter().any(|step| step.step == StepId::Batch);
     let who = if has_script { "The script" } else { "The command" };
     match (job.figures.end_reason, job.figures.exit_code) {
+        _ if job.figures.running => " It is still running.".to_owned(),
         (EndReason::Timeout, _) => " It then reached its time limit.".to_owned(),
         (EndReason::Cancelled, _) => " It was then cancelled.".to_owned(),
         (_, Some(0)) => format!(" {who} still exited 0."),

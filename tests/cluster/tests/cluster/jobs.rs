@@ -139,7 +139,7 @@ fn watch_follows_a_running_job_and_tells_the_time_left() {
     until("a forecast", || {
         (home.has("watched") && home.read("watched").contains("limit in about")).then_some(())
     });
-    assert_has!(job.text(), "incomplete");
+    assert_has!(job.text(), "has been running for");
     assert_eq!(home.sh(&format!("memprofile check {}", job.id)).status, 2);
     home.write("end", "");
     assert!(watch.wait().unwrap().success());

@@ -9,5 +9,6 @@ mod peaks;
 mod picture;
 mod python;
 mod totals;
+mod typed;
 mod unharmed;
 mod workflows;

@@ -100,6 +100,7 @@ fn when_the_node_dies_at_most_ten_seconds_are_lost_and_the_report_opens() {
     let report = home.report("disk");
     assert!(report["elapsed_seconds"].as_f64().unwrap() >= 7.0 && report["complete"] == false, "{report:?}");
     assert_near(report.peak(), 40.0);
+    until("the files to go stale", || (home.report("disk")["running"] == false).then_some(()));
     assert_has!(home.out("memprofile report disk"), "incomplete");
     root(&format!("pkill -u alice; scancel {0}; rm /run/slurm/*/*_{0}.*", job.id));
     job.wait();
