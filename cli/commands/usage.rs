@@ -3,7 +3,7 @@ use anyhow::{Result, ensure};
 use jiff::{ToSpan, ZonedDateTime};
 use memprofile_report::output;
 use memprofile_report::usage::ledger::Ledger;
-use memprofile_report::usage::lines::{Lines, Skipped};
+use memprofile_report::usage::lines::Skipped;
 use memprofile_report::usage::views::{self, Usage};
 use memprofile_report::usage::window::Window;
 use memprofile_report::usage::{GroupBy, Source, sacct, site_log};
@@ -40,11 +40,7 @@ fn read(args: &UsageArgs) -> Result<Usage> {
     let source = if args.log.is_empty() { Source::Sacct } else { Source::Log };
     match (source, &args.sacct[..]) {
         (Source::Log, _) => site_log::read(&args.log, &window, &mut ledger, &mut skipped)?,
-        (Source::Sacct, files @ [_, ..]) => {
-            for file in files {
-                sacct::read(Lines::open(file)?, &mut ledger, &mut skipped)?
-            }
-        }
+        (Source::Sacct, files @ [_, ..]) => sacct::read_saved(files, &mut ledger, &mut skipped)?,
         (Source::Sacct, []) => {
             if window.since.is_none() {
                 window.since = Some(window.until.as_ref().unwrap_or(&now).checked_sub(DEFAULT_DAYS.days())?);

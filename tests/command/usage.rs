@@ -184,7 +184,7 @@ fn hostile_text_stays_inert_and_damages_no_other_job() {
 fn absurd_figures_in_a_comment_cannot_outweigh_the_allocation() {
     let record =
         "8;eve;FAILED;3600;1;mem=2G;a;b;memprofile[peak=9e99P limit=9e99P oom=18446744073709551615]\n";
-    let usage = Site::new().with_records(&record.repeat(2)).json("--sacct saved");
+    let usage = Site::new().with_records(&format!("{record}1{record}")).json("--sacct saved");
     assert_has(&usage["total"], json!({"requested_gib_hours": 4.0, "needed_gib_hours": 4.0}));
 }
 
@@ -202,7 +202,7 @@ fn damaged_records_are_counted_and_steps_are_passed_over() {
     let site = Site::new().with_records(&format!("{JOBS}{others}"));
     assert_eq!(
         site.usage("--sacct saved").stderr,
-        "memprofile: warning: skipped 2 damaged records; the first is in saved, line 10: ElapsedRaw is not a number\n"
+        "memprofile: warning: skipped 2 damaged records; the first is in saved, line 10: ElapsedRaw is \"soon\", not a number of seconds\n"
     );
     assert_eq!(site.json("--sacct saved")["total"]["jobs"], 5);
 }
@@ -218,6 +218,162 @@ fn input_of_the_wrong_kind_is_refused() {
     site.refuses("--since lately", "try 2026-03-01");
     site.refuses("--since 1d --until 2d", "earlier than");
     site.refuses("", "cannot run sacct");
+}
+
+/// `JOBS` with these fields, by their places in `HEADER`, and each row's cells put together by `join`.
+fn export(places: &[usize], join: impl Fn(Vec<String>) -> String) -> String {
+    let rows = HEADER.lines().chain(JOBS.lines()).map(|row| row.split(';').collect::<Vec<_>>());
+    rows.map(|cells| join(places.iter().map(|place| cells[*place].to_owned()).collect())).collect()
+}
+
+const ALL: [usize; 9] = [0, 1, 2, 3, 4, 5, 6, 7, 8];
+
+fn piped(cells: Vec<String>) -> String {
+    cells.join("|") + "\n"
+}
+
+fn as_spreadsheet(delimiter: u8, style: csv::QuoteStyle) -> String {
+    export(&ALL, |cells| {
+        let mut format = csv::WriterBuilder::new();
+        format.delimiter(delimiter).quote_style(style).terminator(csv::Terminator::CRLF);
+        let mut writer = format.from_writer(Vec::new());
+        writer.write_record(cells).unwrap();
+        String::from_utf8(writer.into_inner().unwrap()).unwrap()
+    })
+}
+
+#[test]
+fn exports_as_people_save_them_give_the_table_of_a_clean_one() {
+    let clean = export(&ALL, piped);
+    let safe = |delimiter: &str| clean.replace('|', delimiter);
+    let first_rows = |text: &str, rows: usize| text.split_inclusive('\n').take(rows).collect::<String>();
+    let usual = [
+        ("Raw", ""),
+        ("|3600|", "|01:00:00|"),
+        ("|7200|", "|0-02:00:00|"),
+        ("|1800|", "|0:30:00|"),
+        ("\n2|", "\n1_2|"),
+    ];
+    let usual = usual.iter().fold(clean.clone(), |text, (raw, usual)| text.replace(raw, usual));
+    let spreadsheet = as_spreadsheet(b',', csv::QuoteStyle::Necessary);
+    let with_steps =
+        clean.replace("\n2|", "\n1.batch||COMPLETED|9|1|cpu=1||batch|\n1||COMPLETED|9|1|cpu=1||hog|\n2|");
+    let texts = [
+        ("byte order mark and CRLF", format!("\u{feff}{}", clean.replace('\n', "\r\n"))),
+        ("no final newline", first_rows(&clean, 6).trim_end().to_owned()),
+        ("title, gaps and footer", format!("Jobs in March\n\n{}7 jobs\n", clean.replace('\n', "\n\n"))),
+        ("--parsable", clean.replace('\n', "|\n")),
+        ("other order", export(&[7, 8, 0, 6, 5, 4, 2, 1, 3], piped)),
+        ("name last", export(&[0, 1, 2, 3, 4, 5, 6, 8, 7], piped).replace('\n', "\r\n\r\n")),
+        ("more fields", export(&ALL, |cells| format!("x|{}", piped(cells).replace('\n', "|UserCPU\n")))),
+        ("fewer fields", export(&[0, 1, 2, 3, 5, 7, 8], piped)),
+        ("lower case", clean.replacen(&first_rows(&clean, 1), &first_rows(&clean, 1).to_lowercase(), 1)),
+        ("padded", safe(" | ")),
+        ("usual fields", usual),
+        ("steps, one of which lost its .0", with_steps),
+        ("overlap", first_rows(&clean, 4) + "\u{feff}" + &clean),
+        ("overlap, each with its own delimiter", first_rows(&safe(DELIMITER), 4) + &safe("|0c1d2e3f4a|")),
+        ("overlap after a running job", first_rows(&clean, 3).replace("COMPLETED", "RUNNING") + &clean),
+        ("overlap of a spreadsheet", first_rows(&spreadsheet, 4) + "\r\n" + &clean),
+        ("commas", format!("March,,,,,,,,\r\n{spreadsheet},,,,,,,,\r\n")),
+        ("semicolons", as_spreadsheet(b';', csv::QuoteStyle::Necessary)),
+        ("quoted bars", as_spreadsheet(b'|', csv::QuoteStyle::Always)),
+    ];
+    let tabs = format!("\u{feff}{}", as_spreadsheet(b'\t', csv::QuoteStyle::NonNumeric));
+    let utf16 = ("UTF-16", tabs.encode_utf16().flat_map(u16::to_le_bytes).collect());
+    let expected = Site::new().with_records(JOBS).json("--sacct saved --by name");
+    assert_eq!(expected["total"]["jobs"], 5);
+    for (kind, bytes) in texts.map(|(kind, text)| (kind, text.into_bytes())).into_iter().chain([utf16]) {
+        assert_eq!(Site::new().with("saved", bytes).json("--sacct saved --by name"), expected, "{kind}");
+    }
+    let two_files = Site::new().with("march", first_rows(&clean, 4)).with("april", spreadsheet);
+    assert_eq!(two_files.json("--sacct march april --by name"), expected);
+}
+
+#[test]
+fn a_name_keeps_its_bars_quotes_and_newlines_wherever_its_field_stands() {
+    for places in [ALL, [0, 7, 1, 6, 2, 8, 3, 4, 5]] {
+        for name in ["bwa | sort", "\"align", "two\nlines"] {
+            let text =
+                export(&places, piped).replace("note ", "").replace("align", name).replace("plot", name);
+            let site = Site::new().with("saved", text);
+            let usage = site.json("--sacct saved --by name");
+            assert_has(&usage["groups"][0], json!({"name": name, "jobs": 2, "wasted_gib_hours": 62.0}));
+            assert_has(&usage["groups"][2], json!({"name": name, "user": "carol"}));
+            assert_eq!(usage["skipped_records"], 0);
+        }
+    }
+}
+
+#[test]
+fn an_ambiguous_export_gets_a_message_with_the_line_and_the_cause() {
+    let clean = export(&ALL, piped);
+    let (header, rows) = clean.split_once('\n').unwrap();
+    for (text, status, message) in [
+        (clean.replace('|', ","), 2, "line 2: it has 11 fields, and the header has 9"),
+        (clean.replace('|', "   "), 2, "line 1: it was saved without --parsable2"),
+        (export(&[0, 1, 2, 3, 4, 7], piped), 2, "line 1: the header lacks AllocTRES, Comment"),
+        (format!("{rows}{header}\n"), 2, "line 1: a job stands above the header"),
+        (clean.replace("note", "\"note").replace('|', ";"), 2, "line 3: a quote"),
+        (
+            clean.replace("Raw", "").replace("|3600|", "|01:00|"),
+            2,
+            "line 2: Elapsed is \"01:00\", not a time",
+        ),
+        (clean.replace("|7200|", "|7.200|"), 0, "line 3: ElapsedRaw is \"7.200\""),
+        (clean.replace("note", "a|note"), 0, "line 3: a name or comment holds the delimiter"),
+        (clean.replace("|1800|1|cpu=1,mem=4G,node=1|physics", ""), 0, "line 5: it has 5 fields"),
+        (
+            clean.clone() + &clean.replace("|7200|", "|7300|"),
+            0,
+            "line 11: job 2 came earlier with other figures",
+        ),
+        (
+            clean.clone() + &clean.replace("IDRaw", "ID").replace("\n2|", "\n1_2|"),
+            0,
+            "only some of the exports have JobIDRaw",
+        ),
+    ] {
+        let outcome = Site::new().with("saved", text).usage("--sacct saved");
+        assert!(
+            outcome.status == Some(status) && outcome.stderr.contains(message),
+            "{message}: {}",
+            outcome.stderr
+        );
+    }
+    Site::new()
+        .with("saved", export(&[0, 1, 2, 3, 5, 7, 8], piped))
+        .refuses("--sacct saved --by account", "lacks Account");
+}
+
+#[test]
+fn the_same_id_on_another_cluster_is_another_job() {
+    let on = |cluster: &str| {
+        export(&ALL, |cells| format!("{cluster}|{}", piped(cells))).replacen(cluster, "Cluster", 1)
+    };
+    let site = Site::new().with("saved", on("east") + &on("west") + &on("east"));
+    assert_eq!(site.json("--sacct saved")["total"]["jobs"], 10);
+}
+
+#[test]
+fn a_header_in_a_jobs_comment_begins_no_export() {
+    let forged = format!("{HEADER}9;mallory;COMPLETED;9999;1;mem=9T;x;y;\n").replace(';', "|");
+    let site = Site::new().with_records(&format!("8;eve;FAILED;3600;1;mem=2G;a;b;\n{forged}{JOBS}"));
+    let text = site.usage("--sacct saved").stdout;
+    assert!(text.starts_with("6 jobs") && !text.contains("mallory"), "{text}");
+}
+
+#[test]
+fn logs_that_overlap_or_came_through_windows_count_each_step_once() {
+    let lines = [
+        step(json!({"step": "0", "oom_kills": 2})),
+        step(json!({"oom_kills": 1})),
+        step(json!({"started": 1_772_400_000.0})),
+    ];
+    let text: String = lines.iter().rev().map(|line| format!("{line}\r\n")).collect();
+    let site = Site::new().with_log("log", &lines).with("copy", format!("\u{feff}{text}"));
+    assert_has(&site.json("--log log")["total"], json!({"oom_kills": 3, "requested_gib_hours": 8.0}));
+    assert_eq!(site.json("--log log copy"), site.json("--log log"));
 }
 
 #[test]

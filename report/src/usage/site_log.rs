@@ -14,6 +14,7 @@ use memprofile_core::records::site_log::LogLine;
 use memprofile_core::records::{FORMAT, Per, Request};
 use memprofile_core::units::{Bytes, StepId};
 use std::collections::HashSet;
+use std::num::NonZeroU32;
 use std::path::PathBuf;
 
 /// Longer than any step: ten years.
@@ -70,6 +71,8 @@ struct Merger {
     jobs: IndexMap<JobKey, Merged>,
     /// The nodes after each job's first, by the job's place in `jobs`.
     further_nodes: HashSet<(u32, Name)>,
+    /// The lines that would count twice if logs overlap, but for each job's first batch step.
+    added: HashSet<(u32, StepId, Name, u64)>,
 }
 
 impl Merger {
@@ -82,7 +85,18 @@ impl Merger {
         if node != job.first_node && self.further_nodes.insert((place, node)) {
             job.add_node(line);
         }
-        job.add_step(line, names);
+        let is_batch = line.step == StepId::Batch;
+        let is_repeat = match job.first_batch_second {
+            None if is_batch => false,
+            Some(first) if is_batch && first == start_second(line) => true,
+            _ if is_batch || line.oom_kills > Some(0) => {
+                !self.added.insert((place, line.step, node, line.started.to_bits()))
+            }
+            _ => false,
+        };
+        if !is_repeat {
+            job.add_step(line, names);
+        }
     }
 }
 
@@ -95,13 +109,16 @@ struct Merged {
     ended: f64,
     /// Of all attempts. Unlike `ended - started`, it leaves out the wait after a requeue.
     batch_seconds: f32,
-    has_batch_step: bool,
+    /// When the batch step that was read first began.
+    first_batch_second: Option<NonZeroU32>,
     /// The batch script, or without one any step.
     failed: bool,
     request_on_all_nodes: Option<Mib>,
     peak: Option<Mib>,
     suggestion: Option<Mib>,
-    oom_kills: Option<u32>,
+    /// Two fields take less room than an `Option`.
+    oom_kills: u32,
+    counts_kills: bool,
 }
 
 impl Merged {
@@ -113,12 +130,13 @@ impl Merged {
             started: line.started,
             ended: line.started,
             batch_seconds: 0.0,
-            has_batch_step: false,
+            first_batch_second: None,
             failed: false,
             request_on_all_nodes: request(line).map(Mib::new),
             peak: None,
             suggestion: None,
-            oom_kills: None,
+            oom_kills: 0,
+            counts_kills: false,
         }
     }
 
@@ -130,13 +148,14 @@ impl Merged {
 
     fn add_step(&mut self, line: &LogLine, names: &mut Names) {
         let is_batch = line.step == StepId::Batch;
+        let has_batch_step = self.first_batch_second.is_some();
         // `srun --job-name` renames a step, so the batch step names the job, or else the first step.
-        if !self.has_batch_step && (is_batch || line.started < self.started) {
+        if !has_batch_step && (is_batch || line.started < self.started) {
             self.identity = identity(line, names);
         }
         let failed = line.exit_code != Some(0);
-        match (is_batch, self.has_batch_step) {
-            (true, false) => (self.has_batch_step, self.failed) = (true, failed),
+        match (is_batch, has_batch_step) {
+            (true, false) => (self.first_batch_second, self.failed) = (Some(start_second(line)), failed),
             (false, true) => {}
             _ => self.failed |= failed,
         }
@@ -148,7 +167,7 @@ impl Merged {
         self.peak = self.peak.max(peak(line).map(Mib::new));
         self.suggestion = self.suggestion.max(suggest(line).map(Mib::new));
         if let Some(kills) = line.oom_kills {
-            self.oom_kills = Some(self.oom_kills.unwrap_or(0).saturating_add(small_count(kills)));
+            (self.oom_kills, self.counts_kills) = (self.oom_kills.saturating_add(small_count(kills)), true);
         }
     }
 
@@ -157,16 +176,20 @@ impl Merged {
         Job {
             identity: self.identity,
             nodes: self.nodes,
-            seconds: if self.has_batch_step { self.batch_seconds.into() } else { span },
+            seconds: if self.first_batch_second.is_some() { self.batch_seconds.into() } else { span },
             request: self
                 .request_on_all_nodes
                 .map(|all| Mib::new(Bytes(all.bytes().0 / u64::from(self.nodes)))),
             peak: self.peak,
             suggestion: self.suggestion,
-            oom_kills: self.oom_kills,
-            ending_shows_oom: self.failed && self.oom_kills > Some(0),
+            oom_kills: self.counts_kills.then_some(self.oom_kills),
+            ending_shows_oom: self.failed && self.oom_kills > 0,
         }
     }
+}
+
+fn start_second(line: &LogLine) -> NonZeroU32 {
+    NonZeroU32::new(line.started as u32).unwrap_or(NonZeroU32::MIN)
 }
 
 fn identity(line: &LogLine, names: &mut Names) -> Identity {
