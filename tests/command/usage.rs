@@ -268,6 +268,12 @@ fn exports_as_people_save_them_give_the_table_of_a_clean_one() {
         ("more fields", export(&ALL, |cells| format!("x|{}", piped(cells).replace('\n', "|UserCPU\n")))),
         ("fewer fields", export(&[0, 1, 2, 3, 5, 7, 8], piped)),
         ("lower case", clean.replacen(&first_rows(&clean, 1), &first_rows(&clean, 1).to_lowercase(), 1)),
+        ("names as words", clean.replace("JobIDRaw", "Job ID Raw").replace("JobName", "job_name")),
+        (
+            "formatted numbers",
+            clean.replace("3600", "3,600").replace("7200", "7.200").replace("\n3|", "\n3.0|"),
+        ),
+        ("pasted from a page", clean.replace(' ', "\u{a0}")),
         ("padded", safe(" | ")),
         ("usual fields", usual),
         ("steps, one of which lost its .0", with_steps),
@@ -313,6 +319,7 @@ fn an_ambiguous_export_gets_a_message_with_the_line_and_the_cause() {
         (clean.replace('|', ","), 2, "line 2: it has 11 fields, and the header has 9"),
         (clean.replace('|', "   "), 2, "line 1: it was saved without --parsable2"),
         (export(&[0, 1, 2, 3, 4, 7], piped), 2, "line 1: the header lacks AllocTRES, Comment"),
+        (clean.replace('\n', "\r"), 2, "line 1: its lines end in a bare carriage return"),
         (format!("{rows}{header}\n"), 2, "line 1: a job stands above the header"),
         (clean.replace("note", "\"note").replace('|', ";"), 2, "line 3: a quote"),
         (
@@ -320,7 +327,7 @@ fn an_ambiguous_export_gets_a_message_with_the_line_and_the_cause() {
             2,
             "line 2: Elapsed is \"01:00\", not a time",
         ),
-        (clean.replace("|7200|", "|7.200|"), 0, "line 3: ElapsedRaw is \"7.200\""),
+        (clean.replace("|7200|", "|7.000|"), 0, "line 3: ElapsedRaw is \"7.000\""),
         (clean.replace("note", "a|note"), 0, "line 3: a name or comment holds the delimiter"),
         (clean.replace("|1800|1|cpu=1,mem=4G,node=1|physics", ""), 0, "line 5: it has 5 fields"),
         (

@@ -102,12 +102,12 @@ fn parse<'a>(
     };
     let [mut id, user, state, resources] =
         [header.id_column(), Column::User, Column::State, Column::Resources].map(word);
+    // A step has no user. That still tells it from its job when a spreadsheet has made 7 of 7.0, or 7.0 of 7.
+    if let Some(number) = whole_number(&id).filter(|_| !id.bytes().all(|byte| byte.is_ascii_digit())) {
+        id = number.to_string().into();
+    }
     if !id.starts_with(|c: char| c.is_ascii_digit()) || id.contains([' ', 'E']) && !id.contains('[') {
         return Err(fault("JobID", &id, "a job id"));
-    }
-    // A step has no user. That still tells it from its job when a spreadsheet has made 7 of 7.0, or 7.0 of 7.
-    if let Some(job) = id.strip_suffix(".0") {
-        id = job.to_owned().into();
     }
     if user.is_empty() || id.contains('.') {
         return Ok(None);
@@ -142,7 +142,11 @@ fn parse<'a>(
         }
         None => Bytes::ZERO,
     };
-    let comment = text(Column::Comment);
+    let mut comment = text(Column::Comment);
+    // Text that was copied from a page or a mail has these for spaces.
+    if !comment.is_ascii() {
+        comment = comment.replace('\u{a0}', " ").into();
+    }
     if !has_newline
         && header.place(Column::Comment) == Some(header.width() - 1)
         && ends_inside_token(&comment)
@@ -163,10 +167,16 @@ fn parse<'a>(
     }))
 }
 
-/// pandas writes 3600.0 in a column that has gaps. `3.600` could be either number.
+/// Also as pandas or a spreadsheet writes it: `3600.0`, `3,600`, `3.600`. But `3.000` could be either number.
 fn whole_number(text: &str) -> Option<u32> {
-    let plain = [".0", ".00"].iter().find_map(|zeros| text.strip_suffix(zeros));
-    plain.unwrap_or(text).parse().ok()
+    let text = [".0", ".00"].iter().find_map(|zeros| text.strip_suffix(zeros)).unwrap_or(text);
+    text.parse().ok().or_else(|| {
+        let groups: Vec<&str> = text.split([',', '.', '\'', ' ', '\u{a0}', '\u{202f}']).collect();
+        let is_grouped =
+            (1..=3).contains(&groups[0].len()) && groups[1..].iter().all(|group| group.len() == 3);
+        let is_ambiguous = groups.len() == 2 && text.ends_with(".000");
+        groups.concat().parse().ok().filter(|_| is_grouped && !is_ambiguous)
+    })
 }
 
 /// sacct writes 1024 as `1K`.

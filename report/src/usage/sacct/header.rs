@@ -63,7 +63,7 @@ pub struct Header {
 impl Header {
     /// `None` for a line that is no header at all. It may still be [`missing`](Self::missing) fields.
     pub fn parse(line: &[u8]) -> Option<Self> {
-        let is_id_at = |at| begins_with(&line[at..], "JobID");
+        let is_id_at = |at| ["JobID", "Job ID", "Job_ID"].iter().any(|id| begins_with(&line[at..], id));
         if !memchr::memchr2_iter(b'J', b'j', line).any(is_id_at) {
             return None;
         }
@@ -86,9 +86,9 @@ impl Header {
             places: Default::default(),
         };
         for (place, cell) in line.split(delimiter).enumerate() {
-            let cell = cell.trim().trim_matches('"');
+            let cell = cell.trim().replace(['"', ' ', '_'], "");
             let column =
-                NAMES.iter().find(|(name, _)| name.eq_ignore_ascii_case(cell)).map(|(_, column)| *column);
+                NAMES.iter().find(|(name, _)| name.eq_ignore_ascii_case(&cell)).map(|(_, column)| *column);
             if let Some(column) = column {
                 header.places[column as usize].get_or_insert(place);
             }

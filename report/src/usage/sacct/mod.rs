@@ -137,6 +137,7 @@ fn read_header(lines: &mut Lines, by: GroupBy) -> Result<Header> {
         let mut missing = header.missing();
         missing.extend((by == GroupBy::Account && !header.has(Column::Account)).then_some("Account"));
         let fault = match missing.is_empty() {
+            _ if line.trim_ascii().contains(&b'\r') => "its lines end in a bare carriage return".to_owned(),
             _ if header.has_fixed_widths() => {
                 "it was saved without --parsable2, so long values are cut".to_owned()
             }
