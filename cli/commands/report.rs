@@ -20,7 +20,12 @@ pub fn run(args: ReportArgs) -> Result<ExitCode> {
         let schema = schemars::generate::SchemaSettings::default().for_serialize().into_generator();
         return print_json(&schema.into_root_schema_for::<Report>());
     }
-    let step = args.step.as_deref().map(str::parse).transpose().map_err(|error: String| anyhow!(error))?;
+    let step = args
+        .step
+        .as_ref()
+        .map(|step| step.to_ascii_lowercase().parse())
+        .transpose()
+        .map_err(|error: String| anyhow!(error))?;
     let mut jobs = store::open(&args.jobs, step)?;
     let report = match jobs.len() {
         1 => Report::Job(Box::new(jobs.remove(0))),

@@ -44,6 +44,7 @@ fn a_list_or_a_range_gives_just_those_jobs() {
         assert_eq!(reported(&desk, names), jobs, "{names}");
     }
     assert_eq!(desk.json("'7_[1,3].0'")["jobs"][1], desk.json("7_3 --step 0"));
+    assert_eq!(desk.json("20.BATCH"), desk.json("20 --step Batch"));
     let exported = desk.out("memprofile export 19,20 7_1 | cut -d, -f1 | uniq");
     assert_eq!(exported, "job\n19\n20\n7_1\n");
     assert_has(&desk.out("memprofile watch '7_[3]'"), &["Job 7_3 "]);
@@ -58,6 +59,7 @@ fn elements_of_a_range_that_have_no_report_are_named() {
         &desk.sh("memprofile report '7_[7-20]'").stderr,
         &["no report for jobs 7_9, 7_10,", "and 2 more"],
     );
+    assert_eq!(reported(&desk, "'20,7_[7-99999]'"), "20 7_7 7_8");
     assert_refused(&desk, "report '7_[19-20]'", &["no report for jobs 7_19, 7_20"]);
 }
 

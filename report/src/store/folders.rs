@@ -57,6 +57,11 @@ impl Directory {
     }
 
     fn named(&self, id: JobId) -> Option<PathBuf> {
+        // An empty listing may be that of a directory that can only be searched.
+        if let Some(folders) = self.listing.get().filter(|folders| !folders.is_empty()) {
+            let place = folders.binary_search_by_key(&Some(id), |folder| folder.id).ok()?;
+            return Some(folders[place].path.clone());
+        }
         let names = [false, true].map(|is_hidden| layout::job_folder_name(&id.to_string(), is_hidden));
         names.into_iter().map(|name| self.path.join(name)).find(|folder| folder.is_dir())
     }

@@ -13,6 +13,9 @@ use std::path::PathBuf;
 const MOST_SCONTROL_CALLS: usize = 16;
 const JOBS_PER_SACCT_CALL: usize = 5000;
 
+/// For more jobs, it is quicker to list each directory once.
+const MOST_LOOKED_UP_BY_NAME: usize = 100;
+
 #[derive(Default)]
 pub struct Search {
     directories: Vec<Directory>,
@@ -75,6 +78,9 @@ impl Search {
 
     /// Fills in `found`, and gives the ids to ask Slurm for: one for each array that lacks several elements.
     fn look(&self, jobs: &[Wanted], found: &mut [Vec<PathBuf>]) -> Vec<String> {
+        if jobs.len() > MOST_LOOKED_UP_BY_NAME {
+            self.directories.iter().for_each(|directory| _ = directory.folders());
+        }
         let mut missing = BTreeMap::new();
         for (job, folders) in jobs.iter().zip(found).filter(|(_, folders)| folders.is_empty()) {
             *folders = self.folders_of(job.id, job.cluster.as_deref());

@@ -79,7 +79,7 @@ fn exports_of_the_real_sacct_give_one_table_whatever_their_fields() {
     let usual = "-o jobname,jobid,partition,comment,elapsed,state,user,account,alloctres";
     let table = |export: &str| home.out(&format!("({export}) | memprofile usage --sacct - --by name --json"));
     let clean = table(&format!("{sacct} {raw}"));
-    assert_has!(clean, "\"a|b\"", "\"measured_jobs\":2");
+    assert_has!(clean, "\"a|b\"", "\"measured_jobs\": 2");
     for export in [
         format!("{sacct} {raw}; {sacct} {raw}"),
         format!("{sacct} -P {usual}"),
