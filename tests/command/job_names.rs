@@ -45,6 +45,8 @@ fn a_list_or_a_range_gives_just_those_jobs() {
     }
     assert_eq!(desk.json("'7_[1,3].0'")["jobs"][1], desk.json("7_3 --step 0"));
     assert_eq!(desk.json("20.BATCH"), desk.json("20 --step Batch"));
+    let offered = desk.out("memprofile report '7_[1-3,8]',20 | tail -n 1");
+    assert_eq!(offered, "  memprofile report '7_[1-3,8]' 20 --html jobs.html\n");
     let exported = desk.out("memprofile export 19,20 7_1 | cut -d, -f1 | uniq");
     assert_eq!(exported, "job\n19\n20\n7_1\n");
     assert_has(&desk.out("memprofile watch '7_[3]'"), &["Job 7_3 "]);

@@ -202,6 +202,26 @@ fn elements(set: &str) -> Option<Vec<Indexes>> {
     ranges.split(',').map(range).collect()
 }
 
+/// The same jobs in few words: `7_1`, `7_2` and `7_5` become `7_[1-2,5]`.
+pub fn as_ranges<'a>(jobs: impl Iterator<Item = &'a str>) -> Vec<String> {
+    let element = |job: &'a str| job.split_once('_').and_then(|(array, index)| Some((array, number(index)?)));
+    let jobs: Vec<_> =
+        jobs.map(|job| element(job).map_or((job, None), |(array, index)| (array, Some(index)))).collect();
+    let spell = |same: &[(&str, Option<u32>)]| {
+        let indexes: Vec<u32> = same.iter().filter_map(|(_, index)| *index).collect();
+        let ranges = indexes.chunk_by(|a, b| a.checked_add(1) == Some(*b)).map(|run| match run {
+            [first, .., last] => format!("{first}-{last}"),
+            _ => run[0].to_string(),
+        });
+        match indexes[..] {
+            [] => same[0].0.to_owned(),
+            [only] => format!("{}_{only}", same[0].0),
+            _ => format!("{}_[{}]", same[0].0, ranges.collect::<Vec<_>>().join(",")),
+        }
+    };
+    jobs.chunk_by(|a, b| a.0 == b.0).map(spell).collect()
+}
+
 fn split_off(text: &str, separator: char) -> (&str, Option<&str>) {
     text.split_once(separator).map_or((text, None), |(before, after)| (before, Some(after)))
 }

@@ -9,6 +9,7 @@ mod owner;
 mod search;
 
 pub use find::{Found, find};
+pub use job_id::as_ranges;
 pub use load::{Target, load_all, load_job, open_regular, rows};
 
 use crate::output;

@@ -12,6 +12,7 @@ use super::sections::{self, Room};
 use super::trend::Trend;
 use super::verdict::Verdict;
 use super::words::{job_and_name, pasteable};
+use crate::store::as_ranges;
 use crate::summary::{Comparison, JobReport};
 use look::Ink;
 use memprofile_core::records::layout;
@@ -34,13 +35,14 @@ pub fn comparison(comparison: &Comparison, look: Look) -> String {
     screen.verdict(&Verdict::of_comparison(comparison));
     chart::histogram(&mut screen, comparison);
     draw_sections(&mut screen, &sections::of_comparison(comparison, Room { rows: 20, ..ROOM }));
-    let mut arrays: Vec<String> =
-        comparison.jobs.iter().map(|job| array_or_job(&job.job).to_owned()).collect();
-    arrays.dedup();
-    match &arrays[..] {
-        [array] => html_command(&mut screen, &arrays, array),
-        few if few.len() <= 8 => html_command(&mut screen, few, "jobs"),
-        _ => html_command(&mut screen, &["JOB...".to_owned()], "jobs"),
+    let ids = as_ranges(comparison.jobs.iter().map(|job| job.job.as_str()));
+    let name = match &ids[..] {
+        [only] => only.split('_').next().unwrap_or(only),
+        _ => "jobs",
+    };
+    match ids.len() <= 8 && ids.iter().all(|id| id.len() <= 60) {
+        true => html_command(&mut screen, &ids, name),
+        false => html_command(&mut screen, &["JOB...".to_owned()], name),
     }
     screen.into_text()
 }
@@ -79,10 +81,6 @@ fn draw_sections(screen: &mut Screen, sections: &[Section]) {
             }
         }
     }
-}
-
-fn array_or_job(id: &str) -> &str {
-    id.split_once('_').map_or(id, |(array, _)| array)
 }
 
 /// The job's folder, of which a later attempt has a part.
