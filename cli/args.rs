@@ -218,12 +218,18 @@ pub struct RecordArgs {
     pub gid: u32,
     #[arg(long, value_delimiter = ',')]
     pub groups: Vec<u32>,
-    #[arg(long, default_value_t = 0)]
-    pub oom_score_adj: u32,
+    #[arg(long, value_enum, default_value = "first")]
+    pub role: Role,
+    /// What the plugin of another release passes
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    pub unknown: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Role {
+    First,
     /// An earlier recorder of this step has died
-    #[arg(long)]
-    pub replaces: bool,
-    /// The cgroup to move into
-    #[arg(long)]
-    pub cgroup: Option<PathBuf>,
+    Replacement,
+    /// Two have: it only closes their files
+    Closer,
 }

@@ -1,5 +1,6 @@
 //! The command under `memprofile run`: it gets our signals, and we end as it did.
 
+use crate::companion::{Companion, take_signal};
 use memprofile_core::kernel::usage::Reaped;
 use memprofile_core::records::Usage;
 use memprofile_core::units::Pid;
@@ -58,18 +59,27 @@ impl Child {
         Pid(self.pid)
     }
 
-    pub fn wait(self) -> Ending {
+    pub fn wait(self, companion: Option<&Companion>) -> Ending {
         loop {
-            // SAFETY: `info` is plain data that the call fills in, and the child is not reaped, so its pid is its own.
-            unsafe {
+            // SAFETY: `info` is plain data that the call fills in.
+            let (signal, is_from_terminal, sender) = unsafe {
                 let mut info: libc::siginfo_t = mem::zeroed();
-                match libc::sigwaitinfo(&self.awaited, &mut info) {
-                    -1 | libc::SIGCHLD => {}
-                    // What the terminal sends has reached the whole process group already.
-                    signal if info.si_code == libc::SI_KERNEL && signal != libc::SIGHUP => {}
-                    // `kill 0` from the command has too.
-                    _ if info.si_pid() == self.pid => {}
-                    signal => drop(libc::kill(self.pid, signal)),
+                (libc::sigwaitinfo(&self.awaited, &mut info), info.si_code == libc::SI_KERNEL, info.si_pid())
+            };
+            if ![-1, libc::SIGCHLD].contains(&signal) {
+                let went_to_all = companion.and_then(|companion| companion.has_had(signal));
+                // The companion has two that came close together as one.
+                if went_to_all == Some(true) && signal < libc::SIGRTMIN() {
+                    take_signal(signal, 0);
+                }
+                let went_to_all = went_to_all.unwrap_or(is_from_terminal && signal != libc::SIGHUP);
+                // SAFETY: the child is not reaped, so its pid is its own.
+                unsafe {
+                    let has_had_it =
+                        went_to_all && (is_from_terminal || libc::getpgid(self.pid) == libc::getpgrp());
+                    if !has_had_it && sender != self.pid {
+                        libc::kill(self.pid, signal);
+                    }
                 }
             }
             if let Some(ending) = self.reap() {

@@ -3,6 +3,7 @@
 mod args;
 mod child;
 mod commands;
+mod companion;
 
 use args::{Cli, Command};
 use clap::Parser;
@@ -13,6 +14,9 @@ use std::process::ExitCode;
 const FAILED: u8 = 2;
 
 fn main() -> ExitCode {
+    if std::env::args_os().next().is_some_and(|name| name == companion::NAME) {
+        return companion::serve();
+    }
     let outcome = match Cli::parse().command {
         Command::Run(args) => commands::run::run(args),
         Command::Report(args) => commands::report::run(args),

@@ -1,6 +1,6 @@
 //! The recorder's process. The plugin starts it as root, with the link as stdin and the job's socket as stdout.
 
-use crate::args::RecordArgs;
+use crate::args::{RecordArgs, Role};
 use anyhow::{Context, Result};
 use memprofile_core::sampler::Signal;
 use memprofile_recorder::descriptors;
@@ -23,10 +23,6 @@ pub fn run(args: RecordArgs) -> Result<ExitCode> {
     let null = File::options().read(true).write(true).open("/dev/null")?;
     dup2_stdin(&null).and_then(|()| dup2_stdout(&null))?;
 
-    if let Some(cgroup) = &args.cgroup {
-        // Where this fails it still records, and may only be lost to a cancellation.
-        let _ = fs::write(cgroup.join("cgroup.procs"), "0");
-    }
     // Slurm signals slurmstepd's descendants along with the step. The plugin knows this session by our pid.
     rustix::process::setsid()?;
     // SAFETY: there is one thread, and the signal set is plain data.
@@ -41,10 +37,13 @@ pub fn run(args: RecordArgs) -> Result<ExitCode> {
         libc::sigaddset(&mut only_file_size, libc::SIGXFSZ);
         libc::sigprocmask(libc::SIG_SETMASK, &only_file_size, std::ptr::null_mut());
     }
-    fs::write("/proc/self/oom_score_adj", args.oom_score_adj.to_string())
+    fs::write("/proc/self/oom_score_adj", "0")
         .context("cannot give up slurmstepd's immunity to the OOM killer")?;
     credentials::give_up_root(args.uid, args.gid, Some(&args.groups))
         .context("cannot become the job's user")?;
-    memprofile_recorder::record(link, Some(requests), args.replaces);
+    match args.role {
+        Role::Closer => memprofile_recorder::close(link),
+        role => memprofile_recorder::record(link, Some(requests), role == Role::Replacement),
+    }
     Ok(ExitCode::SUCCESS)
 }

@@ -2,6 +2,7 @@
 
 use crate::args::RunArgs;
 use crate::child::Child;
+use crate::companion::{Companion, Decoy};
 use anyhow::{Result, anyhow};
 use memprofile_core::destination::{self, Destination};
 use memprofile_core::kernel::hierarchy::StepCgroups;
@@ -10,6 +11,7 @@ use memprofile_core::records::{FORMAT, Header, Limits};
 use memprofile_core::sampler::{Baseline, Host, Loss, Sampling, Subject};
 use memprofile_core::step_info::{StepInfo, request};
 use memprofile_core::text::command_line;
+use memprofile_core::track::sample::{Opening, Sample};
 use memprofile_core::units::{Bytes, Pid, StepId, parse_interval};
 use memprofile_core::variable;
 use memprofile_report::output;
@@ -38,7 +40,11 @@ pub fn run(args: RunArgs) -> Result<ExitCode> {
         .args(&args.command[1..])
         .env(variable::DIR, destination.folder())
         .env(variable::SOCKET, socket_name);
-    let subject = Subject::Children(Baseline::take(&mut info));
+    let companion = Companion::start().ok();
+    let subject = Subject::Children(Baseline::take(companion.as_ref().map(Companion::pid), &mut info));
+    let limit = info.header.limits.job_bytes.filter(|_| info.header.limits.enforced);
+    let decoy = companion.as_ref().and_then(Companion::decoy).zip(limit);
+    decoy.iter().for_each(|(decoy, limit)| decoy.outgrow_this_process(*limit));
     let child = match Child::spawn(command.env(variable::STEP, info.header.step.to_string())) {
         Ok(child) => child,
         Err(error) => {
@@ -47,15 +53,17 @@ pub fn run(args: RunArgs) -> Result<ExitCode> {
         }
     };
 
-    let sampling = Sampling::start(subject, info, InProcess { destination: Some(destination), requests });
+    let sampling =
+        Sampling::start(subject, info, InProcess { destination: Some(destination), requests, decoy });
     let sampling =
         sampling.inspect_err(|error| output::warn(&format!("cannot start sampling: {error}"))).ok();
     sampling.iter().for_each(|sampling| sampling.add_task(child.pid(), 0, Duration::from_secs(1)));
-    let ending = child.wait();
+    let ending = child.wait(companion.as_ref());
     if let Some(sampling) = sampling {
         sampling.task_exited(ending.status);
         sampling.finish(Some(ending.usage), PATIENCE_AT_END, Duration::from_millis(100));
     }
+    drop(companion);
     Ok(ending.pass_on())
 }
 
@@ -94,7 +102,7 @@ fn info(args: &RunArgs, job: Option<String>, interval: Duration) -> StepInfo {
         job_nodes: 1,
         cpus: rustix::thread::sched_getaffinity(None).ok().map(|cpus| cpus.count()),
         gpus: number("SLURM_GPUS_ON_NODE").unwrap_or(0),
-        limits: Limits { step_bytes: None, job_bytes: allocated, enforced: false },
+        limits: Limits { job_bytes: allocated, ..Limits::default() },
         job_request: allocated.map(|bytes| request(bytes, variable)),
         version: memprofile_core::VERSION.to_owned(),
         ..Header::default()
@@ -119,6 +127,8 @@ fn destination(args: &RunArgs, job: &str, is_slurm_job: bool) -> Result<Destinat
 struct InProcess {
     destination: Option<Destination>,
     requests: Option<UnixDatagram>,
+    /// With the limit that `run` is under.
+    decoy: Option<(Decoy, Bytes)>,
 }
 
 impl Host for InProcess {
@@ -129,6 +139,14 @@ impl Host for InProcess {
             .spawn(move || memprofile_recorder::record(theirs, requests, false))
             .ok()?;
         Some(ours)
+    }
+
+    fn sampled(&mut self, _: &Opening, _: &Sample, room: Option<Bytes>) {
+        if let Some((decoy, limit)) =
+            self.decoy.as_ref().filter(|(_, limit)| room.is_some_and(|room| room < limit.times(0.5)))
+        {
+            decoy.outgrow_this_process(*limit);
+        }
     }
 
     fn destination(&mut self) -> Option<Destination> {

@@ -1,4 +1,4 @@
-//! What slurmstepd loads. The [`sampler`] has the [`kernel`] read, and sends [`records`] to the recorder.
+//! What slurmstepd loads. The [`sampler`] reads the [`kernel`], has [`track`] make sense of it, and sends [`records`].
 
 pub mod destination;
 pub mod kernel;
@@ -7,6 +7,7 @@ pub mod sampler;
 pub mod settings;
 pub mod step_info;
 pub mod text;
+pub mod track;
 pub mod units;
 pub mod variable;
 

@@ -4,9 +4,15 @@ use memprofile_core::records::Stop;
 use memprofile_core::units::StepId;
 use memprofile_report::comment::Token;
 use memprofile_report::slurm::command;
+use memprofile_report::store::open_regular;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
 use std::time::{Duration, Instant};
+
+/// The controller's words for a job that takes no comment, which is no failure of ours.
+const REFUSALS: [&str; 2] = ["scrontab jobs", "has already finished"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct JobRecord {
@@ -16,6 +22,8 @@ pub struct JobRecord {
     pub stopped: Option<Stop>,
     /// The controller refuses to change a job that has ended.
     pub has_ended: bool,
+    /// Nor does it change one of scrontab's.
+    pub is_from_scrontab: bool,
     /// One character for each byte, because it need not be UTF-8.
     pub comment: String,
 }
@@ -25,7 +33,10 @@ impl JobRecord {
         let arguments = [
             "--noheader",
             "--states=all",
-            "--format=%A\x1f%i\x1f%T\x1f%r\x1f%k\x1e",
+            // Without this it first asks whether there is a federation.
+            "--local",
+            // Slurm 22.05 does not know CronJob, and prints only the separator for it.
+            "--Format=JobID:\x1f,JobArrayID:\x1f,State:\x1f,Reason:\x1f,CronJob:\x1f,Comment:\x1e",
             "--jobs",
             &raw_id.to_string(),
         ];
@@ -36,7 +47,7 @@ impl JobRecord {
 
     fn parse(text: &str, raw_id: u32) -> Option<Self> {
         text.split("\x1e\n").find_map(|line| {
-            let [id, exact_id, state, reason, comment] = line.splitn(5, '\x1f').collect::<Vec<_>>()[..]
+            let [id, exact_id, state, reason, cron, comment] = line.splitn(6, '\x1f').collect::<Vec<_>>()[..]
             else {
                 return None;
             };
@@ -53,6 +64,7 @@ impl JobRecord {
                 exact_id: exact_id.to_owned(),
                 stopped,
                 has_ended: stopped.is_some() || ["COMPLETED", "FAILED", "OUT_OF_MEMORY"].contains(&state),
+                is_from_scrontab: cron == "Yes",
                 comment: if comment == "(null)" { String::new() } else { comment.to_owned() },
             })
         })
@@ -61,12 +73,12 @@ impl JobRecord {
     pub fn set_comment(&self, token: Token, deadline: Instant) -> Result<(), String> {
         let Some(comment) = self.changed_comment(token)? else { return Ok(()) };
         let comment = OsString::from_vec(format!("Comment={comment}").chars().map(|c| c as u8).collect());
-        command::output(
-            "scontrol",
-            &["update".into(), format!("JobId={}", self.exact_id).into(), comment],
-            deadline,
-        )
-        .map(drop)
+        let arguments =
+            ["--local".into(), "update".into(), format!("JobId={}", self.exact_id).into(), comment];
+        match command::output("scontrol", &arguments, deadline) {
+            Err(why) if !REFUSALS.iter().any(|refusal| why.contains(refusal)) => Err(why),
+            _ => Ok(()),
+        }
     }
 
     /// For a job that has ended, in the accounting database alone.
@@ -95,6 +107,14 @@ impl JobRecord {
     }
 }
 
+/// Whether the end of this file has slurmstepd's notice of a cancellation or of the time limit.
+pub fn has_announced_a_stop(messages: &Path) -> bool {
+    let mut tail = vec![0; 64 << 10];
+    let read = open_regular(messages)
+        .and_then(|file| file.read_at(&mut tail, file.metadata()?.len().saturating_sub(64 << 10)));
+    read.is_ok_and(|length| String::from_utf8_lossy(&tail[..length]).contains(" CANCELLED AT "))
+}
+
 pub fn kill_step(raw_id: u32, step: StepId, deadline: Instant) -> Result<(), String> {
     command::output("scancel", &["--signal=KILL", &format!("{raw_id}.{step}")], deadline).map(drop)
 }
@@ -105,7 +125,7 @@ mod tests {
 
     #[test]
     fn the_element_that_has_the_arrays_own_id_is_told_from_the_others() {
-        let text = "8;7_1;RUNNING;None;(null)$\n7;7_2;COMPLETING;TimeLimit;two\nlines$\n"
+        let text = "8;7_1;RUNNING;None;No;(null)$\n7;7_2;COMPLETING;TimeLimit;;two\nlines$\n"
             .replace(';', "\x1f")
             .replace('$', "\x1e");
         let record = JobRecord::parse(&text, 7).unwrap();

@@ -30,19 +30,10 @@ const MOST_ASKERS: usize = 1024;
 pub fn record(link: UnixStream, requests: Option<OwnedFd>, is_replacement: bool) {
     let mut inbox = Inbox { reader: BufReader::new(&link), line: Vec::new() };
     let tell = |signal: Signal| drop((&link).write_all(&[signal as u8]));
-    let Some(Message::Start(info)) = inbox.next() else { return };
-    let (mut early, mut destination) = (Vec::new(), None);
-    while destination.is_none()
-        && early.len() < MOST_BEFORE_DESTINATION
-        && !matches!(early.last(), Some(Message::End(_)))
-    {
-        match inbox.next() {
-            Some(Message::Destination(told)) => destination = Some(told),
-            Some(message) => early.push(message),
-            None => return,
-        }
+    let Some((mut recording, early)) = begin(&mut inbox, is_replacement) else { return };
+    if is_replacement {
+        recording.note("the recorder died and was replaced, so some detail may be missing".into());
     }
-    let mut recording = Recording::begin(*info, destination, is_replacement);
     let mut early = early.into_iter();
     // Those for whom a sample has been asked, and those who came since.
     let (mut being_served, mut waiting): (Vec<Asker>, Vec<Asker>) = Default::default();
@@ -71,9 +62,31 @@ pub fn record(link: UnixStream, requests: Option<OwnedFd>, is_replacement: bool)
                 return tell(Signal::Done);
             }
             Some(message) => recording.take(message),
-            None => return recording.save_what_there_is(),
+            None => return finish::abandon(recording, false),
         }
     }
+}
+
+/// Ends the files of a step that goes on without a recorder, so that its other nodes do not wait for them.
+pub fn close(link: UnixStream) {
+    let mut inbox = Inbox { reader: BufReader::new(&link), line: Vec::new() };
+    begin(&mut inbox, true).into_iter().for_each(|(recording, _)| finish::abandon(recording, true));
+}
+
+/// Also returns the messages that came before the destination.
+fn begin(inbox: &mut Inbox, resumes: bool) -> Option<(Recording, Vec<Message>)> {
+    let Message::Start(info) = inbox.next()? else { return None };
+    let (mut early, mut destination) = (Vec::new(), None);
+    while destination.is_none()
+        && early.len() < MOST_BEFORE_DESTINATION
+        && !matches!(early.last(), Some(Message::End(_)))
+    {
+        match inbox.next()? {
+            Message::Destination(told) => destination = Some(told),
+            message => early.push(message),
+        }
+    }
+    Some((Recording::begin(*info, destination, resumes), early))
 }
 
 struct Inbox<'a> {

@@ -103,9 +103,6 @@ impl Recording {
             last_save: None,
             has_lagged: is_replacement,
         };
-        if is_replacement {
-            recording.note("the recorder died and was replaced, so some detail may be missing".into());
-        }
         recording.save(false);
         recording
     }
@@ -153,6 +150,7 @@ impl Recording {
                     self.stderr.say(wording::near_limit(bytes, limit, &self.info.header));
                 }
             }
+            Message::Limits(change) => _ = self.timeline.add(Record::Limits(change)),
             Message::Totals(totals) => self.totals = Some(*totals),
             Message::Start(_) | Message::Destination(_) | Message::Fresh(_) | Message::End(_) => {}
         }
@@ -324,7 +322,7 @@ impl Recording {
         }
     }
 
-    fn note(&mut self, text: String) {
+    pub fn note(&mut self, text: String) {
         self.timeline.add(Record::Note { text: format!("On {}, {text}.", self.info.header.node) });
         self.stderr.say(text);
     }

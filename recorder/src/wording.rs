@@ -29,6 +29,7 @@ pub fn kill(event: &OomEvent, is_last_said: bool) -> String {
         Some(format!("step {} on {}", event.step, event.node)),
     ];
     let why = match (event.limit_hit, event.limit_bytes) {
+        _ if event.numa_nodes.is_some() => "the NUMA nodes that it was bound to ran out".to_owned(),
         (Some(LimitHit::Node), _) => "the node ran out of memory".to_owned(),
         (Some(LimitHit::Step), Some(limit)) => format!("the step's {limit} ran out"),
         (Some(LimitHit::Job), Some(limit)) => format!("the job's {limit} ran out"),
@@ -51,8 +52,8 @@ pub fn ending(job: &JobReport, report: Option<&Path>) -> String {
         _ => format!("peak {}{peak}", if figures.wide_bounds().is_some() { "about " } else { "" }),
     };
     line.extend(figures.peak_bytes.and(figures.limit_bytes).map(|limit| format!(" of {limit}")));
-    if job.nodes.len() < job.nodes_allocated as usize {
-        line += &format!(" ({} of {} nodes seen)", job.nodes.len(), job.nodes_allocated);
+    if job.nodes_seen() < job.nodes_allocated {
+        line += &format!(" ({} of {} nodes seen)", job.nodes_seen(), job.nodes_allocated);
     }
     line.extend(figures.suggested_option.as_ref().map(|option| format!("; next time: {option}")));
     line.extend(report.map(|report| format!("; see {}", report.display())));

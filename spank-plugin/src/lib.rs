@@ -2,8 +2,10 @@
 //! slurmstepd, and [`task`] in each task before its exec.
 
 mod job;
+mod lab;
 mod log;
 mod options;
+mod recorder_cgroup;
 mod site_log;
 mod srun_line;
 mod step;
@@ -35,7 +37,7 @@ impl Memprofile {
         work: impl FnOnce(&mut Self, &mut SpankHandle) -> Outcome,
     ) -> Outcome {
         let outcome = catch_unwind(AssertUnwindSafe(|| {
-            assert!(fault(spank).as_deref() != Some(hook), "a fault was injected");
+            assert!(lab::fault(spank).as_deref() != Some(hook), "a fault was injected");
             work(self, spank)
         }));
         match outcome {
@@ -45,10 +47,6 @@ impl Memprofile {
         }
         Ok(())
     }
-}
-
-fn fault(spank: &SpankHandle) -> Option<String> {
-    cfg!(feature = "fault-injection").then(|| spank.getenv("MEMPROFILE_FAULT").ok().flatten()).flatten()
 }
 
 // SAFETY: the trait asks that its hooks be sound when called from C. None unwinds, and none keeps the handle.

@@ -60,7 +60,7 @@ pub fn gather(
         gpus: number("SLURM_GPUS_ON_NODE")
             .or(listed_gpus.map(|list| list.split(',').count() as u32))
             .unwrap_or(0),
-        limits: Limits { step_bytes, job_bytes, enforced: false },
+        limits: Limits { step_bytes, job_bytes, ..Limits::default() },
         job_request: job_bytes.map(of_job),
         step_request: step_bytes.map(of_step),
         version: memprofile_core::VERSION.to_owned(),

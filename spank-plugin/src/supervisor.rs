@@ -1,25 +1,28 @@
 //! Starts the recorder, replaces it once, and sees that it is gone at the end. Runs on the sampling thread.
 
 use crate::job::text;
+use crate::lab::{self, Tape};
+use crate::recorder_cgroup::{CAP, RecorderCgroup};
 use crate::{log, site_log};
 use memprofile_core::destination::Destination;
-use memprofile_core::kernel::cgroup::{Cgroup, Version};
 use memprofile_core::kernel::hierarchy::StepCgroups;
-use memprofile_core::kernel::process::Stat;
+use memprofile_core::kernel::process::{Stat, signal};
 use memprofile_core::records::End;
 use memprofile_core::sampler::{Host, Loss, Signal};
 use memprofile_core::settings::only_root_can_change;
 use memprofile_core::step_info::StepInfo;
+use memprofile_core::track::sample::{Opening, Sample};
 use memprofile_core::units::{Bytes, Pid};
-use rustix::process::{self, kill_process, kill_process_group};
+use rustix::process::{self, Resource, Rlimit, kill_process_group, setrlimit};
+use rustix::thread::{sched_getaffinity, sched_setaffinity};
 use slurm_spank::{SpankError, SpankHandle};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::{UnixDatagram, UnixStream};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::thread::sleep;
 use std::time::{Duration, Instant};
-use std::{env, fs, io};
+use std::{env, io};
 
 const INSTALLED_RECORDER: &str = match option_env!("MEMPROFILE_RECORDER") {
     Some(path) => path,
@@ -40,11 +43,8 @@ const fn padded<const N: usize>(text: &str) -> [u8; N] {
 
 const TIME_TO_DIE: Duration = Duration::from_millis(300);
 
-/// Makes the recorder look 8 MiB larger to the OOM killer. If it ever causes a kill, it is then the victim itself,
-/// rather than the job's shell; a process that really filled the limit is still larger.
-fn oom_score_adj(limit: Option<Bytes>) -> u32 {
-    limit.map_or(0.0, |limit| (1000.0 * Bytes::mib(8).fraction_of(limit)).round().min(200.0)) as u32
-}
+/// Deaths at its cap are not held against the recorder, up to so many.
+const MOST_DEATHS_AT_CAP: u32 = 3;
 
 pub struct Supervisor {
     program: PathBuf,
@@ -55,15 +55,17 @@ pub struct Supervisor {
     destination_pipe: Option<OwnedFd>,
     /// The process that was started. The recorder is its child, and has its pid as the process group's.
     started: Option<(Pid, u64)>,
-    starts: u32,
-    /// The recorder's own cgroup, and one under no job's limit.
-    cgroups: Option<(Cgroup, Cgroup)>,
-    is_outside: bool,
+    has_started: bool,
+    deaths: u32,
+    deaths_at_cap: u32,
+    has_other_nodes: bool,
+    cgroup: Option<RecorderCgroup>,
     /// For the recorder's work at the step's end.
     deadline: Option<Instant>,
     problem: Option<String>,
     heard: Vec<Signal>,
     should_panic: bool,
+    tape: Option<Tape>,
 }
 
 impl Supervisor {
@@ -74,7 +76,6 @@ impl Supervisor {
         destination_pipe: OwnedFd,
     ) -> Result<Self, SpankError> {
         let mut identity = vec![format!("--uid={}", info.uid), format!("--gid={}", spank.job_gid()?)];
-        identity.push(format!("--oom-score-adj={}", oom_score_adj(info.header.limits.job_bytes)));
         identity.extend(spank.job_supplementary_gids()?.iter().map(|gid| format!("--groups={gid}")));
         Ok(Self {
             program: info.settings.recorder.clone().unwrap_or_else(|| INSTALLED_RECORDER.into()),
@@ -86,26 +87,27 @@ impl Supervisor {
             requests: Some(requests),
             destination_pipe: Some(destination_pipe),
             started: None,
-            starts: 0,
-            cgroups: None,
-            is_outside: false,
+            has_started: false,
+            deaths: 0,
+            deaths_at_cap: 0,
+            has_other_nodes: info.header.step_nodes > 1,
+            cgroup: None,
             deadline: None,
             problem: None,
             heard: Vec::new(),
-            should_panic: crate::fault(spank).as_deref() == Some("thread"),
+            should_panic: lab::fault(spank).as_deref() == Some("thread"),
+            tape: Tape::if_asked_for(spank),
         })
     }
 
-    fn spawn(&mut self, cgroup: Option<&Cgroup>) -> io::Result<UnixStream> {
+    fn spawn(&mut self, role: &str) -> io::Result<UnixStream> {
         let program = only_root_can_change(&self.program).map_err(io::Error::other)?;
         let (ours, theirs) = UnixStream::pair()?;
         let requests = self.requests.as_ref().ok_or(io::ErrorKind::NotFound)?.try_clone()?;
         let mut command = Command::new(program);
         command.args(["record", "--plugin-version", memprofile_core::VERSION]).args(&self.identity);
-        command.args((self.starts > 1).then_some("--replaces"));
-        if let Some(cgroup) = cgroup {
-            command.arg("--cgroup").arg(&cgroup.path);
-        }
+        command.args(["--role", role]);
+        self.confine(&mut command)?;
         // Slurm's commands are in the bin beside slurmstepd's sbin.
         let slurms = env::current_exe()
             .ok()
@@ -119,60 +121,47 @@ impl Supervisor {
             .stdout(OwnedFd::from(requests))
             .spawn()?
             .id() as i32);
-        // It also moves itself. Until then it would count as the step's on v1, or take
-        // memory of which the job may have none left.
-        cgroup
-            .filter(|cgroup| cgroup.version == Version::V1 || self.is_outside)
-            .map(|cgroup| cgroup.adopt(pid));
         self.started = Some((pid, Stat::read(pid).map_or(0, |stat| stat.start_ticks)));
         Ok(ours)
     }
 
-    fn signal(&self, signal: process::Signal) {
+    /// Before its exec, so that no page of the recorder's is ever charged to the job.
+    fn confine(&self, command: &mut Command) -> io::Result<()> {
+        let entrance = self.cgroup.as_ref().map(RecorderCgroup::entrance).transpose()?;
+        // slurmstepd is on the job's CPUs, but leaving the job's cgroup would free its child from them.
+        let cpus = sched_getaffinity(None).ok();
+        let confine = move || {
+            match &entrance {
+                Some(entrance) => _ = rustix::io::write(entrance, b"0")?,
+                None => setrlimit(Resource::Data, Rlimit { current: Some(CAP.0), maximum: Some(CAP.0) })?,
+            }
+            cpus.as_ref().map(|cpus| sched_setaffinity(None, cpus));
+            Ok(())
+        };
+        // SAFETY: it makes only system calls, which are allowed after a fork.
+        unsafe { command.pre_exec(confine) };
+        Ok(())
+    }
+
+    fn signal(&self, number: process::Signal) {
         let Some((pid, start_ticks)) = self.started else { return };
-        let Some(target) = process::Pid::from_raw(pid.0) else { return };
-        match Stat::read(pid) {
-            // While the group has a member, its id cannot become a new process's.
-            Some(stat) if stat.start_ticks != start_ticks => return,
-            Some(_) => drop(kill_process(target, signal)),
-            None => {}
-        }
-        let _ = kill_process_group(target, signal);
-    }
-
-    fn move_outside(&self) {
-        if let Some((own, outside)) = &self.cgroups {
-            own.processes().into_iter().for_each(|pid| drop(outside.adopt(pid)));
+        signal(pid, start_ticks, number);
+        // While the group has a member, its id cannot become a new process's.
+        if Stat::read(pid).is_none_or(|stat| stat.start_ticks == start_ticks) {
+            process::Pid::from_raw(pid.0).map(|group| kill_process_group(group, number));
         }
     }
 
-    /// Slurm cannot remove the job's cgroup while the recorder's is in it. A process that is exiting cannot be moved,
-    /// and may wait long for a CPU: so one that is late moves before it is killed, and any has all the time that is left.
     fn end_recorder(&mut self, is_done: bool) -> io::Result<()> {
-        let began = Instant::now();
-        let deadline = self.deadline.unwrap_or(began).max(began) + TIME_TO_DIE;
-        if !is_done {
-            self.move_outside();
-        }
+        let deadline = self.deadline.into_iter().fold(Instant::now(), Instant::max) + TIME_TO_DIE;
+        self.cgroup.iter().filter(|_| !is_done).for_each(RecorderCgroup::evacuate);
         self.signal(process::Signal::KILL);
         (self.started, self.requests) = (None, None);
-        let Some((own, _)) = &self.cgroups else { return Ok(()) };
-        loop {
-            let waited = began.elapsed();
-            // One that is stuck in the kernel would never leave.
-            if waited > TIME_TO_DIE / 2 {
-                self.move_outside();
-            }
-            match fs::remove_dir(&own.path) {
-                Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
-                Err(_) if began + waited < deadline => sleep(Duration::from_millis(1).max(waited / 50)),
-                outcome => return outcome,
-            }
-        }
+        self.cgroup.take().map_or(Ok(()), |cgroup| cgroup.remove(deadline))
     }
 
     fn give_up(&mut self, why: String) -> Option<UnixStream> {
-        self.problem = Some(why);
+        self.problem.get_or_insert(why);
         (self.started, self.requests) = (None, None);
         None
     }
@@ -181,28 +170,36 @@ impl Supervisor {
 impl Host for Supervisor {
     fn recorder(&mut self, loss: Loss, cgroups: Option<&StepCgroups>) -> Option<UnixStream> {
         self.signal(process::Signal::KILL);
-        self.starts += 1;
-        let (program, version) = (self.program.display(), memprofile_core::VERSION);
-        if self.heard.contains(&Signal::OtherVersion) {
-            return self.give_up(format!("the recorder {program} is not of the plugin's release, {version}"));
-        } else if self.starts > 2 {
-            return self
-                .give_up(format!("the recorder {program} died twice, or is not memprofile {version}"));
-        } else if loss == Loss::NotStarted {
-            let pair = cgroups.map(|cgroups| (cgroups.for_recorder(), cgroups.outside_the_job()));
-            self.cgroups = pair.filter(|(own, _)| fs::create_dir_all(&own.path).is_ok());
+        self.has_started = true;
+        let met_its_cap = self.cgroup.as_mut().is_some_and(RecorderCgroup::has_met_its_cap);
+        match loss {
+            Loss::NotStarted => match cgroups.map(RecorderCgroup::make).transpose() {
+                Ok(cgroup) => self.cgroup = cgroup,
+                Err(error) => return self.give_up(format!("cannot make the recorder's cgroup: {error}")),
+            },
+            Loss::Died if met_its_cap && self.deaths_at_cap < MOST_DEATHS_AT_CAP => self.deaths_at_cap += 1,
+            Loss::Died => self.deaths += 1,
         }
-        self.is_outside |= self.cgroups.as_ref().is_some_and(|(own, _)| own.oom_kills() > Some(0));
-        let cgroup = self.cgroups.clone().map(|(own, outside)| if self.is_outside { outside } else { own });
-        self.spawn(cgroup.as_ref())
+        let (program, version) = (self.program.display(), memprofile_core::VERSION);
+        let died_twice = format!("the recorder {program} died twice, or is not memprofile {version}");
+        let role = match (loss, self.deaths) {
+            _ if self.heard.contains(&Signal::OtherVersion) => {
+                return self
+                    .give_up(format!("the recorder {program} is not of the plugin's release, {version}"));
+            }
+            (Loss::NotStarted, _) => "first",
+            (_, 0 | 1) => "replacement",
+            // The other nodes must learn that this one will never finish.
+            (_, 2) if self.has_other_nodes => "closer",
+            _ => return self.give_up(died_twice),
+        };
+        self.problem = (role == "closer").then_some(died_twice);
+        self.spawn(role)
             .map_or_else(|error| self.give_up(format!("cannot start the recorder: {error}")), Some)
     }
 
-    /// In a full cgroup, any page that the recorder takes can cost the job a process.
-    fn make_room(&mut self) {
-        if !std::mem::replace(&mut self.is_outside, true) {
-            self.move_outside();
-        }
+    fn sampled(&mut self, opening: &Opening, sample: &Sample, _: Option<Bytes>) {
+        self.tape.iter_mut().for_each(|tape| tape.add(opening, sample));
     }
 
     fn destination_is_ready(&self) -> Option<BorrowedFd<'_>> {
@@ -244,7 +241,7 @@ impl Host for Supervisor {
         let Some(end) = end else {
             return log::problem(&format!("sampling of {step} failed: {}", log::last_panic()));
         };
-        if self.starts == 0 {
+        if !self.has_started {
             return;
         }
         let append = |path: &Path| {

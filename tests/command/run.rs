@@ -23,6 +23,24 @@ fn a_signal_reaches_the_command_and_its_death_by_one_is_ours() {
     );
 }
 
+/// Real-time signals are queued, so none is lost to another that is still pending.
+#[test]
+fn a_signal_to_the_whole_group_reaches_the_command_once() {
+    let count = "import signal
+kinds = {signal.SIGINT, signal.SIGTERM, signal.SIGRTMIN, signal.SIGRTMAX}
+signal.pthread_sigmask(signal.SIG_BLOCK, kinds)
+while print(flush=True) or (kind := signal.sigwait(kinds)) != signal.SIGRTMAX: print(int(kind), end='')";
+    let desk = Desk::new();
+    std::fs::write(desk.path("count.py"), count).unwrap();
+    let printed = desk.out(
+        "set -m; touch got; memprofile run -- python3 count.py >got & run=$!
+        has() { until [ $(wc -l <got) -ge $1 ]; do sleep 0.01; done; }
+        has 1; kill -INT -- -$run; has 2; kill -TERM -- -$run; has 3; kill -RTMIN -- -$run; has 4
+        kill -RTMAX $run; wait $run; xargs <got",
+    );
+    assert_eq!(printed, format!("2 15 {}\n", libc::SIGRTMIN()));
+}
+
 #[test]
 fn the_command_inherits_the_signal_mask_it_would_have_had() {
     let (desk, show) = (Desk::new(), "grep -E 'SigBlk|SigIgn' /proc/self/status");

@@ -28,6 +28,7 @@ fn batch_header(job: &str, name: &str, node: &str, per: Per, each_mib: u64, cpus
         cpus: Some(cpus),
         node_memory_bytes: Some(Bytes::mib(256 << 10)),
         limits: Limits {
+            throttle_bytes: None,
             step_bytes: Some(request.total()),
             job_bytes: Some(request.total()),
             enforced: true,

@@ -15,8 +15,8 @@ packages=(
     mount iproute2 kmod procps e2fsprogs bsdutils linux-image-cloud-amd64
     python3 python3-numpy time strace gdb linux-perf nfs-kernel-server netbase
 )
-# This guest runs Slurm as sites do, under systemd.
-[ "$suite" != trixie ] || packages+=(systemd dbus udev)
+# This guest runs Slurm as sites do, under systemd, and has the programs whose memory users ask about.
+[ "$suite" != trixie ] || packages+=(systemd dbus udev default-jdk-headless r-base-core openmpi-bin python3-mpi4py samtools bwa)
 
 # On Ubuntu the host names no Debian mirror, and mmdebstrap's default serves.
 # shellcheck disable=SC2016

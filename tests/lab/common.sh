@@ -20,14 +20,15 @@ as_root() {
     if [ "$(id -u)" = 0 ]; then "$@"; else sudo env "PATH=$PATH" "$@"; fi
 }
 
-# Sets suite, kernel (a glob for its version) and cgroup.
+# Sets suite, kernel (a glob for its version), cgroup and init.
 describe_configuration() {
+    init=plain
     case $1 in
     native) suite=bookworm kernel='' cgroup=none ;;
     22.05-v1) suite=bookworm kernel='6.*' cgroup=v1 ;;
     22.05-v2) suite=bookworm kernel='6.*' cgroup=v2 ;;
     linux-5.10) suite=bookworm kernel='5.10.*' cgroup=v2 ;;
-    24.11) suite=trixie kernel='*' cgroup=v2 ;;
+    24.11) suite=trixie kernel='*' cgroup=v2 init=systemd ;;
     26.05) suite=forky kernel='*' cgroup=v2 ;;
     *) die "no configuration '$1'; choose from: ${configurations[*]}" ;;
     esac

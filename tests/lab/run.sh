@@ -32,8 +32,11 @@ run_guest() {
     image=$(printf '%s\n' "$guest"/root/boot/vmlinuz-$kernel | tail -n 1)
     : >"$work/console.log"
     # Emulated string instructions are slow, so the kernel is not told that they are fast (Nehalem, clearcpuid).
+    # The small NUMA node is there to be filled by a job that is bound to it.
     # Without random addresses, what QEMU has translated for one process serves the next.
-    timeout "${LAB_TIMEOUT:-1500}" qemu-system-x86_64 -accel tcg,thread=multi,tb-size=1024 -cpu Nehalem -smp 2 -m 3072 \
+    timeout "${LAB_TIMEOUT:-1500}" qemu-system-x86_64 -accel tcg,thread=multi,tb-size=1024 -cpu Nehalem -smp 2 -m 3328 \
+        -object memory-backend-ram,id=large,size=3072M -numa node,memdev=large,cpus=0-1 \
+        -object memory-backend-ram,id=small,size=256M -numa node,memdev=small \
         -nic none -display none -monitor none -no-reboot -kernel "$image" -initrd "${image/vmlinuz/initrd.img}" \
         -append 'root=/dev/vda init=/lab-init console=ttyS0 loglevel=2 systemd.show_status=0 panic=-1 oops=panic softlockup_panic=1 mitigations=off init_on_alloc=0 norandmaps nokaslr clearcpuid=112 cgroup_enable=memory fsck.mode=skip' \
         -drive "file=$guest/disk.img,format=raw,if=virtio,snapshot=on,cache=unsafe" \
@@ -68,7 +71,7 @@ mkdir -p "$payload/lab/"{files,out}
 cp -r "$lab/guest" "$repository/examples" "$payload/lab"
 [ $# = 0 ] || cp -a "$@" "$payload/lab/files"
 printf '%s\n' "$command" >"$payload/lab/command"
-printf 'export LAB_CONFIGURATION=%s LAB_CGROUP=%s\n' "$configuration" "$cgroup" >"$payload/lab/environment"
+printf 'export LAB_CONFIGURATION=%s LAB_CGROUP=%s LAB_INIT=%s\n' "$configuration" "$cgroup" "$init" >"$payload/lab/environment"
 tar -cf "$work/payload.tar" -C "$payload" --owner=0 --group=0 --mode='go=rX' lab usr/local
 
 say "Starting Slurm ($configuration)"

@@ -13,18 +13,13 @@ pub struct Counted {
 }
 
 impl Counted {
-    pub fn now(is_profiled: bool) -> Option<Self> {
+    pub fn now() -> Option<Self> {
         let of_recorder = Request::Flush.send().and_then(Result::ok);
         let Some(cgroups) = Position::of(Pid::own()).and_then(|position| position.step()) else {
             return of_recorder.map(|kills| Self { kills, covers_ended_steps: true });
         };
-        // The job's own counter would count a recorder too.
-        let of_job = cgroups.job.oom_kills();
-        let kills = if is_profiled { cgroups.oom_kills_in_live_steps() } else { of_job }.max(of_recorder)?;
-        let covers_ended_steps = match cgroups.job.version {
-            Version::V1 => !has_lost_a_child(&cgroups.job),
-            Version::V2 => of_job <= Some(kills),
-        };
+        let kills = cgroups.job.oom_kills().max(of_recorder)?;
+        let covers_ended_steps = cgroups.job.version == Version::V2 || !has_lost_a_child(&cgroups.job);
         Some(Self { kills, covers_ended_steps })
     }
 }

@@ -33,7 +33,7 @@ pub fn run(args: JobArgs) -> Result<ExitCode> {
     let is_inside = args.jobs.is_empty() || args.jobs == env::var_os("SLURM_JOB_ID").as_slice();
     let is_profiled = env::var_os(variable::DIR).is_some();
     // The files may lag behind a kill, or be missing; the counters cannot.
-    let counted = is_inside.then(|| Counted::now(is_profiled)).flatten();
+    let counted = is_inside.then(Counted::now).flatten();
     match counted {
         Some(Counted { kills: kills @ 1.., .. }) => {
             output::warn(&format!("this job had {}", count(kills, "OOM kill")));

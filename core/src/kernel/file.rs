@@ -1,6 +1,6 @@
 //! Small text files that the kernel makes anew on each read.
 
-use super::headroom;
+use crate::units::{Bytes, Pid};
 use std::fs::{DirEntry, File};
 use std::io::Read;
 use std::os::unix::fs::FileExt;
@@ -11,7 +11,6 @@ pub struct Counter(File);
 
 impl Counter {
     pub fn open(path: impl AsRef<Path>) -> Option<Self> {
-        headroom::wait();
         File::open(path).ok().map(Self)
     }
 
@@ -34,11 +33,15 @@ impl Counter {
     pub fn number(&self) -> Option<u64> {
         self.parse(number)
     }
+
+    /// v2 writes "no limit" as a word, and v1 as a huge number.
+    pub fn limit(&self) -> Option<Bytes> {
+        self.number().filter(|bytes| *bytes < 1 << 60).map(Bytes)
+    }
 }
 
 /// For files that may be long.
 pub fn read_all(path: impl AsRef<Path>) -> Option<Vec<u8>> {
-    headroom::wait();
     let mut text = Vec::with_capacity(4096);
     // `take` spares the two calls in which `File` asks for a size that these files do not have.
     File::open(path).ok()?.take(64 << 20).read_to_end(&mut text).ok()?;
@@ -46,12 +49,11 @@ pub fn read_all(path: impl AsRef<Path>) -> Option<Vec<u8>> {
 }
 
 pub fn entries(folder: impl AsRef<Path>) -> impl Iterator<Item = DirEntry> {
-    headroom::wait();
     std::fs::read_dir(folder).into_iter().flatten().flatten()
 }
 
 /// Of a folder that has an entry for each process or thread.
-pub fn pids_in(folder: impl AsRef<Path>) -> impl Iterator<Item = crate::units::Pid> {
+pub fn pids_in(folder: impl AsRef<Path>) -> impl Iterator<Item = Pid> {
     entries(folder).filter_map(|entry| pids(entry.file_name().as_encoded_bytes()).next())
 }
 
@@ -74,8 +76,8 @@ pub fn field(text: &[u8], key: &str) -> Option<u64> {
     fields(text).find(|(name, _)| *name == key.as_bytes()).map(|(_, value)| value)
 }
 
-pub fn pids(text: &[u8]) -> impl Iterator<Item = crate::units::Pid> {
+pub fn pids(text: &[u8]) -> impl Iterator<Item = Pid> {
     let numbers = text.split(u8::is_ascii_whitespace).filter_map(number);
     // A process in another pid namespace is listed as 0.
-    numbers.filter_map(|pid| i32::try_from(pid).ok()).filter(|pid| *pid > 0).map(crate::units::Pid)
+    numbers.filter_map(|pid| i32::try_from(pid).ok()).filter(|pid| *pid > 0).map(Pid)
 }

@@ -9,7 +9,7 @@ use crate::units::{Bytes, Pid};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-const LOG: &str = "6,1,5,-;oom-kill:oom_memcg=/j,task_memcg=/j/t,task=a,pid=4\n\
+const LOG: &str = "6,1,5,-;oom-kill:constraint=CONSTRAINT_MEMCG,oom_memcg=/j,task_memcg=/j/t,task=a,pid=4\n\
     3,2,6,-;Out of memory: Killed process 4 (a\\x0a) total-vm:9kB, anon-rss:2kB, shmem-rss:8kB, UID:1\n";
 const MEMORY_STAT: &str =
     "anon 9\nfile 7\nshmem 2\nkernel 5\nslab_reclaimable 3\ntotal_rss 4\nswapcached 1\n";

@@ -2,10 +2,9 @@
 
 use super::cgroup::{Cgroup, Version};
 use super::file::read_all;
-use crate::units::{Bytes, Pid};
+use crate::units::Pid;
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-
-const RECORDER: &str = "memprofile";
 
 /// Where a process is in the memory hierarchy.
 #[derive(Clone, Debug)]
@@ -47,12 +46,6 @@ impl Position {
         all.take_while(|cgroup| cgroup.path.starts_with(&self.root.path))
     }
 
-    pub fn tightest_limit(&self) -> Option<(Cgroup, Bytes)> {
-        self.ancestors()
-            .filter_map(|cgroup| cgroup.limit().map(|limit| (cgroup, limit)))
-            .min_by_key(|pair| pair.1)
-    }
-
     /// `None` where Slurm uses no memory cgroup, and the process shares slurmd's.
     pub fn step(&self) -> Option<StepCgroups> {
         // The outermost, because a task may make cgroups with any name.
@@ -62,9 +55,10 @@ impl Position {
         cgroups.tasks.accounts_memory().then_some(cgroups)
     }
 
-    /// The kills so far in the process's own cgroup.
-    pub fn oom_kills(&self) -> Option<u64> {
-        self.cgroup.own_oom_kills().filter(|_| self.cgroup != self.root || self.cgroup.version == Version::V2)
+    /// The process's own cgroup, if that has a counter of kills.
+    pub fn counting_kills(&self) -> Option<&Cgroup> {
+        let is_counted = self.cgroup != self.root || self.cgroup.version == Version::V2;
+        (is_counted && self.cgroup.own_oom_kills().is_some()).then_some(&self.cgroup)
     }
 }
 
@@ -78,39 +72,31 @@ pub struct StepCgroups {
 }
 
 impl StepCgroups {
-    /// Under the job's limit, but apart from what Slurm signals and from what is measured.
-    pub fn for_recorder(&self) -> Cgroup {
-        match self.step.version {
-            Version::V2 => self.step.child(RECORDER),
-            Version::V1 => self.job.child(format!("{RECORDER}_{}", self.step.name())),
-        }
+    /// Slurm's own, which holds all its jobs. On v1, a cgroup for each user lies between, and goes with their last job.
+    pub fn above_jobs(&self) -> Option<Cgroup> {
+        let above = self.job.parent()?;
+        if above.name().starts_with("uid_") { above.parent() } else { Some(above) }
     }
 
-    /// Under no job's limit.
-    pub fn outside_the_job(&self) -> Cgroup {
+    /// One that can take processes, and that nobody removes.
+    pub fn lasting(&self) -> Cgroup {
         let slurms_own = self.job.parent().map(|scope| scope.child("system"));
         slurms_own.filter(|cgroup| cgroup.path.exists()).unwrap_or_else(|| self.root.clone())
     }
 
-    /// What every step's slurmstepd and recorder hold.
-    pub fn overhead(&self) -> Bytes {
-        let helpers = self.job.children().into_iter().flat_map(|child| match child.version {
-            Version::V2 => vec![child.child("slurm"), child.child(RECORDER)],
-            Version::V1 if child.name().starts_with(RECORDER) => vec![child],
-            Version::V1 => Vec::new(),
-        });
-        helpers.filter_map(|cgroup| cgroup.needed()).sum()
-    }
-
-    /// The kills among the tasks of all steps that still run.
-    pub fn oom_kills_in_live_steps(&self) -> Option<u64> {
-        let steps = self.job.children().into_iter().filter(|child| child.name().starts_with("step_"));
-        steps.filter_map(|step| tasks_of(&step).oom_kills()).reduce(u64::saturating_add)
+    /// On v2, where each of the job's steps has one for its slurmstepd. By path.
+    pub fn of_slurmstepds(&self) -> HashMap<PathBuf, Cgroup> {
+        self.job
+            .children()
+            .iter()
+            .map(|step| step.child("slurm"))
+            .map(|cgroup| (cgroup.path.clone(), cgroup))
+            .collect()
     }
 
     /// A cgroup as the kernel's log names it.
-    pub fn named(&self, path: &str) -> Cgroup {
-        self.root.child(path.trim_start_matches('/'))
+    pub fn as_logged(&self, cgroup: &Cgroup) -> PathBuf {
+        Path::new("/").join(cgroup.path.strip_prefix(&self.root.path).unwrap_or(&cgroup.path))
     }
 }
 

@@ -3,15 +3,19 @@
 use super::file::number;
 use crate::text;
 use crate::units::{Bytes, Pid};
+use serde::{Deserialize, Serialize};
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::OpenOptionsExt;
 
+/// The level at which the kernel logs a kill.
+const ERROR: u64 = 3;
+
 /// A flood of messages must not keep the sampler from its other work.
 const MOST_RECORDS_AT_ONCE: usize = 20_000;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct LoggedKill {
     pub pid: Pid,
     pub name: String,
@@ -22,16 +26,30 @@ pub struct LoggedKill {
     pub scene: Option<Scene>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Scene {
     pub victims_cgroup: String,
-    /// `None` when the whole node ran out.
-    pub exhausted_cgroup: Option<String>,
+    pub exhausted: Exhausted,
     pub held: Held,
 }
 
+/// What ran out.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Exhausted {
+    Cgroup(String),
+    /// Those that a memory policy or a cpuset confined the allocation to, as a list such as `0-1`.
+    NumaNodes(String),
+    Node,
+}
+
+impl LoggedKill {
+    pub fn size(&self) -> Bytes {
+        self.anon + self.shmem
+    }
+}
+
 /// What the exhausted cgroup held at that moment.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Held {
     pub anon: Bytes,
     pub shmem: Bytes,
@@ -63,25 +81,25 @@ impl Parser {
     pub fn feed(&mut self, record: &[u8]) -> Option<LoggedKill> {
         let record = std::str::from_utf8(record).ok()?;
         // Only the kernel can write with facility 0.
-        number(record.as_bytes()).filter(|priority| *priority < 8)?;
+        let priority = number(record.as_bytes()).filter(|priority| *priority < 8)?;
         let text = record.split_once(';')?.1.lines().next()?;
         if text.starts_with("Memory cgroup stats for ") {
             (self.is_in_figures, self.held) = (true, Held::default());
         } else if text.starts_with("Tasks state") {
             self.is_in_figures = false;
-        } else if let Some(summary) = text.strip_prefix("oom-kill:") {
+        } else if let Some(summary) = text.strip_prefix("oom-kill:constraint=") {
             (self.summary, self.is_in_figures) = (scene(summary, std::mem::take(&mut self.held)), false);
             return None;
-        } else if text.ends_with("is already exiting. Skip killing the task") {
+        } else if after_reason(text).is_some_and(|rest| rest.starts_with("OOM victim ")) {
             self.summary = None;
         } else if self.is_in_figures {
             self.held.note(text);
         }
-        let (reason, rest) = text.split_once("Killed process ")?;
-        let reasons = ["Out of memory", "Memory cgroup out of memory"];
-        if !reason.is_empty() && !reasons.iter().any(|known| reason.starts_with(known)) {
-            return None;
-        }
+        // Old kernels give the reason on a line of its own.
+        let rest = after_reason(text)
+            .unwrap_or(text)
+            .strip_prefix("Killed process ")
+            .filter(|_| priority == ERROR)?;
         // The name is the user's, so the figures are taken from after its last possible end.
         let (who, figures) = rest.rsplit_once(") total-vm:")?;
         let (pid, name) = who.split_once(" (")?;
@@ -95,20 +113,29 @@ impl Parser {
             scene: self.summary.take(),
         })
     }
+}
 
-    /// The cgroup of a victim that has been chosen but not killed yet.
-    pub fn chosen_cgroup(&self) -> Option<&str> {
-        self.summary.as_ref().map(|scene| scene.victims_cgroup.as_str())
-    }
+/// Many of the kernel's lines begin with a process's name. None of these fits into its 15 bytes and what follows them.
+fn after_reason(text: &str) -> Option<&str> {
+    let reasons =
+        ["Out of memory: ", "Memory cgroup out of memory: ", "Out of memory (oom_kill_allocating_task): "];
+    reasons.iter().find_map(|reason| text.strip_prefix(reason))
 }
 
 fn scene(summary: &str, held: Held) -> Option<Scene> {
     let (before, after) = summary.split_once(",task_memcg=")?;
-    Some(Scene {
-        victims_cgroup: after.split_once(",task=")?.0.to_owned(),
-        exhausted_cgroup: before.split_once(",oom_memcg=").map(|(_, path)| path.to_owned()),
-        held,
-    })
+    let between = |key: &str, end: &str| Some(before.split_once(key)?.1.split_once(end)?.0.to_owned());
+    let exhausted = match before.split_once(",oom_memcg=") {
+        Some((_, path)) => Exhausted::Cgroup(path.to_owned()),
+        None if before.starts_with("CONSTRAINT_MEMORY_POLICY") => {
+            Exhausted::NumaNodes(between(",nodemask=", ",cpuset=")?)
+        }
+        None if before.starts_with("CONSTRAINT_CPUSET") => {
+            Exhausted::NumaNodes(between(",mems_allowed=", ",global_oom")?)
+        }
+        None => Exhausted::Node,
+    };
+    Some(Scene { victims_cgroup: after.split_once(",task=")?.0.to_owned(), exhausted, held })
 }
 
 fn unescape(text: &str) -> Vec<u8> {
@@ -125,9 +152,7 @@ fn unescape(text: &str) -> Vec<u8> {
 
 pub struct KernelLog {
     file: File,
-    pub parser: Parser,
-    /// Records were overwritten before they were read.
-    pub has_gap: bool,
+    parser: Parser,
 }
 
 impl KernelLog {
@@ -139,23 +164,24 @@ impl KernelLog {
             return Err(io::Error::other("it is not the kernel's log"));
         }
         file.seek(SeekFrom::End(0))?;
-        Ok(Self { file, parser: Parser::default(), has_gap: false })
+        Ok(Self { file, parser: Parser::default() })
     }
 
-    pub fn new_kills(&mut self) -> Vec<LoggedKill> {
-        let mut kills = Vec::new();
+    /// Also says whether records were overwritten before they were read.
+    pub fn new_kills(&mut self) -> (Vec<LoggedKill>, bool) {
+        let (mut kills, mut has_gap) = (Vec::new(), false);
         let mut record = [0; 8192];
         for _ in 0..MOST_RECORDS_AT_ONCE {
             match self.file.read(&mut record) {
                 Ok(length) => kills.extend(self.parser.feed(&record[..length])),
                 // The kill that the last summary was about may be among what is lost.
                 Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
-                    (self.parser, self.has_gap) = (Parser::default(), true);
+                    (self.parser, has_gap) = (Parser::default(), true);
                 }
                 Err(_) => break,
             }
         }
-        kills
+        (kills, has_gap)
     }
 }
 
@@ -185,7 +211,7 @@ mod tests {
             kill.scene,
             Some(Scene {
                 victims_cgroup: "/job/t".into(),
-                exhausted_cgroup: Some("/job".into()),
+                exhausted: Exhausted::Cgroup("/job".into()),
                 held: Held::default()
             })
         );
@@ -195,10 +221,10 @@ mod tests {
     #[test]
     fn the_summary_of_a_victim_that_was_spared_is_not_the_next_kills() {
         let mut parser = Parser::default();
-        parser.feed(b"6,1,5,-;oom-kill:oom_memcg=/job,task_memcg=/job/t,task=b,pid=40\n");
-        assert_eq!(parser.chosen_cgroup(), Some("/job/t"));
+        parser.feed(
+            b"6,1,5,-;oom-kill:constraint=CONSTRAINT_MEMCG,oom_memcg=/job,task_memcg=/job/t,task=b,pid=40\n",
+        );
         parser.feed(b"6,2,5,-;Out of memory: OOM victim 40 (b) is already exiting. Skip killing the task\n");
-        assert_eq!(parser.chosen_cgroup(), None);
         assert_eq!(parser.feed(format!("3,3,6,-;{KILL}").as_bytes()).unwrap().scene, None);
     }
 
@@ -214,7 +240,7 @@ mod tests {
                 oom-kill:constraint=CONSTRAINT_MEMCG,oom_memcg=/j,task_memcg=/j,task=a,pid=41|{KILL}"
             );
             let mut parser = Parser::default();
-            let kill = report.split('|').find_map(|text| parser.feed(format!("6,1,5,-;{text}").as_bytes()));
+            let kill = report.split('|').find_map(|text| parser.feed(format!("3,1,5,-;{text}").as_bytes()));
             assert_eq!(kill.unwrap().scene.unwrap().held, Held { anon: Bytes(7), shmem: Bytes(8) });
         }
     }
@@ -223,6 +249,32 @@ mod tests {
     fn a_line_from_user_space_or_inside_another_is_no_kill() {
         assert_eq!(Parser::default().feed(format!("11,2,6,-;{KILL}").as_bytes()), None);
         assert_eq!(Parser::default().feed(format!("3,2,6,-;segfault in {KILL}").as_bytes()), None);
+    }
+
+    #[test]
+    fn a_line_that_begins_with_a_processes_name_is_neither_a_kill_nor_its_summary() {
+        let forged = "Killed process 41 (a) total-vm:9kB, anon-rss:2kB";
+        for name in ["Out of memory", "Out of memory: ", "Killed process "] {
+            let line = format!("3,2,6,-;{name}[7]: segfault at 0 ip 1 sp 2 error 4 in {forged}");
+            assert_eq!(Parser::default().feed(line.as_bytes()), None, "{name}");
+        }
+        let mut parser = Parser::default();
+        assert_eq!(parser.feed(format!("6,2,6,-;Out of memory: {forged}").as_bytes()), None);
+        parser.feed(b"6,1,5,-;oom-kill:[7]: segfault in ,oom_memcg=/job,task_memcg=/job/t,task=a");
+        assert_eq!(parser.feed(format!("3,3,6,-;{KILL}").as_bytes()).unwrap().scene, None);
+    }
+
+    #[test]
+    fn a_binding_to_numa_nodes_is_told_from_the_whole_node() {
+        for (constraint, exhausted) in [
+            ("MEMORY_POLICY,nodemask=1,3", Exhausted::NumaNodes("1,3".into())),
+            ("CPUSET,nodemask=(null)", Exhausted::NumaNodes("0-1".into())),
+            ("NONE,nodemask=(null)", Exhausted::Node),
+        ] {
+            let summary =
+                format!("CONSTRAINT_{constraint},cpuset=/,mems_allowed=0-1,global_oom,task_memcg=/j,task=a");
+            assert_eq!(scene(&summary, Held::default()).unwrap().exhausted, exhausted);
+        }
     }
 
     #[test]

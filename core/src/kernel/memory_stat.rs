@@ -4,8 +4,9 @@ use super::cgroup::Version;
 use super::file::fields;
 use crate::records::Kinds;
 use crate::units::Bytes;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct MemoryStat {
     anon: Bytes,
     file: Bytes,
@@ -23,6 +24,9 @@ pub struct MemoryStat {
     pub faults: u64,
     pub huge_faults: Option<u64>,
     pub stolen_pages: u64,
+    /// Of those, what was taken because the node was short, and not a limit.
+    pub stolen_for_the_node: u64,
+    pub lazily_freed_pages: u64,
     pub refaulted_pages: Option<u64>,
 }
 
@@ -54,6 +58,8 @@ impl MemoryStat {
                 b"pgfault" => stat.faults = value,
                 b"thp_fault_alloc" => stat.huge_faults = Some(value),
                 b"pgsteal" => stat.stolen_pages = value,
+                b"pgsteal_kswapd" => stat.stolen_for_the_node = value,
+                b"pglazyfree" => stat.lazily_freed_pages = value,
                 b"workingset_refault" | b"workingset_refault_file" => stat.refaulted_pages = Some(value),
                 _ => {}
             }
@@ -65,6 +71,21 @@ impl MemoryStat {
     pub fn resident(&self) -> Bytes {
         let kernel = self.kernel_total.unwrap_or(self.kernel_parts + self.reclaimable_slab);
         self.anon + self.file + kernel + self.sockets
+    }
+
+    /// Files' pages that the kernel can drop, and reclaimable slab.
+    pub fn cache(&self) -> Bytes {
+        self.file - self.shmem - self.locked_files() + self.reclaimable_slab
+    }
+
+    /// Anonymous pages that `MADV_FREE` has moved to the lists of file pages.
+    pub fn listed_as_lazily_freed(&self) -> Bytes {
+        let off_their_lists = self.anon + self.shmem - self.anon_lists - self.unevictable;
+        off_their_lists.min(self.file_lists - (self.file - self.shmem))
+    }
+
+    fn locked_files(&self) -> Bytes {
+        self.unevictable.min(self.file - self.shmem - self.file_lists)
     }
 
     /// A cgroup holds at least what its leaves do, and also what removed ones left behind.
@@ -82,7 +103,6 @@ impl MemoryStat {
 
     /// `v1_kernel` counts as cache, because v1 does not say how much of it can be reclaimed.
     pub fn kinds(&self, version: Version, swap: Option<Bytes>, v1_kernel: Bytes) -> Kinds {
-        let locked_files = self.unevictable.min(self.file - self.shmem - self.file_lists);
         let on_the_way_out = self.anon_lists - self.anon - self.shmem;
         let swap_bytes = swap.map(|swap| match version {
             // A page that came back from swap keeps its slot there, and would count twice.
@@ -93,11 +113,11 @@ impl MemoryStat {
         let kernel = self.kernel_total.map_or(self.kernel_parts, |total| total - self.reclaimable_slab);
         Kinds {
             anon_bytes: self.anon,
-            shared_bytes: self.shmem + locked_files,
+            shared_bytes: self.shmem + self.locked_files(),
             kernel_bytes: (version == Version::V2).then_some(kernel + self.sockets),
             swap_bytes,
             hugetlb_bytes: None,
-            cache_bytes: Some(self.file - self.shmem - locked_files + self.reclaimable_slab + v1_kernel),
+            cache_bytes: Some(self.cache() + v1_kernel),
         }
     }
 }

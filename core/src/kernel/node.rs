@@ -2,13 +2,15 @@
 
 use super::file::{self, Counter, field, fields, read_all};
 use crate::units::{Bytes, Pid};
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct VmStat {
     pub huge_faults: u64,
     /// Read from block devices, or dirtied.
     pub file_traffic: Bytes,
     pub swapped_pages: u64,
+    pub lazily_freed_pages: u64,
     pub oom_kills: Option<u64>,
 }
 
@@ -21,6 +23,7 @@ impl VmStat {
                 b"pgpgin" => stat.file_traffic += Bytes::kib(value),
                 b"nr_dirtied" => stat.file_traffic += Bytes::pages(value),
                 b"pswpout" | b"zswpout" | b"swpout_zero" => stat.swapped_pages += value,
+                b"pglazyfree" => stat.lazily_freed_pages = value,
                 b"oom_kill" => stat.oom_kills = Some(value),
                 _ => {}
             }
@@ -48,17 +51,10 @@ pub fn all_processes() -> Vec<Pid> {
     file::pids_in("/proc").collect()
 }
 
-/// The anonymous and shared memory of all the node's processes.
-pub struct ProcessMemory(Counter);
-
-impl ProcessMemory {
-    pub fn open() -> Option<Self> {
-        Counter::open("/proc/meminfo").map(Self)
-    }
-
-    pub fn read(&self) -> Option<Bytes> {
-        self.0.parse(|text| Some(Bytes::kib(field(text, "AnonPages")?) + Bytes::kib(field(text, "Shmem")?)))
-    }
+/// Then the pids in the kernel's log are not those in `/proc`.
+pub fn is_in_a_pid_namespace() -> bool {
+    const INITIAL: &str = "pid:[4026531836]";
+    std::fs::read_link("/proc/self/ns/pid").is_ok_and(|namespace| namespace.as_os_str() != INITIAL)
 }
 
 /// Tells whether any process or thread began on the node, which spares listing a step's when none did.

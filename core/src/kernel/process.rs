@@ -3,13 +3,15 @@
 use super::file::{self, Counter, field, fields, number, read_all};
 use crate::text;
 use crate::units::{Bytes, Pid};
+use rustix::process::{PidfdFlags, Signal, kill_process, pidfd_open, pidfd_send_signal};
+use serde::{Deserialize, Serialize};
 use std::io::Read;
 
 const FORKED_WITHOUT_EXEC: u64 = 0x40;
 const KILLED_BY_A_SIGNAL: u64 = 0x400;
 const SIGKILL_IS_PENDING: u64 = 1 << (libc::SIGKILL - 1);
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Stat {
     pub name: String,
     pub state: u8,
@@ -33,7 +35,7 @@ pub struct Stat {
 
 impl Stat {
     pub fn read(pid: Pid) -> Option<Self> {
-        Counter::open(format!("/proc/{pid}/stat"))?.parse(Self::parse)
+        StatFile::open(pid)?.read()
     }
 
     /// The name may hold anything, `) ` and newlines too, so it ends at the last bracket.
@@ -63,17 +65,35 @@ impl Stat {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+/// It stays bound to its process, whoever gets the pid later.
+pub struct StatFile(Counter);
+
+impl StatFile {
+    pub fn open(pid: Pid) -> Option<Self> {
+        Counter::open(format!("/proc/{pid}/stat")).map(Self)
+    }
+
+    pub fn read(&self) -> Option<Stat> {
+        self.0.parse(Stat::parse)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Status {
     pub anon: Bytes,
     pub file: Bytes,
     pub shmem: Bytes,
     pub swap: Bytes,
     pub hugetlb: Bytes,
+    pub page_tables: Bytes,
     pub watermark: Bytes,
 }
 
 impl Status {
+    pub fn resident(&self) -> Bytes {
+        self.anon + self.file + self.shmem
+    }
+
     /// `None` for a process that has no memory any more.
     pub fn read(pid: Pid) -> Option<Self> {
         Self::parse(&read_all(format!("/proc/{pid}/status"))?).or_else(|| {
@@ -93,6 +113,7 @@ impl Status {
                 b"RssShmem" => status.shmem = Bytes::kib(kib),
                 b"VmSwap" => status.swap = Bytes::kib(kib),
                 b"HugetlbPages" => status.hugetlb = Bytes::kib(kib),
+                b"VmPTE" => status.page_tables = Bytes::kib(kib),
                 b"VmHWM" => watermark = Some(Bytes::kib(kib)),
                 _ => {}
             }
@@ -101,25 +122,73 @@ impl Status {
     }
 }
 
-/// Bytes read from and written to storage, by the process and the children it waited for.
-pub fn storage_io(pid: Pid) -> Option<(Bytes, Bytes)> {
-    Counter::open(format!("/proc/{pid}/io"))?
-        .parse(|text| Some((Bytes(field(text, "read_bytes")?), Bytes(field(text, "write_bytes")?))))
+/// The I/O of a process, and of the children that it waited for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Io {
+    /// From and to storage, network filesystems included.
+    pub read: Bytes,
+    pub written: Bytes,
+    /// All that it passed to `write` and its like.
+    pub passed: Bytes,
+}
+
+impl Io {
+    pub fn read(pid: Pid) -> Option<Self> {
+        Counter::open(format!("/proc/{pid}/io"))?.parse(|text| {
+            let size = |key| field(text, key).map(Bytes);
+            Some(Self { read: size("read_bytes")?, written: size("write_bytes")?, passed: size("wchar")? })
+        })
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            read: self.read + other.read,
+            written: self.written + other.written,
+            passed: self.passed + other.passed,
+        }
+    }
+
+    pub fn since(self, earlier: Self) -> Self {
+        Self {
+            read: self.read - earlier.read,
+            written: self.written - earlier.written,
+            passed: self.passed - earlier.passed,
+        }
+    }
+
+    /// The most that can have entered the page cache by it.
+    pub fn through_cache(self) -> Bytes {
+        self.read + self.written
+    }
+
+    /// To tmpfs, pipes and sockets.
+    pub fn written_elsewhere(self) -> Bytes {
+        self.passed - self.written
+    }
+
+    /// To files through mappings, each page of which took a fault.
+    pub fn mapped_writes(self) -> Bytes {
+        self.written - self.passed
+    }
+}
+
+/// Signals the process that began at `start_ticks`, and never another that has got its pid.
+pub fn signal(pid: Pid, start_ticks: u64, signal: Signal) {
+    let Some(target) = rustix::process::Pid::from_raw(pid.0) else { return };
+    let pinned = pidfd_open(target, PidfdFlags::empty());
+    if Stat::read(pid).is_some_and(|stat| stat.start_ticks == start_ticks) {
+        // Before Linux 5.3 there is no pidfd, and only the moment since the check is unguarded.
+        let _ = pinned.map_or_else(|_| kill_process(target, signal), |fd| pidfd_send_signal(fd, signal));
+    }
 }
 
 pub fn open_files(pid: Pid) -> Option<u32> {
     let path = format!("/proc/{pid}/fd");
-    super::headroom::wait();
     // Newer kernels give the count as the folder's size.
     match std::fs::metadata(&path).ok()?.len() {
         0 => Some(file::entries(path).count() as u32),
         count => Some(count as u32),
     }
-}
-
-/// What it shares with no other process. This walks its page tables: 6 ms for each GiB.
-pub fn private_memory(pid: Pid) -> Option<Bytes> {
-    field(&read_all(format!("/proc/{pid}/smaps_rollup"))?, "Private_Dirty").map(Bytes::kib)
 }
 
 /// Cheap enough to tell whether a process is growing right now.

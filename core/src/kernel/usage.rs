@@ -2,10 +2,11 @@
 
 use crate::records::Usage;
 use crate::units::{Bytes, Pid};
+use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
 /// The children that this process has waited for, and all that they had waited for.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Reaped {
     pub usage: Usage,
     /// Of the largest one.

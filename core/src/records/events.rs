@@ -67,6 +67,8 @@ stored! {
         pub collateral: bool,
         pub limit_hit: Option<LimitHit>,
         pub limit_bytes: Option<Bytes>,
+        /// Where only the NUMA nodes that the job was bound to ran out, their numbers.
+        pub numa_nodes: Option<String>,
         /// The step's growth in the seconds before.
         pub growth_bytes_per_second: Option<Bytes>,
         /// Memory by kind around the kill: all under the limit that ran out where the kernel logged that, else the step's.

@@ -43,8 +43,18 @@ stored! {
     pub struct Limits {
         pub step_bytes: Option<Bytes>,
         pub job_bytes: Option<Bytes>,
+        /// `memory.high`, where it is below both: above it the kernel slows the job down, but kills nothing.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub throttle_bytes: Option<Bytes>,
         /// False when these are only what Slurm allocated, and no cgroup holds the job to them.
         pub enforced: bool,
+    }
+
+    /// The limits from `t` on, when they were changed while the step ran.
+    #[derive(Copy)]
+    pub struct LimitChange {
+        pub t: f64,
+        pub limits: Limits,
     }
 
     /// The memory that Slurm allocated on one node, in the form it was asked for.

@@ -44,6 +44,9 @@ pub enum Record {
     Totals(Box<Totals>),
     End(Box<End>),
     Job(JobFacts),
+    Limits(LimitChange),
+    /// Nothing more will be recorded, although the step has not ended.
+    Lost,
     /// Written by a later release.
     #[serde(other)]
     Unknown,

@@ -16,7 +16,7 @@ stored! {
         /// The whole job on this node, where other steps made it more than `bytes`.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub job_bytes: Option<Bytes>,
-        /// At the highest sample.
+        /// Of the same moment as `bytes`, or of the next sample where that was estimated.
         #[serde(flatten)]
         pub kinds: Kinds,
         /// Since the step began, as are the bytes read from and written to storage.
@@ -26,7 +26,7 @@ stored! {
         pub processes: u32,
         pub threads: u32,
         pub open_files: u32,
-        /// The largest processes at the highest sample.
+        /// The largest processes at that moment.
         #[serde(skip_serializing_if = "Vec::is_empty")]
         pub top: Vec<(Pid, Bytes)>,
     }
@@ -58,6 +58,11 @@ stored! {
 }
 
 impl Kinds {
+    /// What is needed and not in swap.
+    pub fn resident(&self) -> Bytes {
+        self.needed() - self.swap_bytes.unwrap_or_default()
+    }
+
     /// What the kernel cannot simply drop.
     pub fn needed(&self) -> Bytes {
         self.anon_bytes
@@ -92,7 +97,7 @@ impl Row {
         };
         let (bytes, sampled) = (self.bytes.max(next.bytes), self.sampled().max(next.sampled()));
         let hugetlb_bytes = self.kinds.hugetlb_bytes.max(next.kinds.hugetlb_bytes);
-        let (kinds, top) = match next.sampled() >= self.sampled() {
+        let (kinds, top) = match (next.bytes, next.sampled()) >= (self.bytes, self.sampled()) {
             true => (next.kinds, next.top),
             false => (self.kinds, std::mem::take(&mut self.top)),
         };

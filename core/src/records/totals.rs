@@ -21,17 +21,19 @@ stored! {
         pub job_peak: Option<Peak>,
         /// At the highest sample.
         pub kinds: Kinds,
-        /// What slurmstepd and the recorders held under the job's limit, at the most.
+        /// What slurmstepd held under the job's limit, at the most.
         pub overhead_bytes: Option<Bytes>,
         pub max_rss_bytes: Option<Bytes>,
         pub oom_kills: Option<u64>,
         /// In all of the job's steps on this node.
         pub job_oom_kills: Option<u64>,
-        /// Kills of this step's recorder, which `job_oom_kills` counts although they cost the job nothing.
+        /// Kills of this step's recorder that `job_oom_kills` counts. Only release 0.1 had it in the job's cgroup.
         pub recorder_oom_kills: u64,
         pub limits: Limits,
         /// Cache that was evicted and had to be read again.
         pub refault_bytes: Option<Bytes>,
+        /// The most that was freed with `MADV_FREE` and still resident. It is not in the peak.
+        pub lazily_freed_bytes: Option<Bytes>,
         /// Time in which some process waited for memory.
         pub stalled_seconds: Option<f64>,
         pub processes_seen: u64,

@@ -1,22 +1,15 @@
-//! Measures one step on one node. It only reads kernel counters, so it is fit to run as root.
+//! The thread that measures one step on one node: read, track, send. It reads only counters, so it is fit to run as root.
 
 pub mod budget;
-mod claims;
-mod departures;
-pub mod estimator;
-mod history;
-mod kills;
-mod members;
-mod message;
-mod meter;
+mod handle;
+mod host;
+mod mailbox;
 mod outbox;
-pub mod pace;
-mod processes;
 mod reserve;
-mod rest;
+mod source;
 mod step;
 mod thread;
-mod tracked;
 
-pub use message::{Growth, Message, Signal};
-pub use thread::{Baseline, Host, Loss, Sampling, Subject};
+pub use crate::track::{Growth, Message, Signal};
+pub use handle::{Baseline, Sampling, Subject};
+pub use host::{Host, Loss};

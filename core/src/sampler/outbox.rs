@@ -1,8 +1,7 @@
 //! The bounded queue to the recorder. The sampler never waits for it, and no maximum or kill is lost in it.
 
-use super::Message;
-use crate::kernel::headroom;
 use crate::records::json_line;
+use crate::track::Message;
 use rustix::net::{SendFlags, send};
 use std::collections::VecDeque;
 use std::mem::discriminant;
@@ -30,7 +29,7 @@ impl Outbox {
             Message::Start(_) | Message::Destination(_) | Message::Kill(_) | Message::End(_) => {
                 self.kept.push(message.clone())
             }
-            Message::Peak(_) | Message::FinalPeak(_) | Message::Totals(_) => {
+            Message::Peak(_) | Message::FinalPeak(_) | Message::Totals(_) | Message::Limits(_) => {
                 self.kept.retain(|other| !is_same_kind(other));
                 self.queue.retain(|other| !is_same_kind(other));
                 self.kept.push(message.clone());
@@ -55,6 +54,10 @@ impl Outbox {
         self.queue.push_back(message);
     }
 
+    pub fn extend(&mut self, messages: Vec<Message>) {
+        messages.into_iter().for_each(|message| self.push(message));
+    }
+
     fn is_empty(&self) -> bool {
         self.queue.is_empty() && self.unsent.is_empty()
     }
@@ -73,7 +76,6 @@ impl Outbox {
     /// As much as the socket takes now.
     pub fn send_to(&mut self, socket: &UnixStream) {
         while !self.is_empty() {
-            headroom::wait();
             while self.unsent.len() < BATCH_BYTES
                 && let Some(message) = self.queue.pop_front()
             {

@@ -2,13 +2,16 @@
 //!
 //! A profiled batch script writes its job's report. Without one, the node that finishes a step last does.
 
-use crate::controller::JobRecord;
+mod election;
+
+use crate::controller::{self, JobRecord};
 use crate::recording::Recording;
 use crate::wording;
 use crate::worker::Promise;
 use crate::write::files::Files;
 use crate::write::folder::Folder;
-use memprofile_core::records::layout::{Entry, Marker, REPORT};
+use election::{Candidate, Progress};
+use memprofile_core::records::layout::{Entry, REPORT};
 use memprofile_core::records::{End, JobFacts, Record, Stop};
 use memprofile_core::sampler::Signal;
 use memprofile_core::settings::Files as Keep;
@@ -21,6 +24,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 /// Milliseconds from the step's end. The plugin waits 4,100.
+const FOR_A_LOST_NODE: u64 = 750;
 const FOR_OTHER_NODES: u64 = 1500;
 const FOR_THE_SUMMARY: u64 = 2200;
 const FOR_THE_JOBS_STATE: u64 = 2700;
@@ -30,32 +34,72 @@ const FOR_STDERR: u64 = 3800;
 
 const POLL: Duration = Duration::from_millis(25);
 
+/// The answer is `None` where it was not worth a call.
+type Question = Promise<Option<Result<JobRecord, String>>>;
+
 struct Ending {
     recording: Recording,
     began: Instant,
     /// False once the filesystem has failed or hung.
     has_files: bool,
+    has_exited_well: bool,
 }
 
 /// Returns the problems that the user could not be told of.
 pub fn conclude(recording: Recording, end: End) -> Vec<Signal> {
-    let mut ending = Ending { has_files: recording.disk.is_some(), recording, began: Instant::now() };
+    let mut ending = Ending::new(recording);
     ending.run(end);
-    let deadline = ending.by(FOR_STDERR);
-    ending.recording.slurm.settles_by(deadline);
-    ending.recording.stderr.finish(deadline)
+    ending.settle()
+}
+
+/// The step's end will never be known: its slurmstepd is gone, or has given up on recorders.
+pub fn abandon(recording: Recording, has_stderr: bool) {
+    let mut ending = Ending::new(recording);
+    let others_run = ending.as_candidate(0, |candidate, folder| {
+        Ok(candidate.sees_others_run(folder, &Progress::of(folder, Some(candidate.part.step))))
+    });
+    ending.recording.timeline.end_row();
+    ending.recording.settle(Duration::from_millis(100));
+    ending.recording.timeline.add(Record::Lost);
+    ending.save_summary(FOR_THE_SUMMARY);
+    if others_run == Some(true) && !has_stderr {
+        // They may be ending too, and one of them can still tell the user.
+        std::thread::sleep(Duration::from_millis(FOR_STDERR));
+        ending.began = Instant::now();
+    }
+    if !ending.recording.destination.is_under_profiled_script && (ending.is_alone() || ending.is_last_node(0))
+    {
+        ending.report_the_job(None);
+    }
+    ending.settle();
 }
 
 impl Ending {
+    fn new(recording: Recording) -> Self {
+        Self { has_files: recording.disk.is_some(), recording, began: Instant::now(), has_exited_well: false }
+    }
+
+    fn settle(mut self) -> Vec<Signal> {
+        let deadline = self.by(FOR_STDERR);
+        self.recording.slurm.settles_by(deadline);
+        self.recording.stderr.finish(deadline)
+    }
+
+    fn is_alone(&self) -> bool {
+        self.recording.info.header.step_nodes <= 1
+    }
+
     fn by(&self, milliseconds: u64) -> Instant {
         self.began + Duration::from_millis(milliseconds)
     }
 
     fn run(&mut self, end: End) {
-        let header = &self.recording.info.header;
         let (is_under_script, is_alone) =
-            (self.recording.destination.is_under_profiled_script, header.step_nodes <= 1);
+            (self.recording.destination.is_under_profiled_script, self.is_alone());
+        self.has_exited_well = end.exit_code == Some(0);
         let early_question = (is_alone && !is_under_script).then(|| self.ask_slurm()).flatten();
+        // When a node is lost, srun kills the step on the others, which may then end before its recorder has said so.
+        let patience = if end.signal == Some(libc::SIGKILL) { FOR_A_LOST_NODE } else { 0 };
         let had_kills = end.totals.oom_kills > Some(0);
         self.record_end(end);
 
@@ -66,21 +110,23 @@ impl Ending {
         let reports = if is_under_script {
             had_kills
         } else {
-            is_alone || self.is_last_node() || had_kills && !self.has_files
+            is_alone || self.is_last_node(patience) || had_kills && !self.has_files
         };
         if reports {
-            let question = early_question.or_else(|| self.ask_slurm());
-            let no_answer = || Err("squeue did not answer in time".to_owned());
-            self.report_the_job(
-                question
-                    .map(|question| question.by(self.by(FOR_THE_JOBS_STATE + 100)).unwrap_or_else(no_answer)),
-            );
+            self.report_the_job(early_question);
         }
     }
 
-    fn ask_slurm(&mut self) -> Option<Promise<Result<JobRecord, String>>> {
+    /// Without a comment to set, the controller is asked only if it may have been what ended the step.
+    fn ask_slurm(&mut self) -> Option<Question> {
         let (job_id, deadline) = (self.recording.info.job_id?, self.by(FOR_THE_JOBS_STATE));
-        Some(self.recording.slurm.ask(move |()| JobRecord::ask(job_id, deadline)))
+        let is_needed = self.recording.info.settings.comment || !self.has_exited_well;
+        // Where Slurm's own messages go. A worker has no stderr.
+        let messages = std::fs::read_link("/proc/self/fd/2").ok().filter(|path| path.is_absolute());
+        Some(self.recording.slurm.ask(move |()| {
+            let may_be_stopped = || messages.is_some_and(|path| controller::has_announced_a_stop(&path));
+            (is_needed || may_be_stopped()).then(|| JobRecord::ask(job_id, deadline))
+        }))
     }
 
     fn record_end(&mut self, end: End) {
@@ -123,38 +169,43 @@ impl Ending {
         outcome.inspect_err(|error| self.recording.complain_of_files(&error.to_string())).ok()
     }
 
-    /// The last sees every node's summary. Where the nodes share no files, the first reports on itself.
-    fn is_last_node(&mut self) -> bool {
-        let (header, is_first) = (&self.recording.info.header, self.recording.info.is_first_node);
-        let (step, nodes, deadline) = (header.step, header.step_nodes as usize, self.by(FOR_OTHER_NODES));
-        let elected = self.on_disk(FOR_THE_JOBS_STATE, move |files| {
-            let folder = files.folder().ok_or(std::io::ErrorKind::NotFound)?;
-            loop {
-                let (timelines, summaries) = count_files(folder, Some(step));
-                if summaries >= nodes || is_first && timelines == 1 && Instant::now() > deadline {
-                    return folder.win(Marker::Last { step, timelines });
-                } else if !is_first || timelines > 1 {
-                    return Ok(false);
-                }
-                std::thread::sleep(POLL);
-            }
-        });
-        elected.unwrap_or(is_first)
+    fn as_candidate(
+        &mut self,
+        patience: u64,
+        task: impl FnOnce(Candidate, &Folder) -> std::io::Result<bool> + Send + 'static,
+    ) -> Option<bool> {
+        let (nodes, is_first) =
+            (self.recording.info.header.step_nodes as usize, self.recording.info.is_first_node);
+        let (waits_for_files, waits_for_ends) = (self.by(FOR_OTHER_NODES), self.by(patience));
+        self.on_disk(FOR_THE_JOBS_STATE, move |files| {
+            let (folder, part) = files.folder().zip(files.part()).ok_or(std::io::ErrorKind::NotFound)?;
+            task(Candidate { part: part.clone(), nodes, is_first, waits_for_files, waits_for_ends }, folder)
+        })
+    }
+
+    /// It waits `patience` milliseconds for nodes that still run.
+    fn is_last_node(&mut self, patience: u64) -> bool {
+        self.as_candidate(patience, |candidate, folder| candidate.wins(folder))
+            .unwrap_or(self.recording.info.is_first_node)
     }
 
     /// A step can outlast its script, as when it ignores SIGTERM.
     fn update_report_if_late(&mut self) {
         let is_late = |files: &mut Files| {
             let Some(folder) = files.folder() else { return Ok(false) };
-            let (timelines, summaries) = count_files(folder, None);
-            Ok(timelines == summaries && folder.entries().any(|(_, entry)| entry == Entry::Report))
+            Ok(Progress::of(folder, None).unfinished.is_empty()
+                && folder.entries().any(|(_, entry)| entry == Entry::Report))
         };
         if self.on_disk(FOR_THE_SUMMARY, is_late) == Some(true) {
             self.write_report(false);
         }
     }
 
-    fn report_the_job(&mut self, record: Option<Result<JobRecord, String>>) {
+    fn report_the_job(&mut self, question: Option<Question>) {
+        let no_answer = || Some(Err("squeue did not answer in time".to_owned()));
+        let question = question.or_else(|| self.ask_slurm());
+        let record = question
+            .and_then(|question| question.by(self.by(FOR_THE_JOBS_STATE + 100)).unwrap_or_else(no_answer));
         self.recording.stderr.tell_of_later_problems();
         let stopped = record.as_ref().and_then(|record| record.as_ref().ok()?.stopped);
         if stopped.is_some() && self.summary().stopped.is_none() {
@@ -187,20 +238,20 @@ impl Ending {
         self.on_disk(FOR_THE_REPORT, move |files| {
             let folder = files.folder().ok_or(std::io::ErrorKind::NotFound)?;
             loop {
-                let counts @ (timelines, summaries) = count_files(folder, None);
-                if summaries < timelines && Instant::now() < patience {
+                let progress = Progress::of(folder, None);
+                if !progress.unfinished.is_empty() && Instant::now() < patience {
                     std::thread::sleep(POLL);
                     continue;
                 }
                 let job = store::load_job(Path::new(&job_folder), None).map_err(std::io::Error::other)?;
                 if only_after_kills && is_by_default(&job) && job.figures.complete && !job.figures.ran_out() {
-                    folder.remove();
+                    files.remove_all();
                     let _ = std::fs::remove_dir(&job_folder);
                     return Ok((job, false));
                 }
                 files.put_report(&terminal::job(&job, Look::PLAIN))?;
                 // A step that ended meanwhile found no report to update.
-                if count_files(folder, None) == counts || Instant::now() > last_round {
+                if Progress::of(folder, None) == progress || Instant::now() > last_round {
                     return Ok((job, true));
                 }
             }
@@ -210,7 +261,10 @@ impl Ending {
     fn comment(&mut self, record: JobRecord, job: &JobReport) -> Result<(), String> {
         // Workflow managers read their own comments back.
         let is_left_alone = is_by_default(job) && has_users_text(&record.comment);
-        if is_left_alone || record.has_ended && !self.recording.info.settings.late_comment {
+        if is_left_alone
+            || record.is_from_scrontab
+            || record.has_ended && !self.recording.info.settings.late_comment
+        {
             return Ok(());
         }
         let (token, deadline) = (job.comment_token(), self.by(FOR_THE_COMMENT));
@@ -228,13 +282,4 @@ impl Ending {
 
 fn is_by_default(job: &JobReport) -> bool {
     job.parts().all(|part| part.details.header.by_default)
-}
-
-/// The timelines and the summaries, of one step or of all.
-fn count_files(folder: &Folder, step: Option<StepId>) -> (usize, usize) {
-    folder.entries().fold((0, 0), |(timelines, summaries), (_, entry)| match entry {
-        Entry::Timeline(part) if step.is_none_or(|step| part.step == step) => (timelines + 1, summaries),
-        Entry::Summary(part) if step.is_none_or(|step| part.step == step) => (timelines, summaries + 1),
-        _ => (timelines, summaries),
-    })
 }

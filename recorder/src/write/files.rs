@@ -4,7 +4,7 @@ use crate::write::folder::Folder;
 use crate::write::timeline::Batch;
 use memprofile_core::destination::Destination;
 use memprofile_core::records::layout::{Part, REPORT};
-use memprofile_core::records::{Header, json_line, reader};
+use memprofile_core::records::{Header, Record, json_line, reader};
 use memprofile_report::summary::{Fold, NodeSummary};
 use std::fs::File;
 use std::io::{self, BufReader, Seek};
@@ -24,7 +24,8 @@ pub struct Files {
 struct Open {
     folder: Folder,
     part: Part,
-    timeline: File,
+    /// On NFS it is closed between writes: a directory with an open file in it cannot be removed there.
+    timeline: Option<File>,
     /// Where the lasting records end, and where the provisional ones do.
     lasting: u64,
     length: u64,
@@ -37,6 +38,15 @@ impl Files {
 
     pub fn folder(&self) -> Option<&Folder> {
         self.open.as_ref().map(|open| &open.folder)
+    }
+
+    pub fn part(&self) -> Option<&Part> {
+        self.open.as_ref().map(|open| &open.part)
+    }
+
+    /// With those of the other steps and nodes.
+    pub fn remove_all(&mut self) {
+        self.open.take().into_iter().for_each(|open| open.folder.remove());
     }
 
     /// Takes over the timeline that an earlier recorder of this step began. Returns its fold and its length.
@@ -56,7 +66,7 @@ impl Files {
         if timeline.read_at(&mut last, length.saturating_sub(1)).is_ok() && last != *b"\n" {
             self.unwritten.push(b'\n');
         }
-        self.open = Some(Open { folder, part, timeline, lasting: length, length });
+        self.open = Some(Open { folder, part, timeline: Some(timeline), lasting: length, length });
         Some((fold, length as usize))
     }
 
@@ -65,25 +75,48 @@ impl Files {
         if self.unwritten.len() < MOST_KEPT_FOR_RETRY {
             self.unwritten.extend(batch.lines);
         }
-        if self.open.is_none() {
-            self.open = Some(self.create()?);
+        let timeline = self.take_timeline()?;
+        let written = self.write(&timeline, &batch.provisional, should_sync);
+        self.open
+            .iter_mut()
+            .zip([timeline])
+            .filter(|(open, _)| !open.folder.is_on_nfs())
+            .for_each(|(open, timeline)| open.timeline = Some(timeline));
+        written
+    }
+
+    fn take_timeline(&mut self) -> io::Result<File> {
+        if let Some(open) = &mut self.open {
+            match open.timeline.take().map_or_else(|| open.folder.reopen(&open.part.timeline()), Ok) {
+                // The job has deleted it, and only what is still to come can be saved.
+                Err(error)
+                    if [io::ErrorKind::NotFound, io::ErrorKind::StaleNetworkFileHandle]
+                        .contains(&error.kind()) =>
+                {
+                    self.open = None;
+                    self.unwritten.splice(..0, Record::Header(Box::new(self.header.clone())).to_line());
+                }
+                timeline => return timeline,
+            }
         }
+        let created = self.create()?;
+        self.open.insert(created).timeline.take().ok_or(io::ErrorKind::NotFound.into())
+    }
+
+    fn write(&mut self, timeline: &File, provisional: &[u8], should_sync: bool) -> io::Result<()> {
         let Some(open) = &mut self.open else { return Ok(()) };
-        let mut bytes = [&self.unwritten[..], &batch.provisional].concat();
+        let mut bytes = [&self.unwritten[..], provisional].concat();
         // Blanks before the last newline cover what is left of a longer provisional row.
         if bytes.pop().is_some() {
             bytes.resize(bytes.len().max((open.length - open.lasting).saturating_sub(1) as usize), b' ');
             bytes.push(b'\n');
-            open.timeline.write_all_at(&bytes, open.lasting)?;
+            timeline.write_all_at(&bytes, open.lasting)?;
             open.length = open.lasting + bytes.len() as u64;
-            open.lasting = if batch.provisional.is_empty() {
-                open.length
-            } else {
-                open.lasting + self.unwritten.len() as u64
-            };
+            open.lasting =
+                if provisional.is_empty() { open.length } else { open.lasting + self.unwritten.len() as u64 };
             self.unwritten = Vec::new();
             if should_sync {
-                open.timeline.sync_data()?;
+                timeline.sync_data()?;
             }
         }
         Ok(())
@@ -102,11 +135,15 @@ impl Files {
 
     /// A job that cleans its directory takes the folder with it, but the open timeline can still be read.
     fn restore_if_deleted(&mut self) -> io::Result<()> {
-        let is_deleted = |open: &mut Open| open.timeline.metadata().is_ok_and(|about| about.nlink() == 0);
-        let Some(mut old) = self.open.take_if(is_deleted) else { return Ok(()) };
-        let mut new = self.create()?;
-        old.timeline.rewind()?;
-        io::copy(&mut old.timeline, &mut new.timeline)?;
+        let is_deleted = |file: &File| file.metadata().is_ok_and(|about| about.nlink() == 0);
+        let Some(old) = self.open.take_if(|open| open.timeline.as_ref().is_some_and(is_deleted)) else {
+            return Ok(());
+        };
+        let new = self.create()?;
+        if let Some((mut from, mut to)) = old.timeline.as_ref().zip(new.timeline.as_ref()) {
+            from.rewind()?;
+            io::copy(&mut from, &mut to)?;
+        }
         self.open = Some(Open { lasting: old.lasting, length: old.length, ..new });
         Ok(())
     }
@@ -120,7 +157,9 @@ impl Files {
         let folder = Folder::make(&self.destination)?;
         for part in self.parts() {
             match folder.create(&part.timeline()) {
-                Ok(timeline) => return Ok(Open { folder, part, timeline, lasting: 0, length: 0 }),
+                Ok(timeline) => {
+                    return Ok(Open { folder, part, timeline: Some(timeline), lasting: 0, length: 0 });
+                }
                 Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
                 Err(error) => return Err(error),
             }

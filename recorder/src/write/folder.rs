@@ -41,6 +41,10 @@ impl Folder {
         Ok(Self { fd, path, file_mode: if has_same_group { file_mode } else { file_mode & 0o600 } })
     }
 
+    pub fn is_on_nfs(&self) -> bool {
+        fs::fstatfs(&self.fd).is_ok_and(|about| about.f_type == fs::NFS_SUPER_MAGIC)
+    }
+
     pub fn create(&self, name: &str) -> io::Result<File> {
         let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         Ok(fs::openat(&self.fd, name, flags, Mode::from_raw_mode(self.file_mode))?.into())

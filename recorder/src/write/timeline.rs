@@ -1,7 +1,7 @@
 //! Decides what goes into the timeline, so that its size grows only with the logarithm of the step's time.
 
 use memprofile_core::records::{Header, Process, Record, Row};
-use memprofile_core::sampler::pace::tick;
+use memprofile_core::track::pace::tick;
 use memprofile_report::summary::{Fold, NodeSummary};
 
 /// Rows lie twice as far apart after each such stretch. A week at 1 s takes nine.

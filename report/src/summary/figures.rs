@@ -28,6 +28,7 @@ stored! {
         pub peak_with_cache_bytes: Option<Bytes>,
         /// The largest single process, as `/usr/bin/time -v` shows it.
         pub max_rss_bytes: Option<Bytes>,
+        /// At the time of the peak.
         pub limit_bytes: Option<Bytes>,
         /// Per node.
         pub suggested_mem_bytes: Option<Bytes>,
@@ -96,7 +97,7 @@ impl Figures {
             peak_high_bytes: peak.and_then(|peak| peak.high_bytes),
             peak_with_cache_bytes: peak.and_then(|peak| peak.with_cache_bytes),
             max_rss_bytes: totals.max_rss_bytes,
-            limit_bytes: totals.limits.tightest(),
+            limit_bytes: summary.limits_at(summary.header.started + totals.peak.t).tightest(),
             oom_kills: totals.oom_kills,
             oom_events: summary.oom_events.clone(),
             over_memory_kill: stopped == Some(Stop::OverMemory),
@@ -107,7 +108,7 @@ impl Figures {
             peak: figures.peak_bytes,
             overhead: totals.overhead_bytes,
             request: summary.header.step_request.or(summary.header.job_request),
-            limit: figures.limit_bytes,
+            limit: summary.first_limits().tightest(),
             shortages: figures.shortages(),
         }));
         figures

@@ -3,13 +3,15 @@
 use super::Overview;
 use super::overlay::Layer;
 use memprofile_core::records::{
-    End, FORMAT, Header, LineGrowth, OomEvent, PeakDetail, Process, Record, Row, Stop, Totals, Usage,
+    End, FORMAT, Header, LimitChange, Limits, LineGrowth, OomEvent, PeakDetail, Process, Record, Row, Stop,
+    Totals, Usage,
 };
 use memprofile_core::stored;
 use memprofile_core::units::Bytes;
 
 const MOST_PROCESSES: usize = 32;
 const MOST_PHASES: usize = 1000;
+const MOST_LIMIT_CHANGES: usize = 32;
 const MOST_NOTES: usize = 20;
 const MOST_OOM_EVENTS: usize = 64;
 
@@ -20,11 +22,15 @@ stored! {
         pub header: Header,
         /// Whether the step's end was recorded.
         pub complete: bool,
+        /// Whether its recording was given up before that.
+        pub lost: bool,
         pub exit_code: Option<i32>,
         pub signal: Option<i32>,
         pub aborted: bool,
         pub stopped: Option<Stop>,
         pub totals: Totals,
+        /// After the header's.
+        pub limit_changes: Vec<LimitChange>,
         pub usage: Option<Usage>,
         /// The average over time.
         pub mean_bytes: Option<Bytes>,
@@ -62,6 +68,20 @@ impl NodeSummary {
     /// Unix time of the last that is known.
     pub fn ended(&self) -> f64 {
         self.header.started + self.totals.t
+    }
+
+    /// Those that held at a Unix time.
+    pub fn limits_at(&self, time: f64) -> Limits {
+        match self.limit_changes.iter().rfind(|change| self.header.started + change.t <= time) {
+            Some(change) => change.limits,
+            None if self.limit_changes.is_empty() => self.totals.limits,
+            None => self.header.limits,
+        }
+    }
+
+    /// Those that the request gave, before any change.
+    pub fn first_limits(&self) -> Limits {
+        self.limits_at(f64::MIN)
     }
 
     pub fn overview_layer(&self, job_started: f64) -> Layer<Bytes> {
@@ -136,6 +156,14 @@ impl Fold {
                 (summary.complete, summary.totals, summary.usage) = (true, totals, usage);
                 (summary.exit_code, summary.signal, summary.aborted) = (exit_code, signal, aborted);
             }
+            Record::Limits(change) => {
+                summary.totals.limits = change.limits;
+                // A replacement recorder is told of the last one again.
+                summary.limit_changes.retain(|known| known.t != change.t);
+                summary.limit_changes.truncate(MOST_LIMIT_CHANGES - 1);
+                summary.limit_changes.push(change);
+            }
+            Record::Lost => summary.lost = true,
             Record::Job(facts) => summary.stopped = facts.stopped,
             Record::Header(_) | Record::Mark(_) | Record::Note { .. } | Record::Unknown => {}
         }

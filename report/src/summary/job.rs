@@ -7,7 +7,7 @@ use crate::comment::Token;
 use memprofile_core::records::{FORMAT, Peak, Request, Row, Stop};
 use memprofile_core::stored;
 use memprofile_core::units::{Bytes, StepId};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// Counters of one job's cgroup and of its only step differ by this much without meaning anything.
 const NOISE: Bytes = Bytes::mib(8);
@@ -168,8 +168,17 @@ impl JobReport {
             earlier.into_iter().map(|job| Attempt { attempt: job.attempt, figures: job.figures }).collect();
     }
 
+    /// Without those that were lost: given up, or without an end in a step that other nodes have ended.
+    pub fn nodes_seen(&self) -> u32 {
+        let lost = self.steps.iter().flat_map(|step| {
+            let has_ended = step.nodes.iter().any(|part| part.figures.complete);
+            step.nodes.iter().filter(move |part| part.details.lost || has_ended && !part.figures.complete)
+        });
+        (self.nodes.len() - lost.map(|part| &part.node).collect::<BTreeSet<_>>().len()) as u32
+    }
+
     pub fn comment_token(&self) -> Token {
-        let (seen, all) = (self.nodes.len() as u32, self.nodes_allocated);
+        let (seen, all) = (self.nodes_seen(), self.nodes_allocated);
         let attempts = self.earlier_attempts.iter().map(|attempt| &attempt.figures).chain([&self.figures]);
         Token {
             peak: attempts.clone().filter_map(|figures| figures.peak_bytes).max(),
@@ -220,10 +229,16 @@ impl JobReport {
         for parts in by_node.values() {
             let totals = parts.iter().map(|part| &part.details.totals);
             let peak = job_peak_on_node(parts, self.figures.started, rows);
-            let limit_bytes = totals
-                .clone()
-                .filter_map(|totals| totals.limits.job_bytes.or(totals.limits.step_bytes))
-                .max();
+            let limit_at = |time: f64| {
+                let limits = parts.iter().map(|part| part.details.limits_at(time));
+                let of_job = limits.map(|limits| limits.job_bytes.or(limits.step_bytes));
+                // Only a step that still ran has seen the job's limit change.
+                let had_ended =
+                    |part: &&NodeReport| part.details.ended() < time || part.details.header.started > time;
+                let current = parts.iter().zip(of_job.clone()).filter(|(part, _)| !had_ended(part));
+                current.filter_map(|(_, limit)| limit).max().or_else(|| of_job.flatten().max())
+            };
+            let limit_bytes = limit_at(peak.map_or(f64::MAX, |peak| self.figures.started + peak.t));
             let request = parts.iter().find_map(|part| part.details.header.job_request);
             let overhead = totals.clone().filter_map(|totals| totals.overhead_bytes).max();
 
@@ -239,7 +254,7 @@ impl JobReport {
                 peak: peak.map(|peak| peak.bytes),
                 overhead,
                 request,
-                limit: limit_bytes,
+                limit: limit_at(f64::MIN),
                 shortages: parts.iter().flat_map(|part| part.figures.shortages()).chain(unseen).collect(),
             }));
 

@@ -15,7 +15,8 @@ impl JobReport {
             for part in &mut step.nodes {
                 // A node's clock may be a little ahead of the reader's.
                 let is_fresh = (unix_now - part.details.ended()).abs() <= SECONDS_UNTIL_STALE;
-                part.figures.running = is_fresh && !part.figures.complete && !script_has_ended;
+                part.figures.running =
+                    is_fresh && !part.figures.complete && !part.details.lost && !script_has_ended;
             }
             step.figures.running = step.nodes.iter().any(|part| part.figures.running);
         }

@@ -58,7 +58,7 @@ pub fn write_timelines(jobs: &[JobReport], destination: impl Write) -> Result<()
                 phase: phases.iter().rfind(|phase| phase.t < row.t).map(|phase| cell(&phase.name)),
                 bytes: row.bytes,
                 mean_bytes: row.mean(),
-                limit_bytes: part.figures.limit_bytes,
+                limit_bytes: part.details.limits_at(header.started + row.t).tightest(),
                 anon_bytes: row.kinds.anon_bytes,
                 shared_bytes: row.kinds.shared_bytes,
                 kernel_bytes: row.kinds.kernel_bytes,

@@ -55,6 +55,11 @@ pub fn recorders() -> Vec<i32> {
     processes("/usr/local/bin/memprofile\0record")
 }
 
+/// Of the only recorder there is.
+pub fn recorder_cgroup() -> String {
+    root("find /sys/fs/cgroup -name 'memprofile_*'")
+}
+
 pub fn signal(pid: i32, signal: i32) {
     // SAFETY: it takes plain numbers.
     assert_eq!(unsafe { libc::kill(pid, signal) }, 0);

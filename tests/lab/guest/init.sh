@@ -1,8 +1,9 @@
 #!/bin/bash
-# The guest's first process.
+# The guest's first process, or under systemd its one service.
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin
 # shellcheck source=/dev/null
 . /lab/environment
+[ "$LAB_INIT/$$" != systemd/1 ] || exec /lab/guest/systemd.sh
 stty -F /dev/ttyS1 -opost
 exec >/dev/ttyS1 2>&1 </dev/null
 
@@ -13,7 +14,7 @@ if [ "$LAB_CGROUP" = v1 ]; then
         mount -t cgroup -o "$controllers" cgroup "/sys/fs/cgroup/$controllers"
     done
     ln -s cpu,cpuacct /sys/fs/cgroup/cpuacct
-else
+elif [ "$LAB_INIT" = plain ]; then
     mount -t cgroup2 cgroup2 /sys/fs/cgroup
     mkdir -p /sys/fs/cgroup/system.slice/{n1,n2}.service
     for cgroup in /sys/fs/cgroup{,/system.slice}; do echo '+memory +cpu +cpuset +pids' >"$cgroup/cgroup.subtree_control"; done
@@ -21,7 +22,7 @@ fi
 mount -o remount,exec /run
 # Loading these takes a third of an emulated srun's time.
 rm /usr/lib/x86_64-linux-gnu/slurm-wlm/mpi_pmi*
-[ ! -e /proc/sys/kernel/yama/ptrace_scope ] || echo 0 >/proc/sys/kernel/yama/ptrace_scope
+if [ "$LAB_INIT" = systemd ]; then echo 1; else echo 0; fi >/proc/sys/kernel/yama/ptrace_scope
 
 # By this the host knows that the kernel lives.
 while sleep 5; do printf .; done >/dev/ttyS0 &

@@ -40,8 +40,9 @@ NodeName=n2 NodeHostname=lab NodeAddr=127.0.0.1 Port=17002 CPUs=16 RealMemory=10
 PartitionName=all Nodes=n[1-2] Default=yes State=up
 CONF
     printf '%s\n' ConstrainRAMSpace=yes ConstrainSwapSpace=yes AllowedSwapSpace=0 >/etc/slurm/cgroup.conf
-    case $LAB_CGROUP in
-    v2) printf '%s\n' CgroupPlugin=cgroup/v2 IgnoreSystemd=yes ;;
+    case $LAB_CGROUP/$LAB_INIT in
+    v2/systemd) echo CgroupPlugin=cgroup/v2 ;;
+    v2/*) printf '%s\n' CgroupPlugin=cgroup/v2 IgnoreSystemd=yes ;;
     *) echo CgroupPlugin=cgroup/v1 ;;
     esac >>/etc/slurm/cgroup.conf
     printf '%s\n' 'NodeName=n1 Name=gpu File=/dev/random,/dev/urandom' 'NodeName=n2 Name=gpu File=/dev/zero,/dev/full' >/etc/slurm/gres.conf
@@ -67,6 +68,8 @@ start() {
     for daemon; do
         if [ "$daemon" = slurmctld ]; then
             slurmctld
+        elif [ "$LAB_INIT" = systemd ]; then
+            systemctl restart "slurmd@$daemon"
         else
             (
                 [ "$LAB_CGROUP" != v2 ] || echo 0 >"/sys/fs/cgroup/system.slice/$daemon.service/cgroup.procs"

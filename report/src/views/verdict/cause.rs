@@ -75,14 +75,16 @@ fn other_kills(job: &JobReport) -> Option<Fact> {
     let kills = &job.figures.oom_events;
     let others = job.figures.oom_kills?.checked_sub(1).filter(|others| *others > 0)?;
     let more = format!("and {}", count(others, "more process"));
+    let cause = match job.parts().any(|part| part.details.aborted) {
+        true => "--mem-profile-oom=abort",
+        false => "Slurm's --oom-kill-step",
+    };
     Some(match kills.iter().filter(|kill| kill.collateral).count() {
         0 => Fact::new("", more),
         collateral if collateral + 1 >= kills.len() => {
-            Fact::new("", more).aside("only because of --mem-profile-oom=abort")
+            Fact::new("", more).aside(format!("only because of {cause}"))
         }
-        collateral => {
-            Fact::new("", more).aside(format!("{collateral} only because of --mem-profile-oom=abort"))
-        }
+        collateral => Fact::new("", more).aside(format!("{collateral} only because of {cause}")),
     })
 }
 
@@ -111,8 +113,14 @@ fn peak(job: &JobReport) -> Fact {
         None if figures.complete => peak.to_string(),
         None => format!("{peak} so far"),
     };
-    if let Some(limit) = figures.limit_bytes {
-        text += &format!(", {} of the limit", percent(peak.fraction_of(limit)));
+    let throttle = job.main_part().and_then(|part| part.details.totals.limits.throttle_bytes);
+    if let Some(limit) = throttle.or(figures.limit_bytes) {
+        let has_changed = job.parts().any(|part| !part.details.limit_changes.is_empty());
+        text += &format!(
+            ", {} of the limit{}",
+            percent(peak.fraction_of(limit)),
+            if has_changed { " of its time" } else { "" }
+        );
     }
     let node = job.nodes.iter().find(|node| Some(&node.node) == job.peak_node.as_ref());
     let when =

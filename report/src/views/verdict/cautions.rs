@@ -14,7 +14,7 @@ pub fn of_job(job: &JobReport) -> Vec<String> {
         host_memory(job),
         beyond_the_node(job),
         swapping(job),
-        short_of_cache(job),
+        throttled(job).or_else(|| short_of_cache(job)),
     ];
     cautions.into_iter().flatten().collect()
 }
@@ -25,6 +25,9 @@ fn incomplete(job: &JobReport) -> Option<String> {
     }
     let why = match job.parts().all(|part| part.figures.complete) {
         true => "some of its files are missing or damaged",
+        false if job.nodes_seen() < job.nodes.len() as u32 => {
+            "the recording of a node was lost before its end"
+        }
         false => "its end was not recorded",
     };
     (!job.figures.complete).then(|| format!("This report is incomplete: {why}."))
@@ -46,6 +49,17 @@ fn swapping(job: &JobReport) -> Option<String> {
     let swap = job.parts().filter_map(|part| part.details.most_swap_bytes).max()?;
     (swap >= Bytes::mib(1))
         .then(|| format!("It was swapping, which is slow: up to {swap} went to swap. The peak counts that."))
+}
+
+fn throttled(job: &JobReport) -> Option<String> {
+    job.parts().find_map(|part| {
+        let totals = &part.details.totals;
+        let held = totals.job_peak.unwrap_or_default().bytes.max(totals.peak.bytes);
+        let throttle = totals.limits.throttle_bytes.filter(|throttle| held > *throttle)?;
+        let waited =
+            totals.stalled_seconds.map(|seconds| format!(", and waited {} for memory", duration(seconds)));
+        Some(format!("It was throttled above {throttle}{}.", waited.unwrap_or_default()))
+    })
 }
 
 fn short_of_cache(job: &JobReport) -> Option<String> {

@@ -10,6 +10,7 @@ pub fn limit_that_ran_out(kill: &OomEvent) -> Option<&'static str> {
     Some(match kill.limit_hit? {
         LimitHit::Step => "the step's limit ran out",
         LimitHit::Job => "the job's limit ran out",
+        LimitHit::Node if kill.numa_nodes.is_some() => "the NUMA nodes that it was bound to ran out",
         LimitHit::Node => "the node itself ran out of memory",
     })
 }
@@ -24,8 +25,9 @@ fn tighter_step(job: &JobReport) -> Option<&NodeReport> {
 
 pub fn limit(job: &JobReport) -> Option<Fact> {
     let part = job.main_part()?;
-    let (header, limits) = (&part.details.header, part.details.totals.limits);
     let kill = job.figures.oom_events.first();
+    let (header, limits) =
+        (&part.details.header, part.details.limits_at(kill.map_or(f64::MAX, |kill| kill.time)));
     let (limit, request) = match tighter_step(job) {
         Some(_) => (limits.step_bytes, header.step_request),
         None if kill.is_some() => {
@@ -44,7 +46,26 @@ pub fn limit(job: &JobReport) -> Option<Fact> {
         ran_out,
     ];
     let about: Vec<&str> = about.into_iter().flatten().collect();
-    Some(Fact::new("Limit", origin(limit, request)).aside(about.join("; ")))
+    let first = part.details.first_limits();
+    let text = match (
+        part.details.limit_changes.last().filter(|change| change.limits.job_bytes != first.job_bytes),
+        first.throttle_bytes,
+    ) {
+        (Some(change), _) => {
+            let [from, to] = [first, change.limits].map(|limits| limits.job_bytes.unwrap_or(limit));
+            let after = words::duration(header.started + change.t - job.figures.started);
+            format!(
+                "{}, {} to {to} after {after}",
+                origin(from, request),
+                if to < from { "lowered" } else { "raised" }
+            )
+        }
+        (None, Some(throttle)) => {
+            format!("{}: throttled above that, and killed above {limit}", origin(throttle, request))
+        }
+        (None, None) => origin(limit, request),
+    };
+    Some(Fact::new("Limit", text).aside(about.join("; ")))
 }
 
 pub fn origin(limit: Bytes, request: Option<Request>) -> String {

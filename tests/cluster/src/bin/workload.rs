@@ -1,4 +1,4 @@
-//! Uses memory in known ways. Its arguments are actions, done in turn; sizes are MiB.
+//! Uses memory in known ways. Its arguments are actions, done in turn; sizes are MiB, but KiB for `top-up`.
 //!
 //! `workload take=300 sleep=2 free`
 
@@ -9,6 +9,7 @@ use std::ptr::null_mut;
 use std::time::Duration;
 
 const MIB: usize = 1 << 20;
+const WRITABLE: i32 = libc::PROT_READ | libc::PROT_WRITE;
 const ANONYMOUS: i32 = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
 
 struct Mapping(*mut u8, usize);
@@ -22,7 +23,12 @@ impl Mapping {
     }
 
     fn writable(mib: usize, flags: i32) -> Self {
-        Self::new(mib, libc::PROT_READ | libc::PROT_WRITE, ANONYMOUS | flags, -1)
+        Self::new(mib, WRITABLE, ANONYMOUS | flags, -1)
+    }
+
+    fn advise(&self, advice: i32) {
+        // SAFETY: the range is the mapping's, whose content nobody reads.
+        assert_eq!(unsafe { libc::madvise(self.0.cast(), self.1, advice) }, 0);
     }
 
     fn touch(&self, should_write: bool) {
@@ -69,6 +75,45 @@ fn main() {
                 held.last().unwrap().touch(true);
             }
             "rewrite" => held.last().unwrap().touch(true),
+            "top-up" => {
+                held.push(Mapping::writable(count().div_ceil(1024), 0));
+                Mapping(held.last().unwrap().0, count() << 10).touch(true);
+            }
+            "share" => held.push(Mapping::new(count(), WRITABLE, libc::MAP_SHARED | libc::MAP_ANONYMOUS, -1)),
+            "fill" => {
+                let file = File::options().read(true).write(true).create_new(true).open(path).unwrap();
+                file.set_len((count() * MIB) as u64).unwrap();
+                held.push(Mapping::new(count(), WRITABLE, libc::MAP_SHARED, file.as_raw_fd()));
+                held.last().unwrap().touch(true);
+            }
+            "lazy" => held.last().unwrap().advise(libc::MADV_FREE),
+            // One page in each 2 MiB, which takes a page table each.
+            "sparse" => {
+                let mapping = Mapping::writable(count(), libc::MAP_NORESERVE);
+                mapping.advise(libc::MADV_NOHUGEPAGE);
+                (0..count() / 2)
+                    .for_each(|number| Mapping(mapping.0.wrapping_add(number * 2 * MIB), 1).touch(true));
+            }
+            // A SysV segment, which outlives the process.
+            "segment" => {
+                // SAFETY: the kernel chooses the address.
+                let address = unsafe {
+                    libc::shmat(libc::shmget(libc::IPC_PRIVATE, count() * MIB, 0o600), null_mut(), 0)
+                };
+                Mapping(address.cast(), count() * MIB).touch(true);
+            }
+            "bind" => {
+                // SAFETY: the mask outlives the call.
+                assert_eq!(
+                    unsafe {
+                        libc::syscall(libc::SYS_set_mempolicy, libc::MPOL_BIND, &(1u64 << count()), 64)
+                    },
+                    0
+                );
+            }
+            "spin" => loop {
+                std::hint::spin_loop();
+            },
             "reserve" => held.push(Mapping::writable(count(), libc::MAP_NORESERVE)),
             "free" => {
                 let Mapping(address, length) = held.pop().unwrap();
@@ -76,8 +121,15 @@ fn main() {
                 unsafe { libc::munmap(address.cast(), length) };
             }
             "sleep" => std::thread::sleep(Duration::from_secs_f64(value.parse().unwrap())),
-            "write" => {
-                let mut file = File::create(path).unwrap();
+            "remove" => fs::remove_file(value).unwrap(),
+            "write" | "append" => {
+                let mut file = File::options()
+                    .append(action == "append")
+                    .write(true)
+                    .create(true)
+                    .truncate(action == "write")
+                    .open(path)
+                    .unwrap();
                 let block = vec![1; MIB / 4];
                 (0..count() * 4).for_each(|_| file.write_all(&block).unwrap());
             }

@@ -3,6 +3,7 @@
 mod advice;
 mod alone;
 mod basics;
+mod figures;
 mod jobs;
 mod oom;
 mod peaks;
@@ -11,4 +12,5 @@ mod python;
 mod totals;
 mod typed;
 mod unharmed;
+mod victim;
 mod workflows;

@@ -214,23 +214,32 @@ fn abort_ends_the_step_on_its_other_nodes_too() {
     assert_eq!(home.report("").text("oom_events/0/node"), "n2");
 }
 
-/// A second kill now and then takes `run` itself (docs/design.md). Only then is the job repeated.
 fn killed_under_run<'a>(home: &'a Home, script: &str) -> Job<'a> {
-    let tells_of_runs_death = |line: &str| line.contains("Killed  ") && line.contains(" memprofile run -- ");
-    let took_run = |job: &Job| job.output().lines().any(tells_of_runs_death);
-    for _ in 0..3 {
-        home.out("rm -f end");
-        let job = home.submit("--mem=100M", &format!("memprofile run -- bash -c '{script}'"));
-        home.await_file(&job.folder());
-        until("the line", || (job.output().contains("memprofile: Killed") || took_run(&job)).then_some(()));
-        home.write("end", "");
-        let job = job.wait();
-        if !took_run(&job) {
-            return job;
-        }
-        eprintln!("The kernel killed `run` too: {}", job.output());
-    }
-    panic!("the kernel killed `run` three times in a row");
+    let job = home.submit("--mem=100M", &format!("memprofile run -- bash -c '{script}'"));
+    home.await_file(&job.folder());
+    until("the line", || job.output().contains("memprofile: Killed").then_some(()));
+    home.write("end", "");
+    let job = job.wait();
+    assert_eq!(job.report()["complete"], true);
+    job
+}
+
+#[test]
+fn run_does_not_count_its_companion_which_the_kernel_takes_before_smaller_processes() {
+    let home = Home::alice();
+    let job = home
+        .submit(
+            "--mem=100M",
+            "memprofile run -- workload fork=7 take=9 meet=8:all sleep=1 take=5 sleep=2; memprofile check",
+        )
+        .wait();
+    let by_kernel: u64 =
+        job.output().split("this job had ").nth(1).unwrap().split(' ').next().unwrap().parse().unwrap();
+    assert!(
+        job.report()["complete"] == true && job.report()["oom_kills"].as_u64().unwrap() < by_kernel,
+        "{}",
+        job.text()
+    );
 }
 
 #[test]

@@ -20,7 +20,7 @@ fn assert_the_victims_file_and_line_are_named() {
     let home = Home::alice();
     let job = demo(&home, "");
     assert_has!(first_screen(&job), "Killed   python3 norm.py liver.txt", LINE);
-    // The kernel may take a second process, if that was allocating at the same moment.
+    assert_eq!(job.report()["oom_kills"], 1, "{}", job.text());
     assert_eq!(job.report().each("oom_events/0/stack").last().unwrap()["function"], "<module>");
 }
 

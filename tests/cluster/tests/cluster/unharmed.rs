@@ -118,7 +118,7 @@ fn the_recorder_has_no_root_no_immunity_and_nothing_of_slurmstepds() {
         "Uid:\t1001\t1001\t1001\t1001",
         "Gid:\t1001\t1001\t1001\t1001",
         "CapPrm:\t0000000000000000",
-        "\n13\nroot\nPATH"
+        "\n0\nroot\nPATH"
     );
 }
 

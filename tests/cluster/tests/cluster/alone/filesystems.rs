@@ -104,6 +104,8 @@ fn when_the_node_dies_at_most_ten_seconds_are_lost_and_the_report_opens() {
     assert_has!(home.out("memprofile report disk"), "incomplete");
     root(&format!("pkill -u alice; scancel {0}; rm /run/slurm/*/*_{0}.*", job.id));
     job.wait();
+    home.out("srun -N2 --mem-profile=1s true");
+    assert_nodes_are_clean();
 }
 
 #[test]
@@ -124,4 +126,31 @@ fn root_squashed_nfs_simply_works() {
         "7\n1"
     );
     assert_eq!(job.report()["complete"], true);
+
+    // The node's counters do not show what is read from NFS.
+    let cached = "workload write=150:data; sync data; dd if=data iflag=nocache count=0 status=none";
+    home.out(&format!("cd nfs/alice; {cached}"));
+    let job = home.submit(
+        "-D nfs/alice --mem-profile=1s",
+        "workload touch=ready await=go; cat data >/dev/null; rm data; workload touch=done await=end",
+    );
+    home.await_file("nfs/alice/ready");
+    let stepd = job.slurmstepds()[0];
+    signal(stepd, libc::SIGSTOP);
+    home.out("cd nfs/alice; touch go; workload await=done");
+    signal(stepd, libc::SIGCONT);
+    home.out("touch nfs/alice/end");
+    let report = job.wait().report();
+    assert!(report.peak() < 8.0 && report.mib("peak_with_cache_bytes") > 140.0, "{report:?}");
+
+    // A file that is open there cannot be deleted, but only renamed.
+    home.out("mkdir nfs/alice/work");
+    let job = home.batch(
+        &format!("-D nfs/alice/work -o {path}/slurm-%j.out --mem-profile-dir=."),
+        &format!("memprofile check; cd ..; rm -r work && {ENDING}"),
+    );
+    assert_has!(job.output(), "worked");
+    let _undo = plugin_arguments("default=on files=oom");
+    let job = home.submit("-N2 -D nfs/alice", "srun true").wait();
+    assert_eq!(home.out(&format!("ls -A nfs/alice | grep -c {}$ || true", job.folder())), "0");
 }

@@ -1,8 +1,7 @@
 //! What needs the guest's kernel changed.
 
-use super::{ENDING, assert_unharmed};
-use memprofile_cluster::admin::{Undo, reconfigure, recorders, root};
-use memprofile_cluster::{Home, assert_has, assert_near, until};
+use memprofile_cluster::admin::{Undo, reconfigure, root};
+use memprofile_cluster::{Home, assert_has, assert_near};
 
 #[test]
 fn what_went_to_swap_is_in_the_peak() {
@@ -39,19 +38,4 @@ fn under_yama_the_report_says_why_it_has_no_stack_and_run_still_has_one() {
     assert_has!(home.batch("", "python3 grow.py").text(), "No Python stacks: Yama", "python3 grow.py");
     assert_has!(home.out("memprofile run -- python3 grow.py; memprofile report"), "grow.py:2");
     assert_has!(root("memprofile doctor"), "ptrace_scope=1");
-}
-
-/// A child keeps a cgroup busy just as a process does that has no CPU to exit on.
-#[test]
-fn a_recorders_cgroup_that_is_slow_to_empty_is_still_removed() {
-    let home = Home::alice();
-    let job = home.submit("--mem-profile=1s", &format!("workload await=go; {ENDING}"));
-    home.await_file(&job.folder());
-    let cgroup = root("find /sys/fs/cgroup -name 'memprofile*'");
-    root(&format!("mkdir {cgroup}/busy"));
-    home.write("go", "");
-    until("the recorder's end", || recorders().is_empty().then_some(()));
-    std::thread::sleep(std::time::Duration::from_millis(700));
-    std::fs::remove_dir(format!("{cgroup}/busy")).unwrap();
-    assert_unharmed(&job.wait());
 }

@@ -4,7 +4,9 @@ mod daemons;
 mod faults;
 mod filesystems;
 mod kernel;
+mod limits;
 mod packages;
+mod recorder;
 mod site;
 mod snakemake;
 

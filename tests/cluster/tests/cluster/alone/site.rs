@@ -44,6 +44,49 @@ fn files_never_comment_off_and_min_interval_are_obeyed() {
     assert_eq!(home.job(home.report("").text("job").into()).sacct("comment"), "");
 }
 
+/// What the controller counts for bob, less what a job without the plugin costs.
+#[test]
+fn a_job_costs_the_controller_two_calls_and_without_a_comment_none() {
+    let home = Home::bob();
+    let calls = |arguments: &str, options: &str, script: &str| {
+        let _undo = plugin_arguments(arguments);
+        root("sdiag --reset");
+        home.sh(&format!("sbatch --hold --parsable {options} --wrap '{script}' >id"));
+        root(&format!(
+            "cd {}; scontrol release $(cat id); while squeue -h | grep -q .; do sleep 0.3; done",
+            home.path.display()
+        ));
+        root("sdiag | sed -n 's/^\\s*bob .* count: *\\([0-9]*\\).*/\\1/p'").parse::<u32>().unwrap()
+    };
+    let plain = calls("", "", "true");
+    let profiled = [("", "true"), ("comment=off", "true"), ("comment=off", "false")];
+    assert_eq!(
+        profiled.map(|(arguments, script)| calls(arguments, "--mem-profile=1s", script) - plain),
+        [2, 0, 1]
+    );
+
+    let _undo = plugin_arguments("comment=off");
+    let job = home.submit("--mem-profile=1s", "trap 'exit 0' TERM; workload touch=ready sleep=600 & wait");
+    home.await_file("ready");
+    home.out(&format!("scancel {}", job.id));
+    assert_eq!(job.wait().report()["end_reason"], "cancelled");
+}
+
+#[test]
+fn a_job_of_scrontabs_takes_no_comment_and_that_is_no_failure() {
+    let _conf = memprofile_cluster::admin::reconfigure("slurm.conf:ScronParameters=enable");
+    let _undo = plugin_arguments("default=on");
+    let home = Home::alice();
+    let path = home.path.display();
+    home.out(&format!("printf '#SCRON -o {path}/out\\n* * * * * echo worked\\n' | scrontab -"));
+    let job = home.job(home.out("squeue -h -u alice -o %i"));
+    until("the report", || home.has(&format!("{}/report.txt", job.folder())).then_some(()));
+    until("the recorder's end", || memprofile_cluster::admin::recorders().is_empty().then_some(()));
+    home.out("scrontab -r");
+    assert_eq!(home.read("out"), "worked\n");
+    assert!(!slurmd_log().contains(&format!("step {}.batch could not", job.id)));
+}
+
 #[test]
 fn a_cancelled_job_gets_its_comment_only_with_late_comment() {
     let home = Home::alice();

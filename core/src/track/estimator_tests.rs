@@ -11,7 +11,10 @@ enum Event {
     /// A child takes this much and exits.
     Child(u64),
     WriteTmpfs(u64),
+    /// Read or written, on any filesystem.
     Cache(u64),
+    /// Memory is given back and taken again: faults without growth.
+    Churn(u64),
     DropCache(u64),
     Sample,
 }
@@ -31,6 +34,7 @@ struct Simulation {
     swap: u64,
     cache: u64,
     reclaims: u64,
+    squeezed: u64,
     watermark: u64,
     recent_watermark: u64,
     swap_watermark: u64,
@@ -45,7 +49,7 @@ impl Simulation {
         (self.resident, self.cache) = (self.resident + needed, self.cache + cache);
         let excess = (self.resident + self.cache).saturating_sub(self.limit);
         let dropped = excess.min(self.cache);
-        self.reclaims += excess;
+        (self.reclaims, self.squeezed) = (self.reclaims + excess, self.squeezed + dropped);
         (self.cache, self.resident) = (self.cache - dropped, self.resident - (excess - dropped));
         self.swap += excess - dropped;
         self.recent_watermark = self.recent_watermark.max(self.resident + self.cache);
@@ -72,6 +76,8 @@ impl Simulation {
             watermark: (kernel != Kernel::NoWatermark).then_some(Bytes::mib(self.watermark)),
             recent_watermark: (kernel == Kernel::Resettable).then_some(Bytes::mib(recent)),
             reclaims: self.reclaims,
+            squeezed: Bytes::mib(self.squeezed),
+            room: Some(Bytes::mib(self.limit - charged)),
         }
     }
 }
@@ -80,7 +86,6 @@ impl Simulation {
 fn play(events: &[Event], limit: u64, kernel: Kernel) -> (Bytes, Peak) {
     let mut cgroup = Simulation { limit, ..Simulation::default() };
     let mut estimator = Estimator::default();
-    let mut traffic = 0;
     for (t, event) in [Sample].iter().chain(events).chain(&[Sample]).enumerate() {
         match *event {
             Take(size) => {
@@ -95,15 +100,18 @@ fn play(events: &[Event], limit: u64, kernel: Kernel) -> (Bytes, Peak) {
                 cgroup.evidence.faulted += Bytes::mib(size);
                 cgroup.evidence.faulted_by_the_dead += Bytes::mib(size);
             }
-            WriteTmpfs(size) => cgroup.charge(size, 0),
+            Churn(size) => cgroup.evidence.faulted += Bytes::mib(size),
+            WriteTmpfs(size) => {
+                cgroup.charge(size, 0);
+                cgroup.evidence.written_elsewhere += Bytes::mib(size);
+            }
             Cache(size) => {
                 cgroup.charge(0, size);
-                traffic += size;
+                cgroup.evidence.cache_inflow += Bytes::mib(size);
             }
             DropCache(size) => cgroup.cache = cgroup.cache.saturating_sub(size),
             Sample => {
-                let file_traffic = Some(Bytes::mib(std::mem::take(&mut traffic)));
-                let evidence = Evidence { file_traffic, ..std::mem::take(&mut cgroup.evidence) };
+                let evidence = std::mem::take(&mut cgroup.evidence);
                 estimator.observe(cgroup.reading(t as f64, kernel), &evidence);
             }
         }
@@ -132,6 +140,37 @@ fn a_spike_between_samples_is_found() {
 #[test]
 fn a_file_that_came_and_went_between_samples_is_no_spike() {
     assert_exact(&[Take(100), Sample, Cache(400), DropCache(400)], 1000, ALL);
+}
+
+#[test]
+fn cache_that_was_reclaimed_and_then_deleted_is_no_spike() {
+    assert_exact(&[Take(26), Cache(300), Sample, Cache(20), Churn(300), DropCache(200)], 200, ALL);
+}
+
+#[test]
+fn cache_that_came_uncounted_and_went_is_no_spike() {
+    let (need, top) = (Bytes::mib(100), Some(Bytes::mib(500)));
+    let from = Reading { need, charged: need, ..Reading::default() };
+    let window = Window { from, to: Reading { recent_watermark: top, ..from } };
+    assert_eq!(window.hidden_peak(&Evidence::default()), None);
+}
+
+#[test]
+fn cache_that_another_step_squeezed_out_is_no_spike() {
+    let (need, cache) = (Bytes::mib(10), Bytes::mib(190));
+    let from = Reading { need, cache, charged: need + cache, room: Some(Bytes::ZERO), ..Reading::default() };
+    let to = Reading {
+        cache: Bytes::ZERO,
+        charged: need,
+        recent_watermark: Some(from.charged),
+        reclaims: 1,
+        squeezed: cache,
+        ..from
+    };
+    assert_eq!(
+        Window { from, to }.hidden_peak(&Evidence { faulted: Bytes::mib(999), ..Evidence::default() }),
+        None
+    );
 }
 
 #[test]
@@ -174,7 +213,7 @@ fn other_jobs_huge_faults_do_not_turn_a_mapped_file_into_a_spike() {
 }
 
 fn events() -> impl Strategy<Value = Vec<Event>> {
-    let kinds: [fn(u64) -> Event; 7] = [Take, Free, Child, WriteTmpfs, Cache, DropCache, |_| Sample];
+    let kinds: [fn(u64) -> Event; 8] = [Take, Free, Child, WriteTmpfs, Cache, Churn, DropCache, |_| Sample];
     prop::collection::vec((0..kinds.len(), 1..500u64).prop_map(move |(kind, size)| kinds[kind](size)), 0..60)
 }
 
@@ -186,6 +225,14 @@ proptest! {
         let (truth, peak) = play(&events, limit, kernel);
         let bounds = peak.low_bytes..=peak.high_bytes.unwrap_or(Bytes(u64::MAX));
         prop_assert!(bounds.contains(&truth) && bounds.contains(&peak.bytes), "{truth} {peak:?}");
+    }
+
+    /// A child's size is laid on what the others held at a sample, which may not be what they held then.
+    #[test]
+    fn no_cache_that_comes_is_reclaimed_or_vanishes_raises_the_estimate(mut events in events(), limit in 100..5000u64, kernel in prop::sample::select(ALL)) {
+        events.retain(|event| !matches!(event, Child(_)));
+        let (truth, peak) = play(&events, limit, kernel);
+        prop_assert!(peak.bytes <= truth, "{truth} {peak:?}");
     }
 
     #[test]

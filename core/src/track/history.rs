@@ -44,14 +44,15 @@ impl History {
         Some((high.1 - low.1).times(1.0 / (high.0 - low.0).max(0.01)))
     }
 
-    /// Returns the peak when it is news. `holders` were seen at about that time.
+    /// Returns the peak when it is news, as it always is at a kill. `holders` were seen at about that time.
     pub fn note_peak(
         &mut self,
         t: f64,
         bytes: Bytes,
+        is_at_kill: bool,
         holders: impl FnOnce() -> Vec<Holder>,
     ) -> Option<PeakDetail> {
-        if bytes <= self.peak.bytes {
+        if bytes <= self.peak.bytes && !is_at_kill {
             return None;
         }
         let is_recent = self.recent.front().is_some_and(|(first, _)| *first <= t);
@@ -61,7 +62,9 @@ impl History {
             samples: if is_recent { self.last_minute() } else { Vec::new() },
             ..PeakDetail::default()
         };
-        if self.told.as_ref().is_some_and(|told| bytes < told.bytes.times(1.02) + Bytes::mib(1)) {
+        if !is_at_kill
+            && self.told.as_ref().is_some_and(|told| bytes < told.bytes.times(1.02) + Bytes::mib(1))
+        {
             return None;
         }
         self.told = Some(PeakDetail { t, bytes, holders: holders(), ..PeakDetail::default() });
@@ -92,7 +95,7 @@ mod tests {
         for t in 0..1000 {
             let bytes = Bytes::mib(if t == 500 { 90 } else { 10 });
             history.add(t.into(), bytes);
-            history.note_peak(t.into(), bytes, Vec::new);
+            history.note_peak(t.into(), bytes, false, Vec::new);
         }
         let samples = history.final_peak().unwrap().samples;
         assert_eq!((samples[0].0, samples.len()), (440.0, 91));

@@ -20,6 +20,10 @@ pub struct Reading {
     pub recent_watermark: Option<Bytes>,
     /// Rises whenever cache is reclaimed.
     pub reclaims: u64,
+    /// All the cache that a limit has squeezed out so far, where the kernel counts it.
+    pub squeezed: Bytes,
+    /// What is free under the nearest limit.
+    pub room: Option<Bytes>,
 }
 
 /// What else is known of the time between two readings.
@@ -29,8 +33,10 @@ pub struct Evidence {
     pub faulted: Bytes,
     /// The part of that by processes which are gone.
     pub faulted_by_the_dead: Bytes,
-    /// The most that can have entered the page cache, where it was looked up.
-    pub file_traffic: Option<Bytes>,
+    /// The most that can have become cache: by I/O, or by being lazily freed.
+    pub cache_inflow: Bytes,
+    /// The most that can have been written to tmpfs, which takes no faults.
+    pub written_elsewhere: Bytes,
     pub excursion: Option<Excursion>,
 }
 
@@ -63,15 +69,24 @@ impl Window {
         self.to.recent_watermark.or(self.to.watermark.filter(|_| self.to.watermark > self.from.watermark))
     }
 
-    /// What the watermark leaves once the cache is taken off. Cache that came and went is still in it.
-    pub fn unexplained_top(&self) -> Option<Bytes> {
+    /// The most cache there can have been when the charge was highest. A file that is deleted leaves no trace, so all
+    /// that was there or came is taken to have stayed, unless the limit squeezed it out for what has gone since.
+    fn most_cache(&self, inflow: Bytes) -> Bytes {
         let Self { from, to } = self;
-        // Under reclaim, it was the spike that squeezed the cache down to what is left.
-        let cache = if self.reclaimed() { to.cache } else { from.cache.max(to.cache) };
+        let squeezed = to.room.map_or(Bytes::ZERO, |room| (to.squeezed - from.squeezed).min(inflow + room));
+        (from.cache + inflow - squeezed).max(to.cache)
+    }
+
+    /// What the watermark leaves once the cache is taken off.
+    fn top_without_cache(&self, inflow: Bytes) -> Option<Bytes> {
+        let Self { from, to } = self;
         // The kernel charges in batches, ahead of use.
         let slack = |reading: &Reading| reading.charged + reading.swap - reading.need - reading.cache;
-        let top = self.top_charge()? + from.swap.min(to.swap) - cache - slack(from).min(slack(to));
-        stands_out(top, self.sampled()).then_some(top)
+        Some(
+            self.top_charge()? + from.swap.min(to.swap)
+                - self.most_cache(inflow)
+                - slack(from).min(slack(to)),
+        )
     }
 
     /// No estimate for this window may be higher.
@@ -88,11 +103,9 @@ impl Window {
 
     /// More than either sample saw, if the counters show it.
     pub fn hidden_peak(&self, evidence: &Evidence) -> Option<Bytes> {
-        let by_watermark = self.unexplained_top().map(|top| {
-            let by_faults = top.min(self.from.need + evidence.faulted);
-            // Writing to tmpfs takes no faults. It shows as a charge that no file traffic accounts for.
-            by_faults.max(evidence.file_traffic.map_or(Bytes::ZERO, |traffic| top - traffic))
-        });
+        // Not all that enters the cache is counted, so the memory must also have had a way in.
+        let most_taken = self.from.need + evidence.faulted + evidence.written_elsewhere;
+        let by_watermark = self.top_without_cache(evidence.cache_inflow).map(|top| top.min(most_taken));
         let by_process = evidence.excursion.map(|process| {
             let others = (self.from.need - process.before).min(self.to.need - process.after);
             (others + process.top).min(self.cap())
@@ -135,10 +148,12 @@ impl Estimator {
         hidden.unwrap_or(reading.need)
     }
 
-    /// The kernel logged that one process held this much.
-    pub fn observe_victim(&mut self, t: f64, bytes: Bytes) {
-        self.peak.low_bytes = self.peak.low_bytes.max(bytes);
+    /// The step held `bytes` at a kill, of which the kernel logged `certain`.
+    pub fn observe_kill(&mut self, t: f64, bytes: Bytes, certain: Bytes) {
+        self.peak.low_bytes = self.peak.low_bytes.max(certain);
         self.raise(t, bytes);
+        // The victim's faults are accounted for.
+        self.suspect.take_if(|(window, _)| window.to.t >= t);
     }
 
     /// A process that has exited had this maximum RSS, which no sample saw.

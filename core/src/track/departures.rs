@@ -2,17 +2,20 @@
 //!
 //! A process has departed once it is killed or has no memory left. Its parent may wait for it much later, or never.
 
-use super::tracked::Tracked;
-use crate::records::Holder;
+use super::process::Tracked;
 use crate::units::Pid;
 use std::collections::VecDeque;
 
 const MOST_DEPARTED: usize = 128;
 
+/// After this, its pid may be another process's.
+const SECONDS_TO_REMEMBER: f64 = 2.5;
+
 pub struct Departed {
     pub t: f64,
-    pub task: Option<u32>,
-    pub holder: Holder,
+    /// As it was while it lived.
+    pub process: Tracked,
+    pub is_known_victim: bool,
 }
 
 /// Newest last.
@@ -23,7 +26,7 @@ impl Departures {
     /// Only the first call for a process counts.
     pub fn note(&mut self, tracked: &mut Tracked, t: f64) {
         if !std::mem::replace(&mut tracked.has_departed, true) {
-            self.0.push_back(Departed { t, task: tracked.task, holder: tracked.last_holder() });
+            self.0.push_back(Departed { t, process: tracked.clone(), is_known_victim: false });
             self.0.drain(..self.0.len().saturating_sub(MOST_DEPARTED));
         }
     }
@@ -31,15 +34,19 @@ impl Departures {
     /// For a moment during exec, a process that lives on has no memory.
     pub fn revoke(&mut self, tracked: &mut Tracked) {
         if std::mem::take(&mut tracked.has_departed) {
-            self.0.retain(|gone| gone.holder.pid != tracked.pid);
+            self.0.retain(|gone| gone.process.pid != tracked.pid);
         }
     }
 
-    pub fn since(&self, t: f64) -> impl Iterator<Item = &Departed> {
-        self.0.iter().filter(move |gone| gone.t >= t)
+    pub fn forget_old(&mut self, t: f64) {
+        self.0.retain(|gone| t - gone.t <= SECONDS_TO_REMEMBER);
     }
 
-    pub fn of(&self, pid: Pid) -> Option<&Departed> {
-        self.0.iter().rfind(|gone| gone.holder.pid == pid)
+    pub fn all(&self) -> impl Iterator<Item = &Departed> {
+        self.0.iter()
+    }
+
+    pub fn of(&mut self, pid: Pid) -> Option<&mut Departed> {
+        self.0.iter_mut().rfind(|gone| gone.process.pid == pid)
     }
 }

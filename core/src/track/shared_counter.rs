@@ -9,16 +9,12 @@ const SMALLEST_SUSPECT: Bytes = Bytes::mib(16);
 const SECONDS_TO_DIE: f64 = 1.9;
 
 #[derive(Default)]
-pub struct Claims {
+pub struct SharedCounter {
     /// When the counter rose with no sign yet that the victim was ours, and by how much.
     pending: Option<(f64, u64)>,
 }
 
-impl Claims {
-    pub fn is_pending(&self) -> bool {
-        self.pending.is_some()
-    }
-
+impl SharedCounter {
     /// Returns the kills that are now known to be ours. Each rise has one more sample, however late that comes.
     pub fn settle(&mut self, t: f64, risen: u64, largest_loss_since: impl Fn(f64) -> Bytes) -> u64 {
         let (since, earlier) = self.pending.take().unwrap_or((t, 0));
@@ -37,8 +33,8 @@ mod tests {
 
     /// Each sample is its time, the counter's rise, and the MiB that vanished.
     fn ours(samples: &[(f64, u64, u64)]) -> Vec<u64> {
-        let mut claims = Claims::default();
-        samples.iter().map(|&(t, risen, mib)| claims.settle(t, risen, |_| Bytes::mib(mib))).collect()
+        let mut counter = SharedCounter::default();
+        samples.iter().map(|&(t, risen, mib)| counter.settle(t, risen, |_| Bytes::mib(mib))).collect()
     }
 
     #[test]

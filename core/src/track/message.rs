@@ -1,7 +1,7 @@
 //! What the sampler tells the recorder, one JSON line each. Both are always of one release.
 
 use crate::destination::Destination;
-use crate::records::{End, OomEvent, PeakDetail, Process, Row, Spike, Totals};
+use crate::records::{End, LimitChange, OomEvent, PeakDetail, Process, Row, Spike, Totals};
 use crate::step_info::StepInfo;
 use crate::units::{Bytes, Pid};
 use serde::{Deserialize, Serialize};
@@ -28,6 +28,7 @@ pub enum Message {
         bytes: Bytes,
         limit: Bytes,
     },
+    Limits(LimitChange),
     Totals(Box<Totals>),
     /// Answers [`Signal::SampleNow`].
     Fresh(Box<Totals>),

@@ -12,8 +12,10 @@ pub enum Scope {
     Cgroup(Cgroup),
     /// The tasks' descendants, and the orphans in their session.
     Session(Pid),
-    /// This process's descendants. It adopts their orphans.
-    Children,
+    /// This process's descendants, but for one. It adopts their orphans.
+    Children {
+        companion: Option<Pid>,
+    },
 }
 
 pub struct Members {
@@ -55,10 +57,12 @@ impl Members {
             Scope::Cgroup(cgroup) => return in_cgroup(cgroup),
             _ if !self.kernel_lists_children => self.by_scanning(&is_known),
             Scope::Session(session) => self.orphans_in(*session, &is_known),
-            Scope::Children => process::children(Pid::own(), false),
+            Scope::Children { .. } => process::children(Pid::own(), false),
         };
         found.extend(ran.iter().flat_map(|(pid, has_threads)| process::children(*pid, *has_threads)));
-        found.retain(|pid| !is_known(*pid));
+        found.retain(|pid| {
+            !is_known(*pid) && !matches!(self.scope, Scope::Children { companion } if companion == Some(*pid))
+        });
         let mut next = 0;
         while let Some(pid) = found.get(next) {
             found.extend(process::children(*pid, false).into_iter().filter(|pid| !is_known(*pid)));
@@ -68,7 +72,7 @@ impl Members {
     }
 
     /// All that are in the step's cgroup now, where it has one.
-    pub fn in_cgroup_now(&self) -> Option<Vec<Pid>> {
+    pub fn in_cgroup_now(&self) -> Option<HashSet<Pid>> {
         let Scope::Cgroup(cgroup) = &self.scope else { return None };
         Some(in_cgroup(cgroup).into_iter().map(|(pid, _)| pid).collect())
     }

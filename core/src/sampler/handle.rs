@@ -1,0 +1,80 @@
+//! Starts the sampling thread, and steers it from the hooks.
+
+use super::host::Host;
+use super::mailbox::{Command, Mailbox, Stage};
+use super::source::Source;
+use super::step::Step;
+use super::thread::Sampler;
+use crate::records::Usage;
+use crate::step_info::StepInfo;
+use crate::units::Pid;
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// `LaunchParameters=slurmstepd_memlock_all` locks a thread's whole stack.
+const STACK_BYTES: usize = 256 << 10;
+
+/// What is profiled.
+pub enum Subject {
+    /// The step of the tasks that slurmstepd names.
+    SlurmStep,
+    /// All that this process starts after the baseline.
+    Children(Baseline),
+}
+
+/// The counters before the first child. The thread may get its first turn only after that child has been killed.
+pub struct Baseline(Box<Step>);
+
+impl Baseline {
+    /// The `companion` is a child that is no part of what is profiled.
+    pub fn take(companion: Option<Pid>, info: &mut StepInfo) -> Self {
+        Self(Box::new(Step::new(Source::of_children(companion, info), false)))
+    }
+}
+
+pub struct Sampling(Arc<Mailbox>);
+
+impl Sampling {
+    /// The thread does nothing until it is given a task.
+    pub fn start(subject: Subject, info: StepInfo, host: impl Host) -> io::Result<Self> {
+        let opened = match subject {
+            Subject::SlurmStep => None,
+            Subject::Children(baseline) => Some(baseline.0),
+        };
+        let mailbox = Arc::new(Mailbox::new()?);
+        let mut sampler = Box::new(Sampler::new(mailbox.clone(), opened, info, host));
+        let builder = std::thread::Builder::new().name("memprofile".into()).stack_size(STACK_BYTES);
+        with_signals_blocked(|| builder.spawn(move || sampler.run()))?;
+        Ok(Self(mailbox))
+    }
+
+    /// Waits until the first task's cgroup has been read, so that nothing the task does is missed.
+    pub fn add_task(&self, pid: Pid, task: u32, patience: Duration) {
+        self.0.send(Command::Task(pid, task));
+        self.0.wait_for(Stage::Sampling, patience);
+    }
+
+    pub fn task_exited(&self, wait_status: i32) {
+        self.0.send(Command::Exit(wait_status));
+    }
+
+    /// The recorder has `patience`, and the thread `grace` more to clean up. Returns whether it did.
+    pub fn finish(&self, usage: Option<Usage>, patience: Duration, grace: Duration) -> bool {
+        self.0.send(Command::Finish { deadline: Instant::now() + patience, usage });
+        self.0.wait_for(Stage::Finished, patience + grace)
+    }
+}
+
+/// A new thread inherits the mask, and so takes none of the signals that are meant for its process.
+fn with_signals_blocked<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: both sets are plain data that outlive the calls.
+    unsafe {
+        let (mut all, mut before) = (std::mem::zeroed(), std::mem::zeroed());
+        libc::sigfillset(&mut all);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut before);
+        let result = work();
+        libc::pthread_sigmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
+        result
+    }
+}

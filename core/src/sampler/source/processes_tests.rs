@@ -1,0 +1,59 @@
+//! The census of real processes, and what tracking makes of it.
+
+use super::*;
+use rustix::process::{WaitId, WaitIdOptions, waitid};
+use std::io::Read;
+use std::process::{Child, Command, Stdio};
+
+const ALL: Wanted = Wanted { all: true, io: false, allowance: Duration::from_secs(60) };
+
+/// A shell that waits, after a census has seen it.
+fn counted_child() -> (Child, Pid, Processes) {
+    let mut shell = Command::new("sh");
+    let mut child =
+        shell.args(["-c", "echo; read line"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    child.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    let pid = Pid(child.id() as i32);
+    let mut processes = Processes::new(Scope::Session(pid));
+    processes.add_task(pid, 0);
+    let census = processes.census(1.0, ALL);
+    assert_eq!(census.born, [(pid, Some(0))]);
+    assert!(census.read[0].status.unwrap().anon > Bytes::ZERO && census.read[0].open_files >= Some(3));
+    (child, pid, processes)
+}
+
+#[test]
+fn a_zombie_is_read_as_killed_and_without_memory_and_is_gone_once_reaped() {
+    let (mut child, pid, mut processes) = counted_child();
+    child.kill().unwrap();
+    waitid(
+        WaitId::Pid(rustix::process::Pid::from_child(&child)),
+        WaitIdOptions::EXITED | WaitIdOptions::NOWAIT,
+    )
+    .unwrap();
+    let census = processes.census(2.0, ALL);
+    assert_eq!((census.read[0].stat.is_killed, census.read[0].status), (true, Some(Default::default())));
+    child.wait().unwrap();
+    assert_eq!(processes.census(3.0, ALL).gone, [pid]);
+}
+
+#[test]
+fn a_task_that_ended_before_it_was_watched_is_gone_once() {
+    let (mut child, pid, _) = counted_child();
+    child.kill().unwrap();
+    child.wait().unwrap();
+    let mut processes = Processes::new(Scope::Session(pid));
+    processes.add_task(pid, 0);
+    assert_eq!([1.0, 2.0].map(|t| processes.census(t, ALL).gone.len()), [1, 0]);
+}
+
+#[test]
+fn a_process_that_has_the_pid_of_a_member_is_not_killed_for_it() {
+    let (mut child, pid, mut processes) = counted_child();
+    processes.live.get_mut(&pid).unwrap().stat.start_ticks -= 1;
+    processes.kill_all();
+    assert!(!Stat::read(pid).unwrap().is_killed);
+    processes.live.get_mut(&pid).unwrap().stat.start_ticks += 1;
+    processes.kill_all();
+    assert_eq!(std::os::unix::process::ExitStatusExt::signal(&child.wait().unwrap()), Some(libc::SIGKILL));
+}

@@ -1,0 +1,133 @@
+//! The sampler's round: read, track, and queue for the recorder.
+
+use super::budget::{Budget, thread_time};
+use super::outbox::Outbox;
+use super::reserve::Reserve;
+use super::source::Source;
+use crate::track::headroom::Headroom;
+use crate::track::pace::Due;
+use crate::track::sample::{Opening, Sample};
+use crate::track::{SECONDS_TO_WAIT_FOR_NAMES, Tracker};
+use crate::units::Bytes;
+use std::time::Duration;
+
+/// How soon to look again when there was no room.
+const WHILE_FULL: Duration = Duration::from_millis(5);
+
+/// With more room than this at a sample, there is some left for sending it.
+const AMPLE: Bytes = Bytes::mib(256);
+
+pub struct Step {
+    pub source: Source,
+    pub opening: Opening,
+    pub tracker: Tracker,
+    budget: Budget,
+    headroom: Headroom,
+    /// As last read; `None` where nothing limits the step.
+    pub room: Option<Bytes>,
+    is_full: bool,
+    /// A sample that is wanted as soon as there is room, and whether it is urgent.
+    owed: Option<bool>,
+    reserve: Option<Reserve>,
+    should_abort: bool,
+    pub aborted: bool,
+}
+
+impl Step {
+    pub fn new((source, opening): (Source, Opening), should_abort: bool) -> Self {
+        let is_limited = source.cgroups().is_some() && opening.header.limits.enforced;
+        Self {
+            source,
+            tracker: Tracker::new(&opening),
+            opening,
+            budget: Budget::new(0.003, Duration::from_millis(30), 150),
+            headroom: Headroom::default(),
+            room: None,
+            is_full: false,
+            owed: None,
+            reserve: is_limited.then(Reserve::take).flatten(),
+            should_abort,
+            aborted: false,
+        }
+    }
+
+    pub fn until_due(&self) -> Duration {
+        match self.is_full {
+            true => WHILE_FULL,
+            false => self
+                .source
+                .until(self.tracker.pace.next_wake().min(self.tracker.kill_is_due().unwrap_or(f64::MAX))),
+        }
+    }
+
+    /// The next sample comes as soon as it can, and is urgent.
+    pub fn ask_for_sample(&mut self) {
+        self.owed = Some(true);
+    }
+
+    /// Whether the thread may allocate now.
+    pub fn has_room(&mut self) -> bool {
+        if !self.is_full && self.room.is_some_and(|room| room < AMPLE) {
+            self.look_at_room();
+        }
+        !self.is_full
+    }
+
+    /// As of the last look.
+    pub fn is_full(&self) -> bool {
+        self.is_full
+    }
+
+    fn look_at_room(&mut self) {
+        self.room = self.source.room();
+        self.is_full = !self.headroom.permits(self.source.now(), self.room);
+    }
+
+    /// Takes a sample if one is due and there is room for it.
+    pub fn wake(&mut self, log_is_ready: bool, outbox: &mut Outbox) -> Option<Sample> {
+        let t = self.source.now();
+        let had_kill = log_is_ready && self.source.read_log();
+        let is_due = match self.tracker.pace.due(t) {
+            Due::Tick => true,
+            Due::Extra => self.tracker.pace.take_extra(self.budget.take_turn()),
+            Due::Glance => self.tracker.pace.glanced(t, self.source.growth()) && self.budget.take_turn(),
+            Due::Nothing => false,
+        };
+        if is_due || had_kill || self.tracker.kill_is_due().is_some_and(|due| due <= t) {
+            self.owed.get_or_insert(false);
+        }
+        if self.owed.is_some() || self.is_full {
+            self.look_at_room();
+        }
+        self.owed.filter(|_| !self.is_full).map(|is_urgent| self.sample(is_urgent, outbox))
+    }
+
+    /// The step's last samples. Its tasks have ended, so nothing waits for room any more.
+    pub fn finish(&mut self, outbox: &mut Outbox) -> Vec<Sample> {
+        self.reserve = None;
+        let mut samples = vec![self.sample(true, outbox)];
+        // Kills that go on must not hold up the step's end.
+        let latest = self.source.now() + SECONDS_TO_WAIT_FOR_NAMES;
+        while let Some(due) = self.tracker.kill_is_due().filter(|due| *due <= latest) {
+            std::thread::sleep(Duration::from_millis(20));
+            if self.source.read_log() || self.source.now() >= due {
+                samples.push(self.sample(true, outbox));
+            }
+        }
+        outbox.extend(self.tracker.last_words());
+        samples
+    }
+
+    fn sample(&mut self, is_urgent: bool, outbox: &mut Outbox) -> Sample {
+        let start = thread_time();
+        let sample = self.source.sample(is_urgent, self.budget.credit());
+        outbox.extend(self.tracker.observe(&sample));
+        if self.should_abort && !self.aborted && self.tracker.kill_count() > Some(0) {
+            self.aborted = true;
+            self.source.kill_all();
+        }
+        self.owed = None;
+        self.budget.charge_since(start);
+        sample
+    }
+}

@@ -1,0 +1,187 @@
+//! How much the step and its job hold: from their cgroups, or else from the sum of the processes.
+
+use super::estimator::{Estimator, Evidence, Excursion, Reading};
+use super::meter::{Context, Measured, Meter};
+use super::processes::{Changes, Sums};
+use super::sample::{Bounds, Machine, Opening, Sample};
+use crate::kernel::node::VmStat;
+use crate::kernel::process::Io;
+use crate::kernel::usage::Reaped;
+use crate::records::{Kinds, Limits, Totals, Usage};
+use crate::units::Bytes;
+
+/// A slurmstepd that starts makes a spike of this size in the job's cgroup.
+const JOB_NOISE: Bytes = Bytes::mib(24);
+
+pub struct Levels {
+    machine: Machine,
+    step: Option<Meter>,
+    pub estimator: Estimator,
+    job: Option<(Meter, Estimator)>,
+    node: VmStat,
+    reaped_at_start: Reaped,
+    reaped: (Reaped, Io),
+    launchers_rss: Bytes,
+    /// Of the living and the reaped together.
+    faults: u64,
+    io: Io,
+    most_overhead: Bytes,
+    most_lazily_freed: Bytes,
+    bounds: Bounds,
+}
+
+/// The step at one sample.
+pub struct Level {
+    pub kinds: Kinds,
+    /// The most that it held since the sample before, and that its job did.
+    pub most: Bytes,
+    pub job: Option<Bytes>,
+    /// What processes that are gone have faulted in since then.
+    pub vanished: Bytes,
+}
+
+impl Levels {
+    pub fn new(opening: &Opening) -> Self {
+        let (baseline, machine) = (&opening.baseline, opening.machine);
+        let reaped = baseline.reaped.unwrap_or_default();
+        Self {
+            machine,
+            step: baseline.step.map(|counters| Meter::new(counters, machine)),
+            estimator: Estimator::default(),
+            job: baseline.job.map(|counters| (Meter::new(counters, machine), Estimator::default())),
+            node: baseline.node.unwrap_or_default(),
+            reaped_at_start: reaped.0,
+            reaped,
+            launchers_rss: opening.launchers_rss,
+            faults: 0,
+            io: reaped.1,
+            most_overhead: Bytes::ZERO,
+            most_lazily_freed: Bytes::ZERO,
+            bounds: Bounds::default(),
+        }
+    }
+
+    /// On the whole node, since its counters were last read.
+    pub fn huge_faults_by(&self, sample: &Sample) -> u64 {
+        sample.node.map_or(0, |node| node.huge_faults.saturating_sub(self.node.huge_faults))
+    }
+
+    pub fn measure(&mut self, sample: &Sample, limits: Limits, sums: &Sums, changes: &Changes) -> Level {
+        let census = &sample.census;
+        let node_traffic =
+            sample.node.map(|node| node.file_traffic - self.node.file_traffic).unwrap_or_default();
+        let free = [(sample.step, limits.step_bytes), (sample.job, limits.job_bytes)];
+        let context = Context {
+            t: sample.t,
+            room: free
+                .into_iter()
+                .filter_map(|(counters, limit)| Some(limit? - counters?.charged[1]))
+                .min()
+                .filter(|_| limits.enforced),
+            lazily_freed: (!census.walks.is_empty() && census.owed_a_walk.is_empty())
+                .then_some(sums.lazily_freed),
+            huge_faults: self.huge_faults_by(sample),
+            overhead: Bytes::ZERO,
+        };
+        self.node = sample.node.unwrap_or(self.node);
+        self.reaped = sample.reaped.unwrap_or(self.reaped);
+        // A ceiling holds only until the next sample.
+        self.bounds =
+            sample.bounds.unwrap_or(Bounds { step_ceiling: None, job_ceiling: None, ..self.bounds });
+        let all_io = sums.io.plus(self.reaped.1);
+        let io = all_io.since(std::mem::replace(&mut self.io, all_io));
+
+        let Measured { reading, mut kinds, new_faults, mut evidence } = match &mut self.step {
+            // Once the cgroup is gone, its last reading stands.
+            Some(meter) => meter.measure(sample.step.unwrap_or(meter.last), context),
+            None => self.sum_of_processes(sample.t, sums, changes),
+        };
+        let lazily_freed = self.step.as_ref().map_or(sums.lazily_freed, Meter::lazily_freed);
+        self.most_lazily_freed = self.most_lazily_freed.max(lazily_freed);
+        kinds.hugetlb_bytes = sums.kinds.hugetlb_bytes;
+        // The I/O of a process that was skipped is not known, but it is part of the node's.
+        evidence.cache_inflow +=
+            io.through_cache().max(if census.skipped.is_empty() { Bytes::ZERO } else { node_traffic });
+        evidence.written_elsewhere = io.written_elsewhere();
+        evidence.excursion = changes.excursion.as_ref().map(|(_, excursion)| *excursion);
+        if !census.gone.is_empty() || !census.read.is_empty() {
+            let faults = new_faults.saturating_sub(changes.faults_by_the_living);
+            evidence.faulted_by_the_dead = self.machine.pages(faults)
+                + self.machine.huge_pages(context.huge_faults.min(faults))
+                - io.mapped_writes();
+        }
+        let before = self.estimator.window_to(reading).from.need;
+        let most = self.estimator.observe(reading, &evidence);
+
+        let own_spike = (most > reading.need).then_some(Excursion { before, top: most, after: reading.need });
+        let for_job =
+            Evidence { cache_inflow: io.through_cache().max(node_traffic), excursion: own_spike, ..evidence };
+        let job = self.measure_job(sample, context, for_job);
+        Level { kinds, most, job, vanished: evidence.faulted_by_the_dead }
+    }
+
+    fn sum_of_processes(&mut self, t: f64, sums: &Sums, changes: &Changes) -> Measured {
+        let reaped = self.usage();
+        let faults = sums.faults + reaped.minor_faults + reaped.major_faults;
+        let need = sums.kinds.needed();
+        Measured {
+            reading: Reading { t, need, certain: need - changes.uncertain, ..Reading::default() },
+            kinds: sums.kinds,
+            new_faults: faults.saturating_sub(std::mem::replace(&mut self.faults, faults)),
+            evidence: Evidence::default(),
+        }
+    }
+
+    /// The whole job on this node, without its slurmstepds.
+    fn measure_job(&mut self, sample: &Sample, context: Context, of_step: Evidence) -> Option<Bytes> {
+        let (meter, estimator) = self.job.as_mut()?;
+        self.most_overhead = self.most_overhead.max(sample.overhead);
+        meter.reused = self.step.as_ref()?.reused_in(sample.job?);
+        let context = Context { overhead: sample.overhead, lazily_freed: None, ..context };
+        let Measured { reading, evidence, .. } = meter.measure(sample.job?, context);
+        let cache_inflow = of_step.cache_inflow + evidence.cache_inflow;
+        let evidence =
+            Evidence { faulted: evidence.faulted, faulted_by_the_dead: Bytes::ZERO, cache_inflow, ..of_step };
+        let window = estimator.window_to(reading);
+        let is_real = window.hidden_peak(&evidence) > Some(window.from.need.max(reading.need) + JOB_NOISE);
+        Some(estimator.observe(reading, &if is_real { evidence } else { Evidence::default() }))
+    }
+
+    pub fn usage(&self) -> Usage {
+        self.reaped.0.usage.minus(self.reaped_at_start.usage)
+    }
+
+    /// The maximum RSS of the largest process that was waited for, where that cannot be the launcher's own.
+    pub fn largest_reaped(&self) -> Option<Bytes> {
+        Some(self.reaped.0.max_rss)
+            .filter(|size| *size > self.reaped_at_start.max_rss.max(self.launchers_rss))
+    }
+
+    /// What counts against the job's limit and cannot be reclaimed.
+    pub fn job_resident(&self) -> Option<Bytes> {
+        self.job.as_ref().map(|(meter, _)| meter.kinds().resident())
+    }
+
+    /// Of the step and of the job.
+    pub fn peaks(&self) -> (Bytes, Bytes) {
+        (
+            self.estimator.estimate().bytes,
+            self.job.as_ref().map_or(Bytes::ZERO, |(_, job)| job.estimate().bytes),
+        )
+    }
+
+    /// Those of the totals that are known here.
+    pub fn totals(&self) -> Totals {
+        let refaulted = self.step.as_ref().and_then(|meter| meter.last.stat.refaulted_pages);
+        Totals {
+            peak: self.estimator.bounded(self.bounds.step_ceiling),
+            job_peak: self.job.as_ref().map(|(_, job)| job.bounded(self.bounds.job_ceiling)),
+            overhead_bytes: self.job.as_ref().map(|_| self.most_overhead),
+            job_oom_kills: self.bounds.job_kills,
+            refault_bytes: refaulted.map(|pages| self.machine.pages(pages)),
+            lazily_freed_bytes: Some(self.most_lazily_freed).filter(|size| *size > Bytes::mib(4)),
+            stalled_seconds: self.bounds.stalled_seconds,
+            ..Totals::default()
+        }
+    }
+}

@@ -1,0 +1,60 @@
+//! A step's memory at one instant: the total and its parts, which belong together.
+
+use crate::records::{Holder, Kinds, OomEvent};
+use crate::units::Bytes;
+use std::cmp::Reverse;
+
+pub const MOST_HOLDERS: usize = 8;
+
+#[derive(Clone, Debug, Default)]
+pub struct Moment {
+    pub kinds: Kinds,
+    /// The largest first.
+    pub holders: Vec<Holder>,
+}
+
+/// A killed process, and what the last sample before its death knew of it.
+pub struct Victim {
+    pub holder: Holder,
+    pub sampled: Bytes,
+    /// The part of its size that another process is counted for.
+    pub shared_with_others: Bytes,
+}
+
+impl Moment {
+    pub fn total(&self) -> Bytes {
+        self.kinds.needed()
+    }
+
+    /// With one process at another size than the sample saw. The total stays.
+    pub fn with_holder(mut self, holder: Holder) -> Self {
+        self.holders.retain(|other| other.pid != holder.pid);
+        self.holders.push(holder);
+        self.holders.sort_by_key(|holder| Reverse(holder.bytes));
+        self.holders.truncate(MOST_HOLDERS);
+        self
+    }
+
+    /// The instant of a kill, between the samples `self` and `after`. `estimate` is what the watermarks show.
+    pub fn at_kill(&self, after: &Self, estimate: Bytes, victim: &Victim, kill: &OomEvent) -> Self {
+        let survivor = |holder: &Holder| after.holders.iter().find(|later| later.pid == holder.pid).cloned();
+        let holders =
+            self.holders.iter().map(|holder| survivor(holder).unwrap_or_else(|| holder.clone())).collect();
+
+        // A victim may still be dying at the next sample, so that shows only whether the others have shrunk.
+        let others = (self.total() - victim.sampled).min(after.total());
+        let mut known = others + (victim.holder.bytes - victim.shared_with_others);
+        let mut kinds =
+            Kinds { shared_bytes: self.kinds.shared_bytes.max(after.kinds.shared_bytes), ..self.kinds };
+        if kill.kinds.needed() > Bytes::ZERO {
+            // The kernel logged all that was under the limit, which may include other steps.
+            let Kinds { anon_bytes, shared_bytes, .. } = kill.kinds;
+            known = known.min(Kinds { anon_bytes, shared_bytes, ..kinds }.needed());
+            kinds.shared_bytes =
+                kinds.shared_bytes.max(self.kinds.shared_bytes + (estimate - known)).min(shared_bytes);
+        }
+        kinds.anon_bytes = known.max(estimate).max(victim.holder.bytes)
+            - Kinds { anon_bytes: Bytes::ZERO, ..kinds }.needed();
+        Self { kinds, holders }.with_holder(victim.holder.clone())
+    }
+}

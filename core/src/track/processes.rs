@@ -1,0 +1,272 @@
+//! The step's processes, and what they add up to.
+
+use super::departures::Departures;
+use super::estimator::Excursion;
+use super::message::Message;
+use super::moment::{MOST_HOLDERS, Victim};
+use super::process::Tracked;
+use super::sample::{Census, Machine};
+use crate::kernel::process::Io;
+use crate::records::{Holder, Kinds, OomEvent, TaskPeak};
+use crate::units::{Bytes, Pid};
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+const MOST_TASKS: usize = 1024;
+
+#[derive(Default)]
+pub struct Processes {
+    machine: Machine,
+    launcher: Pid,
+    live: BTreeMap<Pid, Tracked>,
+    pub departed: Departures,
+    pub sums: Sums,
+    pub seen: u64,
+    pub max_rss: Option<Bytes>,
+    task_peaks: BTreeMap<u32, Bytes>,
+}
+
+#[derive(Clone, Default)]
+pub struct Sums {
+    pub kinds: Kinds,
+    pub lazily_freed: Bytes,
+    /// These three include the children that were waited for.
+    pub faults: u64,
+    pub cpu_seconds: f64,
+    pub io: Io,
+    pub processes: u32,
+    pub threads: u32,
+    pub open_files: u32,
+    /// The largest first. A process keeps its place among them until another is clearly larger.
+    pub holders: Vec<Holder>,
+}
+
+/// What changed in one census.
+#[derive(Default)]
+pub struct Changes {
+    pub faults_by_the_living: u64,
+    pub excursion: Option<(Holder, Excursion)>,
+    /// What is remembered of processes that may have changed since.
+    pub uncertain: Bytes,
+}
+
+impl Processes {
+    pub fn new(machine: Machine, launcher: Pid) -> Self {
+        Self { machine, launcher, ..Self::default() }
+    }
+
+    /// A process that is, or lately was, in the step.
+    pub fn known(&self, pid: Pid) -> Option<&Tracked> {
+        self.live
+            .get(&pid)
+            .or_else(|| self.departed.all().map(|gone| &gone.process).filter(|it| it.pid == pid).last())
+    }
+
+    pub fn largest_survivor(&self) -> Bytes {
+        self.live.values().filter(|it| !it.has_departed).map(Tracked::size).max().unwrap_or_default()
+    }
+
+    pub fn task_peaks(&self) -> Vec<TaskPeak> {
+        let peaks = self.task_peaks.iter().take(MOST_TASKS);
+        peaks.map(|(task, peak)| TaskPeak { task: *task, peak_bytes: *peak }).collect()
+    }
+
+    /// Tells the recorder of all that are alive; `anew` when it has not heard of them.
+    pub fn announce_all(&mut self, anew: bool, out: &mut Vec<Message>) {
+        for tracked in self.live.values_mut().filter(|tracked| tracked.was_announced()) {
+            if anew {
+                tracked.forget_announcement();
+            }
+            out.push(tracked.announcement(None));
+        }
+    }
+
+    /// `huge_faults` is how many the whole node has had since the last census.
+    pub fn update(&mut self, t: f64, census: &Census, huge_faults: u64, out: &mut Vec<Message>) -> Changes {
+        self.departed.forget_old(t);
+        census.gone.iter().for_each(|pid| self.bury(*pid, t, out));
+        self.live.extend(census.born.iter().map(|(pid, task)| (*pid, Tracked::new(*pid, *task, t))));
+        let mut readings = Vec::with_capacity(census.read.len());
+        for reading in &census.read {
+            readings.extend(
+                self.live.get_mut(&reading.pid).map(|tracked| (reading.pid, tracked.update(reading))),
+            );
+        }
+        // Parents mostly have the lower pid, and must be settled first.
+        readings.sort_unstable_by_key(|(pid, _)| *pid);
+        readings.iter().for_each(|(pid, _)| self.settle_inheritance(*pid));
+        for (pid, walk) in &census.walks {
+            self.live.get_mut(pid).into_iter().for_each(|tracked| tracked.take_walk(walk.clone()));
+        }
+
+        let mut changes = Changes::default();
+        for (pid, change) in readings {
+            let Some(tracked) = self.live.get_mut(&pid) else { continue };
+            let has_no_memory = tracked.status.watermark == Bytes::ZERO;
+            if tracked.stat.is_killed || has_no_memory {
+                self.departed.note(tracked, t);
+            } else {
+                self.departed.revoke(tracked);
+            }
+            // A task is a copy of its launcher until it calls exec.
+            let is_launcher =
+                tracked.stat.is_fork && tracked.stat.parent == self.launcher && tracked.task.is_some();
+            if has_no_memory || is_launcher && !tracked.was_announced() {
+                tracked.status = Default::default();
+                continue;
+            }
+            changes.faults_by_the_living += change.new_faults;
+            let faulted = self.machine.pages(change.new_faults)
+                + self.machine.huge_pages(huge_faults.min(change.new_faults));
+            let rise = |excursion: &Excursion| excursion.top - excursion.after;
+            if let Some(excursion) = tracked.excursion(&change, faulted)
+                && changes.excursion.as_ref().is_none_or(|(_, other)| rise(&excursion) > rise(other))
+            {
+                changes.excursion = Some((tracked.holder(excursion.top), excursion));
+            }
+            self.seen += u64::from(!tracked.was_announced());
+            out.extend(tracked.news(t));
+            self.max_rss = self.max_rss.max(Some(tracked.max_rss));
+        }
+        let unsure = census.skipped.iter().chain(&census.owed_a_walk).filter_map(|pid| self.live.get(pid));
+        changes.uncertain = unsure.map(Tracked::own).sum();
+        if !(census.gone.is_empty()
+            && census.born.is_empty()
+            && census.read.is_empty()
+            && census.walks.is_empty())
+        {
+            self.add_up();
+        }
+        changes
+    }
+
+    /// Gives the victim's record the kill's size, so that it has one size everywhere.
+    pub fn note_kill(&mut self, kill: &OomEvent, out: &mut Vec<Message>) -> Option<Victim> {
+        let (size, name) = (kill.rss_bytes?, kill.name.clone().unwrap_or_default());
+        // No process has this pid, so a victim that was never seen under its own is taken for no other.
+        let pid = kill.pid.unwrap_or(Pid(0));
+        let mut unseen = Tracked::new(pid, kill.task, kill.t);
+        unseen.stat.name = name;
+        let departed = self.departed.of(pid).map(|gone| {
+            gone.is_known_victim = true;
+            &mut gone.process
+        });
+        let shared_with_others = departed.as_ref().map_or(Bytes::ZERO, |process| process.inherited);
+        let process = self.live.get_mut(&pid).or(departed).unwrap_or(&mut unseen);
+        self.seen += u64::from(!process.was_announced());
+        process.note_kill(size);
+        out.push(process.announcement(Some(kill.t)));
+        if let Some(task) = process.task {
+            let peak = self.task_peaks.entry(task).or_default();
+            *peak = size.max(*peak);
+        }
+        self.max_rss = self.max_rss.max(Some(size));
+        Some(Victim { holder: process.holder(size), sampled: process.size_when_alive, shared_with_others })
+    }
+
+    fn bury(&mut self, pid: Pid, t: f64, out: &mut Vec<Message>) {
+        let Some(mut tracked) = self.live.remove(&pid) else { return };
+        if tracked.was_announced() {
+            out.push(tracked.announcement(Some(t)));
+        }
+        self.departed.note(&mut tracked, t);
+        // What it shared with its forks lives on, and one of them must now count it.
+        let is_heir = |other: &&mut Tracked| other.stat.parent == pid && other.inherited > Bytes::ZERO;
+        if tracked.own() > Bytes::mib(4)
+            && let Some(heir) = self.live.values_mut().find(is_heir)
+        {
+            (heir.inherited, heir.is_heir) = (tracked.inherited, true);
+        }
+    }
+
+    /// Until it is walked, a fork is taken to share all that its parent ever had. That never counts a page twice.
+    fn settle_inheritance(&mut self, pid: Pid) {
+        let Some(tracked) = self.live.get(&pid) else { return };
+        let parent = self.live.get(&tracked.stat.parent);
+        let task = tracked.task.or(parent.and_then(|parent| parent.task));
+        let elder_orphan = || {
+            let mut forks = self.live.range(..pid).map(|(_, other)| other).filter(|other| other.stat.is_fork);
+            forks.find(|other| other.stat.parent == tracked.stat.parent)
+        };
+        let is_new_fork = tracked.stat.is_fork && !tracked.was_announced();
+        let inherited = is_new_fork.then(|| match parent.or_else(elder_orphan) {
+            Some(source) if source.was_read => source.max_rss.max(source.status.watermark),
+            Some(_) => tracked.status.anon,
+            None => Bytes::ZERO,
+        });
+        if let Some(tracked) = self.live.get_mut(&pid) {
+            tracked.task = task;
+            tracked.inherited =
+                inherited.unwrap_or(tracked.inherited).min(tracked.status.anon + tracked.status.swap);
+        }
+    }
+
+    fn add_up(&mut self) {
+        let mut sums = Sums::default();
+        let [mut own, mut swap, mut hugetlb, mut page_tables] = [Bytes::ZERO; 4];
+        let mut ticks = 0;
+        let mut tasks: BTreeMap<u32, Bytes> = BTreeMap::new();
+        for tracked in self.live.values() {
+            let Tracked { stat, status, .. } = tracked;
+            own += tracked.own();
+            swap += status.swap.min(tracked.own());
+            page_tables += status.page_tables;
+            sums.lazily_freed += tracked.walk.lazily_freed;
+            if status.hugetlb > Bytes::ZERO {
+                let parent = self.live.get(&stat.parent).filter(|_| stat.is_fork);
+                hugetlb += status.hugetlb - parent.map_or(Bytes::ZERO, |parent| parent.status.hugetlb);
+            }
+            sums.faults += stat.faults + stat.childrens_faults;
+            sums.cpu_seconds += tracked.cpu_seconds;
+            ticks += stat.childrens_cpu_ticks;
+            sums.io = sums.io.plus(tracked.io);
+            sums.processes += u32::from(stat.state != b'Z');
+            sums.threads += stat.threads;
+            sums.open_files += tracked.open_files;
+            if let Some(task) = tracked.task {
+                *tasks.entry(task).or_default() += tracked.size();
+            }
+        }
+        sums.cpu_seconds += ticks as f64 / self.machine.ticks_per_second.max(1) as f64;
+        sums.kinds = Kinds {
+            anon_bytes: own - swap,
+            shared_bytes: self.shared_memory(),
+            kernel_bytes: Some(page_tables),
+            swap_bytes: Some(swap),
+            hugetlb_bytes: Some(hugetlb).filter(|size| *size > Bytes::ZERO),
+            cache_bytes: None,
+        };
+        sums.holders = self.largest();
+        for (task, size) in tasks {
+            let peak = self.task_peaks.entry(task).or_default();
+            *peak = size.max(*peak);
+        }
+        self.sums = sums;
+    }
+
+    /// Each segment counts as its largest view. Until they are walked, all processes may be viewing the same one.
+    fn shared_memory(&self) -> Bytes {
+        let views = self.live.values().filter(|tracked| tracked.status.shmem > Bytes::ZERO);
+        let mut segments: BTreeMap<&str, Bytes> = BTreeMap::new();
+        for tracked in views.clone() {
+            for (name, size) in &tracked.walk.segments {
+                let largest = segments.entry(name).or_default();
+                *largest = (*size).min(tracked.status.shmem).max(*largest);
+            }
+        }
+        let sizes = views.map(|tracked| tracked.status.shmem);
+        segments.into_values().sum::<Bytes>().min(sizes.clone().sum()).max(sizes.max().unwrap_or_default())
+    }
+
+    fn largest(&self) -> Vec<Holder> {
+        let was_holder = |tracked: &Tracked| self.sums.holders.iter().any(|holder| holder.pid == tracked.pid);
+        let claim = |tracked: &Tracked| tracked.size().times(if was_holder(tracked) { 1.15 } else { 1.0 });
+        let holding = self.live.values().filter(|tracked| tracked.size() > Bytes::ZERO);
+        let mut claims: Vec<_> = holding.map(|tracked| (Reverse(claim(tracked)), tracked.pid)).collect();
+        claims.sort_unstable();
+        let chosen = claims.iter().take(MOST_HOLDERS).map(|(_, pid)| &self.live[pid]);
+        let mut holders: Vec<Holder> = chosen.map(|tracked| tracked.holder(tracked.size())).collect();
+        holders.sort_by_key(|holder| (Reverse(holder.bytes), holder.pid));
+        holders
+    }
+}
