@@ -10,19 +10,22 @@ from pathlib import Path
 
 import reading
 import sampling
-from measure import COUNTS, SECONDS, WORST_CASES, WORST_SECONDS, median_ms, steady, table
+from measure import COUNTS, SECONDS, WORST_CASES, median_ms, table
 
 HERE = Path(__file__).resolve().parent
-PARTS = ["sampling", "worst", "start", "reading"]
-TIMES_CHEAPER = {1: 4, 64: 15, 1000: 20}
+NATIVE_PARTS = ["sampling", "worst", "start"]
+GUEST_PARTS = ["cgroup", "steps"]
+PARTS = [*NATIVE_PARTS, *GUEST_PARTS, "reading"]
+TIMES_CHEAPER = {1: "none", 64: "10", 1000: "20"}
 
 
-def with_plugin(parts: list[str]) -> dict[str, float]:
+def in_lab(configuration: str, parts: list[str]) -> dict[str, float]:
+    if not parts:
+        return {}
     command = f"BENCH_SECONDS={SECONDS} python3 -B /lab/files/bench/in_lab.py {' '.join(parts)}"
-    environment = os.environ | {"LAB_PROFILE": "release", "LAB_OUT": os.getcwd()}
-    subprocess.check_call(
-        [HERE.parent / "lab/run.sh", "native", command, HERE, str(shutil.which("generate"))], env=environment
-    )
+    environment = os.environ | {"LAB_OUT": os.getcwd()}
+    files = [HERE, Path(str(shutil.which("generate")))]
+    subprocess.check_call([HERE.parent / "lab/run.sh", configuration, command, *files], env=environment)
     results: dict[str, float] = json.loads(Path("plugin.json").read_text())
     return results
 
@@ -30,38 +33,49 @@ def with_plugin(parts: list[str]) -> dict[str, float]:
 def sampling_tables(plugin: dict[str, float]) -> None:
     costs, ratios = [], []
     for count in COUNTS:
-        peers = sampling.of_peers(count) | {"jobacct_gather/linux": plugin[f"jobacct {count}"]}
-        ours = [plugin[f"plugin {count}"], sampling.of_run(steady(count), count).ms_per_second]
+        peers = sampling.of_all(count) | {"jobacct_gather/linux": plugin[f"jobacct {count}"]}
+        ours = [plugin[f"plugin {count}"], peers.pop("run")]
         costs.append([count, *peers.values(), *ours])
         cheapest = min((name for name in peers if name != "floor"), key=lambda name: peers[name])
         ratios.append([count, cheapest, *(peers[cheapest] / cost for cost in ours), TIMES_CHEAPER[count]])
     table(["CPU ms a sample", *peers, "plugin", "run"], costs)
     table(["Times cheaper", "than", "plugin", "run", "Target"], ratios)
-
-    with sampling.running(["bash", "-c", steady(2000)], "."):
-        beside_others = sampling.of_run(steady(1)).ms_per_second
-    large = sampling.of_run("exec workload take=4096 touch=ready sleep=3600", once="ready").ms_per_second
-    table(
-        ["One process under run", "CPU ms a second"],
-        [["Alone", costs[0][-1]], ["Beside 2,000 of another job", beside_others], ["Holding 4 GiB", large]],
-    )
-    more_in_stepd = plugin["stepd 64"] - plugin["stepd alone"]
     footprint: list[list[object]] = [
-        ["More in slurmstepd with 64 processes, MiB", more_in_stepd, "at most 2"],
+        [
+            "More in slurmstepd with 64 processes, MiB",
+            plugin["stepd 64"] - plugin["stepd alone"],
+            "at most 2",
+        ],
         ["The recorder with 64 processes, resident MiB", plugin["recorder 64"], "at most 8"],
         ["The recorder after 3 simulated days, resident MiB", plugin["3 days"], ""],
         ["After 30", plugin["30 days"], "flat"],
-        ["Seconds between a steady step's writes", plugin["seconds between writes"], "at least 5"],
+        ["Seconds between a steady step's writes", SECONDS / plugin["writes 1"], "at least 5"],
     ]
     table(["Footprint", "Measured", "Target"], footprint)
 
 
-def worst_table(plugin: dict[str, float]) -> None:
+def cgroup_table(guest: dict[str, float]) -> None:
+    pairs = ((count, guest[f"plugin {count}"], guest[f"jobacct {count}"]) for count in COUNTS[:2])
+    rows = ([count, ours, theirs, ours / theirs] for count, ours, theirs in pairs)
+    table(["Emulated CPU ms a sample", "plugin", "jobacct_gather/cgroup", "Ratio"], rows)
+
+
+def steps_table(guest: dict[str, float]) -> None:
     rows = (
-        [name, plugin[name] / 10, sampling.of_run(script, seconds=WORST_SECONDS).ms_per_second / 10, 1]
-        for name, script in WORST_CASES.items()
+        [
+            title,
+            *(guest[f"{key} {steps}"] for steps in (4, 16, 32)),
+            guest[f"{key} 32"] / guest[f"{key} 4"],
+            "1.5",
+        ]
+        for title, key in [("The step whose memory moves", "moving"), ("Each of the others", "still")]
     )
-    table(["Percent of a core", "plugin", "run", "Target"], rows)
+    table(["Percent of an emulated core", "4 steps", "16", "32", "32 against 4", "Target"], rows)
+
+
+def worst_table(plugin: dict[str, float]) -> None:
+    rows = ([name, plugin[name] / 10, sampling.of_run(script) / 10] for name, script in WORST_CASES.items())
+    table(["Percent of a core", "plugin", "run"], rows)
 
 
 def start_table(plugin: dict[str, float]) -> None:
@@ -80,10 +94,17 @@ def start_table(plugin: dict[str, float]) -> None:
 def main(parts: list[str]) -> None:
     if unknown := set(parts) - set(PARTS):
         sys.exit(f"bench: no part {unknown.pop()}; choose from {', '.join(PARTS)}")
-    plugin = with_plugin(parts) if parts != ["reading"] else {}
-    for part, report in [("sampling", sampling_tables), ("worst", worst_table), ("start", start_table)]:
+    native = in_lab("native", [part for part in parts if part in NATIVE_PARTS])
+    guest = in_lab("26.05", [part for part in parts if part in GUEST_PARTS])
+    for part, report, figures in [
+        ("sampling", sampling_tables, native),
+        ("cgroup", cgroup_table, guest),
+        ("steps", steps_table, guest),
+        ("worst", worst_table, native),
+        ("start", start_table, native),
+    ]:
         if part in parts:
-            report(plugin)
+            report(figures)
     if "reading" in parts:
         reading.report()
 

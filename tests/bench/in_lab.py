@@ -1,4 +1,4 @@
-"""The plugin's side of the benchmark. It runs in the lab's native cluster, and writes /lab/out/plugin.json."""
+"""The plugin's side of the benchmark. It runs in one of the lab's clusters, and writes /lab/out/plugin.json."""
 
 import json
 import os
@@ -12,16 +12,16 @@ from measure import (
     COUNTS,
     SECONDS,
     WORST_CASES,
-    WORST_SECONDS,
-    Cost,
+    busy,
+    cpu_seconds,
     median_ms,
     resident_mib,
-    settling,
     start,
-    steady,
-    watch,
+    thread_seconds,
+    writes,
 )
 
+RECORDER = "^/usr/local/bin/memprofile record"
 PLUGSTACK = Path("/etc/slurm/plugstack.conf")
 
 
@@ -36,18 +36,53 @@ def configure(*changes: str) -> None:
     subprocess.check_call(["/lab/guest/slurm.sh", "configure", *changes])
 
 
-def in_step(options: list[str], script: str, count: int = 1, seconds: int = SECONDS) -> tuple[Cost, float]:
-    """All the CPU of slurmstepd and the recorder, and slurmstepd's resident MiB."""
-    srun = start(["srun", "--mem=5G", *options, "bash", "-c", script], ".")
-    cost = watch(
-        lambda: pids("^slurmstepd") + pids("^/usr/local/bin/memprofile record"), settling(count), seconds
-    )
-    stepd = resident_mib(pids("^slurmstepd")[0])
+def cancel(job: subprocess.Popen[bytes]) -> None:
     subprocess.check_call(["scancel", "--user=root"])
-    srun.wait()
-    while pids("^slurmstepd"):
+    job.wait()
+    while pids(r"^slurmstepd: \[[0-9]"):
         time.sleep(0.1)
-    return cost, stepd
+
+
+def in_step(script: str, options: str = "--mem-profile=1s") -> dict[str, float]:
+    """CPU milliseconds a second from the step's start, and resident MiB."""
+    srun = start(["srun", "--mem=2G", *options.split(), "bash", "-c", script], ".")
+    while not (stepds := pids(r"^slurmstepd: \[[0-9]")):
+        time.sleep(0.05)
+    time.sleep(SECONDS)
+    recorders = pids(RECORDER)
+    figures = {
+        "plugin": 1000
+        * (thread_seconds(stepds[0], "memprofile") + sum(map(cpu_seconds, recorders)))
+        / SECONDS,
+        "jobacct": 1000 * thread_seconds(stepds[0], "acctg") / SECONDS,
+        "stepd": resident_mib(stepds[0]),
+        "recorder": sum(map(resident_mib, recorders)),
+        "writes": sum(map(writes, recorders)),
+    }
+    cancel(srun)
+    return figures
+
+
+def beside_other_steps() -> dict[str, float]:
+    """The sampling thread's percent of a core in the step whose memory moves, and in each of the others."""
+    moving = "workload $(yes take=60 sleep=0.2 free sleep=0.2 | head -n 9999)"
+    still = "srun --overlap workload take=1 touch=began$((++n)) sleep=3600 &"
+    more = f"until [ -e steps$steps ]; do sleep 1; done; while ((n + 1 < steps)); do : $((n++)); {still.replace('++', '')} sleep 0.5; done"
+    script = f"srun --overlap {moving} & sleep 3; for steps in 4 16 32; do {more}; done; wait"
+    job = start(["sbatch", "--wait", "--mem=2G", "--mem-profile=1s", "--wrap", f"bash -c '{script}'"], ".")
+    figures: dict[str, float] = {}
+    for steps in (4, 16, 32):
+        Path(f"steps{steps}").touch()
+        while len(list(Path().glob("began*"))) < steps - 1:
+            time.sleep(1)
+        time.sleep(8)
+        mover, *others = sorted(pids(r"^slurmstepd: \[[0-9]+\.[0-9]+"))
+        before = {pid: thread_seconds(pid, "memprofile") for pid in [mover, *others]}
+        time.sleep(SECONDS / 3)
+        spent = {pid: 300 * (thread_seconds(pid, "memprofile") - before[pid]) / SECONDS for pid in before}
+        figures |= {f"moving {steps}": spent.pop(mover), f"still {steps}": sum(spent.values()) / len(spent)}
+    cancel(job)
+    return figures
 
 
 def starts() -> dict[str, float]:
@@ -76,7 +111,7 @@ def month() -> dict[str, float]:
         sizes = {}
         for name, offset, length in [("3 days", 0, whole // 10), ("30 days", whole // 10, None)]:
             ours.sendfile(messages, offset, length)
-            sizes[name] = resident_mib(pids("^/usr/local/bin/memprofile record")[0])
+            sizes[name] = resident_mib(pids(RECORDER)[0])
         ours.close()
     return sizes
 
@@ -84,25 +119,18 @@ def month() -> dict[str, float]:
 def main(parts: list[str]) -> None:
     os.chdir("/home/alice")
     results: dict[str, float] = {}
-    configure("slurm.conf:JobAcctGatherType=jobacct_gather/none")
     if "start" in parts:
         results |= starts()
     if "worst" in parts:
-        for name, script in WORST_CASES.items():
-            results[name] = in_step(["--mem-profile=1s"], script, seconds=WORST_SECONDS)[0].ms_per_second
-    if "sampling" in parts:
-        for count in COUNTS:
-            cost, stepd = in_step(["--mem-profile=1s"], steady(count), count)
-            results |= {
-                f"plugin {count}": cost.ms_per_second,
-                f"recorder {count}": cost.resident_mib,
-                f"stepd {count}": stepd,
-            }
-        results["seconds between writes"] = cost.seconds_between_writes
-        results["stepd alone"] = in_step([], steady(64))[1]
+        results |= {name: in_step(script)["plugin"] for name, script in WORST_CASES.items()}
+    if "steps" in parts:
+        results |= beside_other_steps()
+    if "sampling" in parts or "cgroup" in parts:
         configure("slurm.conf:JobAcctGatherFrequency=1")
-        for count in COUNTS:
-            results[f"jobacct {count}"] = in_step([], steady(count))[0].ms_per_second
+        for count in COUNTS if "sampling" in parts else COUNTS[:2]:
+            results |= {f"{name} {count}": figure for name, figure in in_step(busy(count)).items()}
+    if "sampling" in parts:
+        results["stepd alone"] = in_step(busy(64), options="")["stepd"]
         results |= month()
     Path("/lab/out/plugin.json").write_text(json.dumps(results))
 

@@ -6,13 +6,9 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from pathlib import Path
 
-SETTLING_SECONDS = 8
-SECONDS = int(os.environ.get("BENCH_SECONDS", "12"))
-# A busy step borrows from its CPU budget and then repays, so it is watched for longer.
-WORST_SECONDS = 4 * SECONDS
+SECONDS = int(os.environ.get("BENCH_SECONDS", "60"))
 COUNTS = (1, 64, 1000)
 
 CHURN = "import numpy\nwhile True: numpy.ones(200 << 20, dtype='u1')"
@@ -24,20 +20,8 @@ WORST_CASES = {
 }
 
 
-@dataclass
-class Cost:
-    ms_per_second: float
-    resident_mib: float
-    seconds_between_writes: float
-
-
-def steady(count: int) -> str:
-    return f"exec workload take=1 fork={count - 1} sleep=3600"
-
-
-def settling(count: int) -> int:
-    """A step is steady once each of its processes has been read, which the CPU budget spreads out."""
-    return SETTLING_SECONDS + count // 35
+def busy(count: int) -> str:
+    return f"exec workload take=1 fork={count - 1} compute={count}"
 
 
 def cpu_seconds(pid: int) -> float:
@@ -54,13 +38,12 @@ def resident_mib(pid: int, key: str = "VmRSS") -> float:
     return next(int(line.split()[1]) for line in lines if line.startswith(key)) / 1024
 
 
-def watch(find: Callable[[], Iterable[int]], after: float, seconds: int = SECONDS) -> Cost:
-    time.sleep(after)
-    pids = list(find())
-    before, began, written = sum(map(cpu_seconds, pids)), time.monotonic(), writes(pids[-1])
-    time.sleep(seconds)
-    spent, passed = sum(map(cpu_seconds, pids)) - before, time.monotonic() - began
-    return Cost(1000 * spent / passed, resident_mib(pids[-1]), passed / max(writes(pids[-1]) - written, 1))
+def thread_seconds(pid: int, name: str) -> float:
+    """Of the threads whose names begin like this."""
+    threads = (
+        task for task in Path(f"/proc/{pid}/task").iterdir() if (task / "comm").read_text().startswith(name)
+    )
+    return sum(int((task / "schedstat").read_text().split()[0]) for task in threads) / 1e9
 
 
 def writes(pid: int) -> int:

@@ -6,10 +6,10 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from measure import SECONDS, Cost, settling, start, steady, watch
+from measure import SECONDS, busy, cpu_seconds, start
 
 
 @contextmanager
@@ -39,59 +39,61 @@ def family(pid: int) -> list[int]:
     return [pid] + [member for child in children for member in family(int(child))]
 
 
-def of_run(script: str, count: int = 1, once: str = ".", seconds: int = SECONDS) -> Cost:
-    """Measured once the script has made that file."""
+def own_ms_per_second(run: int, seconds: float) -> float:
+    """All that `run` and its companion, which is its first child, have taken since they began."""
+    return 1000 * sum(map(cpu_seconds, family(run)[:2])) / seconds
+
+
+def of_run(script: str) -> float:
     command = ["memprofile", "run", "--", "bash", "-c", script]
     with tempfile.TemporaryDirectory(dir=".") as directory, running(command, directory) as pid:
-        time.sleep(1)
-        while not Path(directory, once).exists() and family(pid)[1:]:
-            time.sleep(1)
-        return watch(lambda: [pid], settling(count), seconds)
+        time.sleep(SECONDS)
+        return own_ms_per_second(pid, SECONDS)
 
 
-def of_peers(count: int) -> dict[str, float]:
-    """Milliseconds for each sample that the peer really took, as its own log shows."""
-    costs = {}
-    with (
-        tempfile.TemporaryDirectory(dir=".") as directory,
-        running(["bash", "-c", steady(count)], directory) as job,
-    ):
-        time.sleep(2)
-        costs["floor"] = floor(family(job))
+def of_all(count: int) -> dict[str, float]:
+    """Milliseconds for each sample. All watch one job, and a peer's samples are counted in its own log."""
+    with tempfile.TemporaryDirectory(dir=".") as directory, ExitStack() as stack:
+
+        def begin(script: str) -> int:
+            return stack.enter_context(running(["bash", "-c", script], directory))
+
+        began = time.monotonic()
+        duct = begin(
+            f"exec duct --sample-interval 1 --report-interval 1 -p duct_ memprofile run -- bash -c '{busy(count)}'"
+        )
+        while len(family(duct)) < count + 3:
+            time.sleep(0.1)
+        _, run, _, job, *_ = family(duct)
         peers = {
-            "prmon": f"exec prmon --pid {job} --interval 1 --fast-memmon --filename log",
-            "pidstat": "exec pidstat -h -r -p ALL -G workload 1 >log",
-            "psrecord": f"exec env PYTHONUNBUFFERED=1 psrecord {job} --interval 1 --include-children --log log",
+            "prmon": (
+                begin(f"exec prmon --pid {job} --interval 1 --fast-memmon --filename prmon"),
+                "prmon",
+                b"\n",
+            ),
+            "pidstat": (
+                begin("exec pidstat -h -r -p ALL -G workload 1 >pidstat"),
+                "pidstat",
+                f" {job} ".encode(),
+            ),
+            "psrecord": (
+                begin(f"exec env PYTHONUNBUFFERED=1 psrecord {job} --interval 1 --include-children --log ps"),
+                "ps",
+                b"\n",
+            ),
+            "duct": (duct, "duct_usage.jsonl", b"\n"),
         }
-        for name, command in peers.items():
-            with running(["bash", "-c", command], directory) as pid:
-                costs[name] = per_sample(
-                    pid, Path(directory, "log"), f" {job} ".encode() if name == "pidstat" else b"\n"
-                )
-    with tempfile.TemporaryDirectory(dir=".") as directory:
-        duct = [
-            "duct",
-            "--sample-interval",
-            "1",
-            "--report-interval",
-            "1",
-            "-p",
-            "duct_",
-            "bash",
-            "-c",
-            steady(count),
-        ]
-        with running(duct, directory) as pid:
-            costs["duct"] = per_sample(pid, Path(directory, "duct_usage.jsonl"), b"\n")
-    return costs
 
+        def progress() -> dict[str, tuple[float, int]]:
+            return {
+                name: (cpu_seconds(pid), Path(directory, log).read_bytes().count(end))
+                for name, (pid, log, end) in peers.items()
+            }
 
-def per_sample(pid: int, log: Path, separator: bytes) -> float:
-    time.sleep(2)
-    before = log.read_bytes().count(separator)
-    cost = watch(lambda: [pid], after=0)
-    return cost.ms_per_second * SECONDS / (log.read_bytes().count(separator) - before)
-
-
-def floor(pids: list[int]) -> float:
-    return float(subprocess.check_output(["floor", str(SECONDS // 2), *map(str, pids)]))
+        # The peers are spared their start, and memprofile is not.
+        time.sleep(4)
+        before = progress()
+        costs = {"floor": float(subprocess.check_output(["floor", str(SECONDS - 5), *map(str, family(job))]))}
+        for name, (seconds, samples) in progress().items():
+            costs[name] = 1000 * (seconds - before[name][0]) / (samples - before[name][1])
+        return costs | {"run": own_ms_per_second(run, time.monotonic() - began)}

@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::ptr::null_mut;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 const MIB: usize = 1 << 20;
 const WRITABLE: i32 = libc::PROT_READ | libc::PROT_WRITE;
@@ -103,16 +103,16 @@ fn main() {
                 Mapping(address.cast(), count() * MIB).touch(true);
             }
             "bind" => {
+                let mask = 1u64 << count();
                 // SAFETY: the mask outlives the call.
-                assert_eq!(
-                    unsafe {
-                        libc::syscall(libc::SYS_set_mempolicy, libc::MPOL_BIND, &(1u64 << count()), 64)
-                    },
-                    0
-                );
+                let failed = unsafe { libc::syscall(libc::SYS_set_mempolicy, libc::MPOL_BIND, &mask, 64) };
+                assert_eq!(failed, 0);
             }
-            "spin" => loop {
-                std::hint::spin_loop();
+            // One of so many that share a core. Each runs between any two samples, as if it had a core of its own.
+            "compute" => loop {
+                let began = Instant::now();
+                while began.elapsed() < Duration::from_millis(200) / count() as u32 {}
+                std::thread::sleep(Duration::from_millis(200).saturating_sub(began.elapsed()));
             },
             "reserve" => held.push(Mapping::writable(count(), libc::MAP_NORESERVE)),
             "free" => {
