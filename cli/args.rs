@@ -75,7 +75,7 @@ Example, afterwards:
   memprofile usage --all-users --since 30d --by account
   memprofile usage --log /var/log/memprofile/*.jsonl --by name --csv
 
---sacct needs these fields, in any order; JobID and Elapsed will do for the raw ones:
+--sacct reads these fields, in any order; JobID and Elapsed will do for the raw ones:
 {SAVE_SACCT}"))]
     Usage(UsageArgs),
 
