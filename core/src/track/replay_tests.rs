@@ -1,1 +1,132 @@
+//! Samples from real kernels, as `tests/lab/record-tapes.sh` recorded them. Sizes are MiB.
 
+use super::sample::{Opening, Sample};
+use super::{Message, Tracker};
+use crate::records::{LimitHit, OomEvent, Row, Totals};
+use crate::units::Bytes;
+
+const VERSIONS: [&str; 2] = ["v1", "v2"];
+
+struct Replay {
+    messages: Vec<Message>,
+    totals: Totals,
+}
+
+fn tape(version: &str, name: &str) -> (Opening, Vec<Sample>) {
+    let path = format!("{}/../tests/fixtures/tapes/{version}-{name}.jsonl", env!("CARGO_MANIFEST_DIR"));
+    let text = std::fs::read_to_string(path).unwrap();
+    let (opening, samples) = text.split_once('\n').unwrap();
+    (serde_json::from_str(opening).unwrap(), samples.lines().map(|line| serde_json::from_str(line).unwrap()).collect())
+}
+
+fn replay((opening, samples): (Opening, Vec<Sample>)) -> Replay {
+    let mut tracker = Tracker::new(&opening);
+    let mut messages: Vec<Message> = samples.iter().flat_map(|sample| tracker.observe(sample)).collect();
+    messages.extend(tracker.last_words());
+    Replay { messages, totals: tracker.totals() }
+}
+
+impl Replay {
+    fn kills(&self) -> Vec<&OomEvent> {
+        self.messages.iter().filter_map(|it| if let Message::Kill(kill) = it { Some(&**kill) } else { None }).collect()
+    }
+
+    fn highest_row(&self) -> &Row {
+        let rows = self.messages.iter().filter_map(|it| if let Message::Row(row) = it { Some(&**row) } else { None });
+        rows.max_by_key(|row| row.bytes).unwrap()
+    }
+}
+
+#[track_caller]
+fn assert_within(size: Bytes, mib: std::ops::Range<u64>) {
+    assert!(mib.contains(&size.whole_mib()), "{size} is not within {mib:?}");
+}
+
+#[test]
+fn a_spike_that_no_sample_saw_is_the_peak_and_has_its_row() {
+    for version in VERSIONS {
+        let played = replay(tape(version, "spike"));
+        let peak = played.totals.peak;
+        assert_within(peak.low_bytes, 20..26);
+        assert_within(peak.bytes, 318..328);
+        assert_within(peak.high_bytes.unwrap(), 320..330);
+        assert_eq!((played.highest_row().bytes, played.highest_row().top[0].1 > Bytes::mib(315)), (peak.bytes, true));
+    }
+}
+
+#[test]
+fn without_the_cgroups_watermark_the_processes_own_shows_the_spike() {
+    let (opening, mut samples) = tape("v2", "spike");
+    for counters in samples.iter_mut().flat_map(|sample| [&mut sample.step, &mut sample.job]).flatten() {
+        (counters.watermark, counters.recent_watermark) = (None, None);
+    }
+    assert_within(replay((opening, samples)).totals.peak.bytes, 318..328);
+}
+
+#[test]
+fn a_kill_is_named_and_its_victim_has_one_size() {
+    for version in VERSIONS {
+        let played = replay(tape(version, "kill"));
+        let [kill] = played.kills()[..] else { panic!("{:?}", played.kills()) };
+        let (pid, size) = kill.pid.zip(kill.rss_bytes).unwrap();
+        assert_eq!((kill.name.as_deref(), kill.inferred, played.totals.oom_kills), (Some("workload"), false, Some(1)));
+        assert!(matches!(kill.limit_hit, Some(LimitHit::Job | LimitHit::Step)));
+        assert_within(size, 110..120);
+        assert_within(kill.holders[0].bytes, 30..32);
+        let row = played.highest_row();
+        assert_eq!((row.top[0], row.kinds.needed(), row.kinds), ((pid, size), row.bytes, played.totals.kinds));
+        let recorded = played.messages.iter().rev().find_map(|message| match message {
+            Message::Process { process, .. } if process.pid == pid => Some(process.peak_bytes),
+            _ => None,
+        });
+        assert_eq!(recorded, Some(size));
+    }
+}
+
+#[test]
+fn without_the_log_the_same_victim_is_inferred() {
+    for version in VERSIONS {
+        let named = replay(tape(version, "kill")).kills()[0].clone();
+        let (mut opening, mut samples) = tape(version, "kill");
+        opening.log = super::sample::Log::Unreadable;
+        samples.iter_mut().for_each(|sample| sample.kills.logged.clear());
+        let played = replay((opening, samples));
+        let [kill] = played.kills()[..] else { panic!("{:?}", played.kills()) };
+        assert_eq!((kill.pid, kill.inferred), (named.pid, true));
+        assert!(kill.rss_bytes.unwrap().distance(named.rss_bytes.unwrap()) < Bytes::mib(8), "{kill:?}");
+    }
+}
+
+#[test]
+fn the_job_is_warned_once_when_it_nears_its_limit_and_not_for_a_full_cache() {
+    for version in VERSIONS {
+        let warnings = |name| replay(tape(version, name)).messages.iter().filter(|it| matches!(it, Message::NearLimit { .. })).count();
+        assert_eq!((warnings("near"), warnings("reclaim")), (1, 0));
+    }
+}
+
+#[test]
+fn cache_that_was_reclaimed_and_then_deleted_is_not_in_the_peak() {
+    for version in VERSIONS {
+        let totals = replay(tape(version, "reclaim")).totals;
+        assert_within(totals.peak.bytes, 25..34);
+        assert_within(totals.job_peak.unwrap().bytes, 25..34);
+        assert_within(totals.peak.with_cache_bytes.unwrap(), 140..152);
+        assert_eq!(totals.oom_kills, Some(0));
+    }
+}
+
+#[test]
+fn on_v1_reclaim_is_seen_whichever_of_its_two_limits_was_reached() {
+    let (_, samples) = tape("v1", "reclaim");
+    assert!(samples.last().unwrap().step.unwrap().v1_failures > Some(0));
+}
+
+#[test]
+fn lazily_freed_pages_are_not_in_the_peak() {
+    for version in VERSIONS {
+        let totals = replay(tape(version, "lazy")).totals;
+        assert_within(totals.peak.bytes, 48..58);
+        assert_within(totals.lazily_freed_bytes.unwrap(), 195..205);
+    }
+}
