@@ -79,8 +79,9 @@ impl Options {
             return Err(format!("--{DIR} needs a directory; try --{DIR}=profiles"));
         }
         let is_asked_for = profile.is_some() || dir.is_some() || oom.is_some();
-        // The interval is tried first, because `1` is one second here.
-        let wanted = match profile.map(|text| (parse_interval(text), parse_switch(text))) {
+        // A number is an interval here, and never a switch.
+        let as_switch = |text: &str| parse_switch(text).filter(|_| text.trim().parse::<u32>().is_err());
+        let wanted = match profile.map(|text| (parse_interval(text), as_switch(text))) {
             None => (is_asked_for || settings.by_default).then_some(settings.interval),
             Some((Ok(interval), _)) => Some(interval),
             Some((_, Some(is_on))) => is_on.then_some(settings.interval),

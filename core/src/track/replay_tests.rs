@@ -16,7 +16,10 @@ fn tape(version: &str, name: &str) -> (Opening, Vec<Sample>) {
     let path = format!("{}/../tests/fixtures/tapes/{version}-{name}.jsonl", env!("CARGO_MANIFEST_DIR"));
     let text = std::fs::read_to_string(path).unwrap();
     let (opening, samples) = text.split_once('\n').unwrap();
-    (serde_json::from_str(opening).unwrap(), samples.lines().map(|line| serde_json::from_str(line).unwrap()).collect())
+    (
+        serde_json::from_str(opening).unwrap(),
+        samples.lines().map(|line| serde_json::from_str(line).unwrap()).collect(),
+    )
 }
 
 fn replay((opening, samples): (Opening, Vec<Sample>)) -> Replay {
@@ -28,11 +31,17 @@ fn replay((opening, samples): (Opening, Vec<Sample>)) -> Replay {
 
 impl Replay {
     fn kills(&self) -> Vec<&OomEvent> {
-        self.messages.iter().filter_map(|it| if let Message::Kill(kill) = it { Some(&**kill) } else { None }).collect()
+        self.messages
+            .iter()
+            .filter_map(|it| if let Message::Kill(kill) = it { Some(&**kill) } else { None })
+            .collect()
     }
 
     fn highest_row(&self) -> &Row {
-        let rows = self.messages.iter().filter_map(|it| if let Message::Row(row) = it { Some(&**row) } else { None });
+        let rows = self
+            .messages
+            .iter()
+            .filter_map(|it| if let Message::Row(row) = it { Some(&**row) } else { None });
         rows.max_by_key(|row| row.bytes).unwrap()
     }
 }
@@ -50,7 +59,10 @@ fn a_spike_that_no_sample_saw_is_the_peak_and_has_its_row() {
         assert_within(peak.low_bytes, 20..26);
         assert_within(peak.bytes, 318..328);
         assert_within(peak.high_bytes.unwrap(), 320..330);
-        assert_eq!((played.highest_row().bytes, played.highest_row().top[0].1 > Bytes::mib(315)), (peak.bytes, true));
+        assert_eq!(
+            (played.highest_row().bytes, played.highest_row().top[0].1 > Bytes::mib(315)),
+            (peak.bytes, true)
+        );
     }
 }
 
@@ -69,12 +81,18 @@ fn a_kill_is_named_and_its_victim_has_one_size() {
         let played = replay(tape(version, "kill"));
         let [kill] = played.kills()[..] else { panic!("{:?}", played.kills()) };
         let (pid, size) = kill.pid.zip(kill.rss_bytes).unwrap();
-        assert_eq!((kill.name.as_deref(), kill.inferred, played.totals.oom_kills), (Some("workload"), false, Some(1)));
+        assert_eq!(
+            (kill.name.as_deref(), kill.inferred, played.totals.oom_kills),
+            (Some("workload"), false, Some(1))
+        );
         assert!(matches!(kill.limit_hit, Some(LimitHit::Job | LimitHit::Step)));
         assert_within(size, 110..120);
         assert_within(kill.holders[0].bytes, 30..32);
         let row = played.highest_row();
-        assert_eq!((row.top[0], row.kinds.needed(), row.kinds), ((pid, size), row.bytes, played.totals.kinds));
+        assert_eq!(
+            (row.top[0], row.kinds.needed(), row.kinds),
+            ((pid, size), row.bytes, played.totals.kinds)
+        );
         let recorded = played.messages.iter().rev().find_map(|message| match message {
             Message::Process { process, .. } if process.pid == pid => Some(process.peak_bytes),
             _ => None,
@@ -100,7 +118,13 @@ fn without_the_log_the_same_victim_is_inferred() {
 #[test]
 fn the_job_is_warned_once_when_it_nears_its_limit_and_not_for_a_full_cache() {
     for version in VERSIONS {
-        let warnings = |name| replay(tape(version, name)).messages.iter().filter(|it| matches!(it, Message::NearLimit { .. })).count();
+        let warnings = |name| {
+            replay(tape(version, name))
+                .messages
+                .iter()
+                .filter(|it| matches!(it, Message::NearLimit { .. }))
+                .count()
+        };
         assert_eq!((warnings("near"), warnings("reclaim")), (1, 0));
     }
 }

@@ -147,6 +147,10 @@ impl Drop for Home {
                 "{}",
                 self.sh("tail -n 25 *.out; head -n 30 */report.txt; ls -R | head -n 40; squeue").stdout
             );
+            // A job that waits for this test would make the next ones fail too.
+            self.sh(
+                "squeue --noheader --format='%A %Z' | grep \" $PWD$\" | cut -d' ' -f1 | xargs -r scancel",
+            );
         }
         let _ = fs::remove_dir_all(&self.path);
     }

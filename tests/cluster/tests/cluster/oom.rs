@@ -169,7 +169,7 @@ fn a_hostile_name_keeps_its_size_and_is_inert_in_every_view() {
     let kill = job.report().kill();
     assert_eq!(kill["name"], ") \n|<script>\x1b\\xff");
     assert!(kill.mib("rss_bytes") > 70.0);
-    let views = home.out(&format!("for form in '' --env '--html /dev/stdout'; do memprofile report {0} $form; done; memprofile export {0}", job.id));
+    let views = home.out(&format!("set -e; for form in '' --env '--html page'; do memprofile report {0} $form; done; cat page; memprofile export {0}", job.id));
     assert!(
         !views.contains('\x1b') && !views.contains("|<script>") && !job.our_lines().concat().contains('\x1b')
     );

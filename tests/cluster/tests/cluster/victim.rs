@@ -4,7 +4,7 @@ use memprofile_cluster::{Home, Job, Report, assert_has};
 use serde_json::Value;
 
 fn chart(home: &Home, job: &Job) -> Value {
-    let page = home.out(&format!("memprofile report {} --html /dev/stdout", job.id));
+    let page = home.out(&format!("memprofile report {} --html page && cat page", job.id));
     let data = page.split_once(r#"<script id="data" type="application/json">"#).unwrap().1;
     serde_json::from_str(data.split_once("</script>").unwrap().0).unwrap()
 }
