@@ -50,9 +50,10 @@ Examples:
   memprofile watch 8841")]
     Watch(WatchArgs),
 
-    /// Print a job's timeline as a table
-    #[command(after_help = "Example:
-  memprofile export 8841 --csv > timeline.csv")]
+    /// Print a job's timeline as a table, or its stacks for a flame graph
+    #[command(after_help = "Examples:
+  memprofile export 8841 --csv > timeline.csv
+  memprofile export 8841 --folded > held.folded")]
     Export(ExportArgs),
 
     /// Exit 137 if a job had an OOM kill, 0 if none had, and 2 if that cannot be told
@@ -100,6 +101,11 @@ pub struct RunArgs {
     /// Put the report's folder here [default: the current directory]
     #[arg(long, value_hint = ValueHint::DirPath)]
     pub dir: Option<PathBuf>,
+
+    /// Attribute memory to lines of code
+    #[arg(long, value_name = "on|off", default_value = "on", action = clap::ArgAction::Set, hide_possible_values = true,
+        value_parser = clap::builder::BoolishValueParser::new())]
+    pub code: bool,
 
     /// The command and its arguments
     #[arg(required = true, trailing_var_arg = true, value_hint = ValueHint::CommandWithArguments)]
@@ -149,9 +155,13 @@ pub struct ExportArgs {
     #[command(flatten)]
     pub named: JobArgs,
 
-    /// As CSV, one line per step, node and time (the only form, so far)
-    #[arg(long)]
+    /// The timeline as CSV, one line per step, node and time [default]
+    #[arg(long, group = "form")]
     pub csv: bool,
+
+    /// The stacks that held memory, with their bytes, as flame graph tools read them
+    #[arg(long, group = "form")]
+    pub folded: bool,
 }
 
 #[derive(Args)]
@@ -218,6 +228,9 @@ pub struct RecordArgs {
     pub gid: u32,
     #[arg(long, value_delimiter = ',')]
     pub groups: Vec<u32>,
+    /// Descriptor 3 leads to the plugin's opener of perf events
+    #[arg(long)]
+    pub opener: bool,
     #[arg(long, value_enum, default_value = "first")]
     pub role: Role,
     /// What the plugin of another release passes

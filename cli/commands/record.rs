@@ -2,18 +2,26 @@
 
 use crate::args::{RecordArgs, Role};
 use anyhow::{Context, Result};
+use memprofile_core::descriptors;
+use memprofile_core::faults::link::DESCRIPTOR;
 use memprofile_core::sampler::Signal;
-use memprofile_recorder::descriptors;
+use memprofile_recorder::Access;
 use memprofile_report::credentials;
 use rustix::stdio::{dup2_stdin, dup2_stdout, stdin, stdout};
 use std::fs::{self, File};
 use std::io::Write;
+use std::os::fd::{FromRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
 
 pub fn run(args: RecordArgs) -> Result<ExitCode> {
-    // SAFETY: nothing has been opened yet.
-    unsafe { descriptors::close_from(3) };
+    // SAFETY: nothing has been opened yet, and with `--opener` the plugin has put a socket at that number.
+    let opener = unsafe {
+        descriptors::close_from(DESCRIPTOR + i32::from(args.opener));
+        args.opener.then(|| OwnedFd::from_raw_fd(DESCRIPTOR))
+    };
+    opener.iter().try_for_each(|opener| rustix::io::fcntl_setfd(opener, rustix::io::FdFlags::CLOEXEC))?;
+    let access = opener.map(Access::through_root).unwrap_or_default();
     let (mut link, requests) =
         (UnixStream::from(stdin().try_clone_to_owned()?), stdout().try_clone_to_owned()?);
     if args.plugin_version != memprofile_core::VERSION {
@@ -43,7 +51,7 @@ pub fn run(args: RecordArgs) -> Result<ExitCode> {
         .context("cannot become the job's user")?;
     match args.role {
         Role::Closer => memprofile_recorder::close(link),
-        role => memprofile_recorder::record(link, Some(requests), role == Role::Replacement),
+        role => memprofile_recorder::record(link, Some(requests), access, role == Role::Replacement),
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -9,11 +9,12 @@ use memprofile_core::kernel::hierarchy::StepCgroups;
 use memprofile_core::kernel::node;
 use memprofile_core::records::{FORMAT, Header, Limits};
 use memprofile_core::sampler::{Baseline, Host, Loss, Sampling, Subject};
-use memprofile_core::step_info::{StepInfo, request};
+use memprofile_core::step_info::{CodeSampling, StepInfo, request};
 use memprofile_core::text::command_line;
 use memprofile_core::track::sample::{Opening, Sample};
 use memprofile_core::units::{Bytes, Pid, StepId, parse_interval};
 use memprofile_core::variable;
+use memprofile_recorder::Access;
 use memprofile_report::output;
 use std::env;
 use std::os::linux::net::SocketAddrExt;
@@ -45,6 +46,8 @@ pub fn run(args: RunArgs) -> Result<ExitCode> {
     let limit = info.header.limits.job_bytes.filter(|_| info.header.limits.enforced);
     let decoy = companion.as_ref().and_then(Companion::decoy).zip(limit);
     decoy.iter().for_each(|(decoy, limit)| decoy.outgrow_this_process(*limit));
+    info.code = if args.code { CodeSampling::Faults } else { CodeSampling::Off };
+    let access = if args.code { Access::to_children() } else { Access::default() };
     let child = match Child::spawn(command.env(variable::STEP, info.header.step.to_string())) {
         Ok(child) => child,
         Err(error) => {
@@ -54,7 +57,7 @@ pub fn run(args: RunArgs) -> Result<ExitCode> {
     };
 
     let sampling =
-        Sampling::start(subject, info, InProcess { destination: Some(destination), requests, decoy });
+        Sampling::start(subject, info, InProcess { destination: Some(destination), requests, access, decoy });
     let sampling =
         sampling.inspect_err(|error| output::warn(&format!("cannot start sampling: {error}"))).ok();
     sampling.iter().for_each(|sampling| sampling.add_task(child.pid(), 0, Duration::from_secs(1)));
@@ -127,6 +130,7 @@ fn destination(args: &RunArgs, job: &str, is_slurm_job: bool) -> Result<Destinat
 struct InProcess {
     destination: Option<Destination>,
     requests: Option<UnixDatagram>,
+    access: Access,
     /// With the limit that `run` is under.
     decoy: Option<(Decoy, Bytes)>,
 }
@@ -135,8 +139,9 @@ impl Host for InProcess {
     fn recorder(&mut self, loss: Loss, _: Option<&StepCgroups>) -> Option<UnixStream> {
         let (ours, theirs) = UnixStream::pair().ok().filter(|_| loss == Loss::NotStarted)?;
         let requests = self.requests.take().map(Into::into);
+        let access = std::mem::take(&mut self.access);
         std::thread::Builder::new()
-            .spawn(move || memprofile_recorder::record(theirs, requests, false))
+            .spawn(move || memprofile_recorder::record(theirs, requests, access, false))
             .ok()?;
         Some(ours)
     }

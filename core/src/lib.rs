@@ -1,6 +1,8 @@
 //! What slurmstepd loads. The [`sampler`] reads the [`kernel`], has [`track`] make sense of it, and sends [`records`].
 
+pub mod descriptors;
 pub mod destination;
+pub mod faults;
 pub mod kernel;
 pub mod records;
 pub mod sampler;

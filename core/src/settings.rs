@@ -16,6 +16,17 @@ pub struct Settings {
     pub late_comment: bool,
     pub recorder: Option<PathBuf>,
     pub log: Option<PathBuf>,
+    pub code: Code,
+    pub bypass_yama: bool,
+}
+
+/// Whose page faults are sampled.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Code {
+    /// Those of jobs that asked for profiling.
+    Request,
+    On,
+    Off,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -36,6 +47,8 @@ impl Default for Settings {
             late_comment: false,
             recorder: None,
             log: None,
+            code: Code::Request,
+            bypass_yama: false,
         }
     }
 }
@@ -73,9 +86,18 @@ impl Settings {
             }
             "comment" => self.comment = switch()?,
             "late_comment" => self.late_comment = switch()?,
+            "code" => {
+                self.code = match parse_switch(value) {
+                    Some(true) => Code::On,
+                    Some(false) => Code::Off,
+                    None if value.eq_ignore_ascii_case("request") => Code::Request,
+                    None => return Err("try code=request, code=on or code=off".into()),
+                }
+            }
+            "bypass_yama" => self.bypass_yama = switch()?,
             "recorder" => self.recorder = Some(path()?),
             "log" => self.log = Some(path()?),
-            _ => return Err("the arguments are default, interval, min_interval, files, comment, late_comment, recorder and log".into()),
+            _ => return Err("the arguments are default, interval, min_interval, files, comment, late_comment, code, bypass_yama, recorder and log".into()),
         }
         Ok(())
     }

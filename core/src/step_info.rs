@@ -16,6 +16,18 @@ pub struct StepInfo {
     pub partition: Option<String>,
     /// `--mem-profile-oom=abort`.
     pub aborts: bool,
+    pub code: CodeSampling,
+}
+
+/// How memory is attributed to code.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum CodeSampling {
+    Off,
+    /// Python's stacks are read while it grows.
+    #[default]
+    Polled,
+    /// Page faults are sampled, where the kernel allows it.
+    Faults,
 }
 
 /// The form in which `allocated` was asked for, from Slurm's variables. One that does not fit it is left over from elsewhere.

@@ -5,7 +5,6 @@
 mod asker;
 mod code;
 mod controller;
-pub mod descriptors;
 mod finish;
 mod inspect;
 mod recording;
@@ -14,8 +13,13 @@ mod wording;
 mod worker;
 mod write;
 
+pub use code::Access;
+
 use asker::Asker;
+use code::Code;
+use memprofile_core::descriptors;
 use memprofile_core::sampler::{Message, Signal};
+use memprofile_core::step_info::CodeSampling;
 use recording::Recording;
 use rustix::event::{PollFd, PollFlags, poll};
 use std::io::{BufRead, BufReader, Write};
@@ -27,10 +31,12 @@ const MOST_BEFORE_DESTINATION: usize = 200;
 const MOST_ASKERS: usize = 1024;
 
 /// Until the step ends or the sampler is gone.
-pub fn record(link: UnixStream, requests: Option<OwnedFd>, is_replacement: bool) {
+pub fn record(link: UnixStream, requests: Option<OwnedFd>, access: Access, is_replacement: bool) {
     let mut inbox = Inbox { reader: BufReader::new(&link), line: Vec::new() };
     let tell = |signal: Signal| drop((&link).write_all(&[signal as u8]));
-    let Some((mut recording, early)) = begin(&mut inbox, is_replacement) else { return };
+    // A replacement keeps the lines that there are, and looks for no more: that may be what the first died of.
+    let access = (!is_replacement).then_some(access);
+    let Some((mut recording, early)) = begin(&mut inbox, access, is_replacement) else { return };
     if is_replacement {
         recording.note("the recorder died and was replaced, so some detail may be missing".into());
     }
@@ -70,12 +76,16 @@ pub fn record(link: UnixStream, requests: Option<OwnedFd>, is_replacement: bool)
 /// Ends the files of a step that goes on without a recorder, so that its other nodes do not wait for them.
 pub fn close(link: UnixStream) {
     let mut inbox = Inbox { reader: BufReader::new(&link), line: Vec::new() };
-    begin(&mut inbox, true).into_iter().for_each(|(recording, _)| finish::abandon(recording, true));
+    begin(&mut inbox, None, true).into_iter().for_each(|(recording, _)| finish::abandon(recording, true));
 }
 
 /// Also returns the messages that came before the destination.
-fn begin(inbox: &mut Inbox, resumes: bool) -> Option<(Recording, Vec<Message>)> {
+fn begin(inbox: &mut Inbox, access: Option<Access>, resumes: bool) -> Option<(Recording, Vec<Message>)> {
     let Message::Start(info) = inbox.next()? else { return None };
+    // At once, as the job does not wait.
+    let code = access
+        .filter(|_| info.code != CodeSampling::Off)
+        .and_then(|access| Code::start(access, info.header.started));
     let (mut early, mut destination) = (Vec::new(), None);
     while destination.is_none()
         && early.len() < MOST_BEFORE_DESTINATION
@@ -86,7 +96,7 @@ fn begin(inbox: &mut Inbox, resumes: bool) -> Option<(Recording, Vec<Message>)> 
             message => early.push(message),
         }
     }
-    Some((Recording::begin(*info, destination, resumes), early))
+    Some((Recording::begin(*info, destination, code, resumes), early))
 }
 
 struct Inbox<'a> {

@@ -1,8 +1,9 @@
 //! A step while it runs: the sampler's messages become records, and are saved every few seconds.
 
+use crate::code::Code;
 use crate::controller;
+use crate::inspect::Inspector;
 use crate::inspect::output_tail::{Kill, OutputFile};
-use crate::inspect::{Inspector, Scene};
 use crate::stderr::JobStderr;
 use crate::wording;
 use crate::worker::{Promise, Worker};
@@ -10,11 +11,11 @@ use crate::write::files::Files;
 use crate::write::timeline::Timeline;
 use memprofile_core::destination::Destination;
 use memprofile_core::records::layout::Marker;
-use memprofile_core::records::{Mark, OomEvent, PeakDetail, Process, Record, Totals};
+use memprofile_core::records::{Holder, Mark, OomEvent, PeakDetail, Process, Record, Totals};
 use memprofile_core::sampler::{Message, Signal};
 use memprofile_core::settings::Files as Keep;
 use memprofile_core::step_info::StepInfo;
-use memprofile_core::units::{Bytes, Pid, format_seconds, unix_now};
+use memprofile_core::units::{Pid, format_seconds, unix_now};
 use memprofile_report::requests::Request;
 use memprofile_report::slurm::conf::Conf;
 use std::collections::BTreeMap;
@@ -39,20 +40,20 @@ pub struct Recording {
     pub stderr: JobStderr,
     pub slurm: Worker<()>,
     inspector: Inspector,
+    code: Option<Code>,
     output: Worker<Option<OutputFile>>,
     processes: BTreeMap<(Pid, u64), Process>,
     peak: Option<Peak>,
     totals: Option<Totals>,
-    lines_total: Bytes,
     saved_t: f64,
     last_save: Option<Promise<std::io::Result<()>>>,
     has_lagged: bool,
 }
 
-/// The latest peak. Its scene and output are being looked up, and are waited for only when it is saved.
+/// The latest peak. Its holders' commands and output are being looked up, and are waited for only when it is saved.
 struct Peak {
     detail: PeakDetail,
-    scene: Option<Promise<Scene>>,
+    holders: Option<Promise<Vec<Holder>>>,
     output: Option<Promise<Option<String>>>,
     is_saved: bool,
 }
@@ -62,7 +63,12 @@ pub fn after(milliseconds: u64) -> Instant {
 }
 
 impl Recording {
-    pub fn begin(mut info: StepInfo, destination: Option<Destination>, is_replacement: bool) -> Self {
+    pub fn begin(
+        mut info: StepInfo,
+        destination: Option<Destination>,
+        code: Option<Code>,
+        is_replacement: bool,
+    ) -> Self {
         let mut slurm = Worker::isolated(|| ());
         let conf =
             info.job_id.and_then(|_| slurm.ask(|()| Conf::find()).by(after(1000))?).unwrap_or_default();
@@ -94,11 +100,11 @@ impl Recording {
             disk,
             slurm,
             inspector: Inspector::new(),
+            code,
             output: Worker::isolated(|| output_file),
             processes: BTreeMap::new(),
             peak: None,
             totals: None,
-            lines_total: Bytes::ZERO,
             saved_t: 0.0,
             last_save: None,
             has_lagged: is_replacement,
@@ -126,13 +132,13 @@ impl Recording {
             Message::Process { process, start_ticks, is_new_program } => {
                 self.take_process(process, start_ticks, is_new_program)
             }
-            Message::Growth(growth) => self.inspector.look_at(growth),
+            Message::Growth(growth) => self.code.iter().for_each(|code| code.watch(growth.pid)),
             Message::Peak(detail) => {
                 // A hung worker is not given more.
                 let output = (self.output.backlog() < 8)
                     .then(|| self.output.ask(|file| file.as_ref()?.last_lines(None)));
-                let scene = Some(self.inspector.scene(detail.holders.clone()));
-                self.peak = Some(Peak { detail: *detail, scene, output, is_saved: false });
+                let holders = Some(self.inspector.name_holders(detail.holders.clone()));
+                self.peak = Some(Peak { detail: *detail, holders, output, is_saved: false });
             }
             Message::FinalPeak(last) => {
                 if let Some(peak) = &mut self.peak {
@@ -189,7 +195,10 @@ impl Recording {
 
     fn take_process(&mut self, process: Process, start_ticks: u64, is_new_program: bool) {
         let is_unnamed =
-            || process.ended_t.is_none() && self.inspector.details().command(process.pid).is_none();
+            || process.ended_t.is_none() && self.inspector.commands().command(process.pid).is_none();
+        if is_new_program {
+            self.code.iter().for_each(|code| code.watch(process.pid));
+        }
         if is_new_program || is_unnamed() {
             self.inspector.read_command(process.pid, start_ticks);
         }
@@ -211,9 +220,9 @@ impl Recording {
     }
 
     fn record_processes(&mut self) {
-        let details = self.inspector.details();
+        let commands = self.inspector.commands();
         for process in std::mem::take(&mut self.processes).into_values() {
-            self.timeline.add_process(Process { command: details.command(process.pid), ..process });
+            self.timeline.add_process(Process { command: commands.command(process.pid), ..process });
         }
     }
 
@@ -234,14 +243,13 @@ impl Recording {
         let patience = if event.number == 1 { 300 } else { 30 };
         self.inspector.catch_up(Duration::from_millis(patience));
         event.last_output = output.and_then(|output| output.by(after(patience))?);
-        let details = self.inspector.details();
-        details.name_holders(&mut event.holders);
-        event.command = victim.and_then(|pid| details.command(pid));
-        let stack = victim
-            .and_then(|pid| details.stack_before_kill(pid, event.t, event.rss_bytes.unwrap_or_default()));
-        (event.stack, event.stack_age_seconds) =
-            stack.map_or_else(Default::default, |(stack, age)| (stack, Some(age)));
-        drop(details);
+        let commands = self.inspector.commands();
+        commands.name_holders(&mut event.holders);
+        event.command = victim.and_then(|pid| commands.command(pid));
+        drop(commands);
+        self.code
+            .iter_mut()
+            .for_each(|code| code.explain_kill(&mut event, Duration::from_millis(2 * patience)));
 
         if !event.collateral && event.number <= MOST_KILLS_SAID {
             self.stderr.say(wording::kill(&event, event.number == MOST_KILLS_SAID));
@@ -258,31 +266,25 @@ impl Recording {
             self.inspector.catch_up(patience);
         }
         self.record_processes();
+        for record in self.code.iter_mut().flat_map(|code| code.records(patience * 3)) {
+            if !matches!(&record, Record::Note { text } if self.timeline.summary().notes.contains(text)) {
+                self.timeline.add(record);
+            }
+        }
         if let Some(peak) = self.peak.as_mut() {
-            if let Some((holders, stack)) = Promise::take_by(&mut peak.scene, deadline) {
-                let (pid, stack) = stack.unzip();
-                (peak.detail.holders, peak.detail.pid, peak.detail.stack, peak.is_saved) =
-                    (holders, pid, stack.unwrap_or_default(), false);
+            if let Some(holders) = Promise::take_by(&mut peak.holders, deadline) {
+                (peak.detail.holders, peak.is_saved) = (holders, false);
+            }
+            if let Some((pid, stack)) = self.code.as_ref().and_then(|code| code.largest_at(&peak.detail))
+                && (Some(pid), &stack) != (peak.detail.pid, &peak.detail.stack)
+            {
+                (peak.detail.pid, peak.detail.stack, peak.is_saved) = (Some(pid), stack, false);
             }
             if let Some(output) = Promise::take_by(&mut peak.output, deadline) {
                 (peak.detail.last_output, peak.is_saved) = (output, false);
             }
             if !std::mem::replace(&mut peak.is_saved, true) {
                 self.timeline.add(Record::Peak(Box::new(peak.detail.clone())));
-            }
-        }
-        let (lines, notes) = {
-            let details = self.inspector.details();
-            (details.top_lines(), details.notes.clone())
-        };
-        let total: Bytes = lines.iter().map(|line| line.grown_bytes).sum();
-        if total > self.lines_total.times(if patience.is_zero() { 1.25 } else { 1.0 }) {
-            self.lines_total = total;
-            self.timeline.add(Record::Lines { lines });
-        }
-        for text in notes {
-            if !self.timeline.summary().notes.contains(&text) {
-                self.timeline.add(Record::Note { text });
             }
         }
         if let Some(totals) = self.totals.take() {

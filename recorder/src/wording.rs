@@ -20,6 +20,7 @@ pub fn kill(event: &OomEvent, is_last_said: bool) -> String {
         .or(event.name.as_ref())
         .map_or("a process".into(), |victim| shorten(victim, 120));
     let place = own_frame(&event.stack)
+        .filter(|frame| frame.line > 0)
         .map(|frame| format!("at {}:{}", frame.file.rsplit('/').next().unwrap_or_default(), frame.line));
     let about = [
         event.pid.map(|pid| format!("pid {pid}")),

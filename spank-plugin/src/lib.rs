@@ -4,7 +4,9 @@
 mod job;
 mod lab;
 mod log;
+mod opener;
 mod options;
+mod ownership;
 mod recorder_cgroup;
 mod site_log;
 mod srun_line;

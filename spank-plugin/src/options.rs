@@ -2,7 +2,8 @@
 
 use crate::Outcome;
 use crate::job::from_earlier_step;
-use memprofile_core::settings::Settings;
+use memprofile_core::settings::{Code, Settings};
+use memprofile_core::step_info::CodeSampling;
 use memprofile_core::units::{parse_interval, parse_switch};
 use slurm_spank::{SpankHandle, SpankOption};
 use std::ffi::OsString;
@@ -10,12 +11,14 @@ use std::time::Duration;
 
 const PROFILE: &str = "mem-profile";
 const DIR: &str = "mem-profile-dir";
+const CODE: &str = "mem-profile-code";
 const OOM: &str = "mem-profile-oom";
 
 pub fn register(spank: &mut SpankHandle) -> Outcome {
     for (name, value, usage) in [
         (PROFILE, "interval", "Profile memory at this interval: 1s, 500ms, 2m, on or off"),
         (DIR, "directory", "Put the memory profile's folder here"),
+        (CODE, "on|off", "Attribute memory to lines of code"),
         (OOM, "report|abort", "With abort, the first OOM kill ends the step"),
     ] {
         spank.register_option(SpankOption::new(name).takes_value(value).usage(usage))?;
@@ -40,7 +43,7 @@ fn value(spank: &SpankHandle, option: &str) -> Option<OsString> {
 }
 
 pub fn for_later_steps(spank: &SpankHandle) -> impl Iterator<Item = (String, Option<OsString>)> {
-    [PROFILE, DIR, OOM].map(|option| (for_sruns(option), value(spank, option))).into_iter()
+    [PROFILE, DIR, CODE, OOM].map(|option| (for_sruns(option), value(spank, option))).into_iter()
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -52,18 +55,26 @@ pub struct Options {
     pub by_default: bool,
     pub dir: Option<OsString>,
     pub aborts: bool,
+    pub code: CodeSampling,
 }
 
 impl Options {
     pub fn of(spank: &SpankHandle, settings: &Settings) -> Result<Self, String> {
         let value = |name| value(spank, name);
         let text = |name| value(name).map(|value: OsString| value.to_string_lossy().into_owned());
-        Self::parse(text(PROFILE).as_deref(), value(DIR), text(OOM).as_deref(), settings)
+        Self::parse(
+            text(PROFILE).as_deref(),
+            value(DIR),
+            text(CODE).as_deref(),
+            text(OOM).as_deref(),
+            settings,
+        )
     }
 
     fn parse(
         profile: Option<&str>,
         dir: Option<OsString>,
+        code: Option<&str>,
         oom: Option<&str>,
         settings: &Settings,
     ) -> Result<Self, String> {
@@ -78,7 +89,9 @@ impl Options {
         if dir.as_ref().is_some_and(|dir| dir.is_empty()) {
             return Err(format!("--{DIR} needs a directory; try --{DIR}=profiles"));
         }
-        let is_asked_for = profile.is_some() || dir.is_some() || oom.is_some();
+        let not_known = |word| format!("--{CODE}: {word:?} is not known; try --{CODE}=on or --{CODE}=off");
+        let wants_code = code.map(|word| parse_switch(word).ok_or_else(|| not_known(word))).transpose()?;
+        let is_asked_for = wants_code == Some(true) || profile.is_some() || dir.is_some() || oom.is_some();
         // A number is an interval here, and never a switch.
         let as_switch = |text: &str| parse_switch(text).filter(|_| text.trim().parse::<u32>().is_err());
         let wanted = match profile.map(|text| (parse_interval(text), as_switch(text))) {
@@ -95,6 +108,11 @@ impl Options {
             by_default: !is_asked_for,
             dir,
             aborts,
+            code: match (settings.code, wants_code) {
+                (Code::Off, _) | (_, Some(false)) => CodeSampling::Off,
+                (Code::Request, None) if !is_asked_for => CodeSampling::Polled,
+                _ => CodeSampling::Faults,
+            },
         })
     }
 }

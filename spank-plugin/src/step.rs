@@ -3,6 +3,7 @@
 //! The thread starts in `init_post_opt`: `task_init` runs in the forked task, where a thread would die at exec,
 //! and under `contain_spank` the later hooks run in processes that end with them.
 
+use crate::opener::{self, Door};
 use crate::options::{self, Options};
 use crate::supervisor::Supervisor;
 use crate::{Outcome, log, step_info};
@@ -27,6 +28,7 @@ pub struct Step {
     /// The first task sends the folder up through this.
     pub destination_pipe: OwnedFd,
     pub socket_name: String,
+    pub door: Option<Door>,
     live_tasks: u32,
 }
 
@@ -47,9 +49,10 @@ impl Step {
         let requests = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(&socket_name)?)?;
         rustix::net::sockopt::set_socket_passcred(&requests, true)?;
         let (destination_reader, destination_pipe) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
-        let supervisor = Supervisor::new(spank, &info, requests, destination_reader)?;
+        let (door, opener) = opener::start(&info).ok().flatten().unzip();
+        let supervisor = Supervisor::new(spank, &info, requests, destination_reader, opener)?;
         let sampling = Sampling::start(Subject::SlurmStep, info, supervisor)?;
-        Ok(Some(Self { sampling: Some(sampling), destination_pipe, socket_name, live_tasks: 0 }))
+        Ok(Some(Self { sampling: Some(sampling), destination_pipe, socket_name, door, live_tasks: 0 }))
     }
 
     pub fn add_task(&mut self, spank: &SpankHandle) -> Outcome {

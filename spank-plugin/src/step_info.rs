@@ -74,5 +74,6 @@ pub fn gather(
         is_first_node: is_batch || spank.job_nodeid()? == 0,
         partition: of_component("SLURM_JOB_PARTITION"),
         aborts: options.aborts,
+        code: options.code,
     })
 }

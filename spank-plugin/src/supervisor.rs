@@ -5,6 +5,7 @@ use crate::lab::{self, Tape};
 use crate::recorder_cgroup::{CAP, RecorderCgroup};
 use crate::{log, site_log};
 use memprofile_core::destination::Destination;
+use memprofile_core::faults::link::DESCRIPTOR;
 use memprofile_core::kernel::hierarchy::StepCgroups;
 use memprofile_core::kernel::process::{Stat, signal};
 use memprofile_core::records::End;
@@ -16,7 +17,7 @@ use memprofile_core::units::{Bytes, Pid};
 use rustix::process::{self, Resource, Rlimit, kill_process_group, setrlimit};
 use rustix::thread::{sched_getaffinity, sched_setaffinity};
 use slurm_spank::{SpankError, SpankHandle};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::{UnixDatagram, UnixStream};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -53,6 +54,8 @@ pub struct Supervisor {
     /// Closed when no recorder will answer, so that the job's requests fail at once.
     requests: Option<UnixDatagram>,
     destination_pipe: Option<OwnedFd>,
+    /// The first recorder's link to the opener.
+    opener: Option<OwnedFd>,
     /// The process that was started. The recorder is its child, and has its pid as the process group's.
     started: Option<(Pid, u64)>,
     has_started: bool,
@@ -74,6 +77,7 @@ impl Supervisor {
         info: &StepInfo,
         requests: UnixDatagram,
         destination_pipe: OwnedFd,
+        opener: Option<OwnedFd>,
     ) -> Result<Self, SpankError> {
         let mut identity = vec![format!("--uid={}", info.uid), format!("--gid={}", spank.job_gid()?)];
         identity.extend(spank.job_supplementary_gids()?.iter().map(|gid| format!("--groups={gid}")));
@@ -86,6 +90,7 @@ impl Supervisor {
             },
             requests: Some(requests),
             destination_pipe: Some(destination_pipe),
+            opener,
             started: None,
             has_started: false,
             deaths: 0,
@@ -108,6 +113,7 @@ impl Supervisor {
         command.args(["record", "--plugin-version", memprofile_core::VERSION]).args(&self.identity);
         command.args(["--role", role]);
         self.confine(&mut command)?;
+        self.opener.take().into_iter().for_each(|opener| pass_opener(&mut command, opener));
         // Slurm's commands are in the bin beside slurmstepd's sbin.
         let slurms = env::current_exe()
             .ok()
@@ -165,6 +171,17 @@ impl Supervisor {
         (self.started, self.requests) = (None, None);
         None
     }
+}
+
+fn pass_opener(command: &mut Command, opener: OwnedFd) {
+    // SAFETY: both are system calls, which are allowed after a fork, and nothing else is to be at that number.
+    unsafe {
+        command.arg("--opener").pre_exec(move || {
+            let is_passed = libc::dup2(opener.as_raw_fd(), DESCRIPTOR) >= 0
+                && libc::fcntl(DESCRIPTOR, libc::F_SETFD, 0) == 0;
+            if is_passed { Ok(()) } else { Err(io::Error::last_os_error()) }
+        })
+    };
 }
 
 impl Host for Supervisor {

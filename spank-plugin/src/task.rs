@@ -4,6 +4,7 @@
 
 use crate::Outcome;
 use crate::job::{from_earlier_step, job_label, step_id, text};
+use crate::opener::Door;
 use crate::options::{self, Options};
 use crate::step::Step;
 use memprofile_core::destination::{self, Destination};
@@ -78,5 +79,7 @@ pub fn prepare(spank: &SpankHandle, profiled: Option<&Step>) -> Outcome {
     if let Some(step) = profiled.filter(|_| spank.task_id().is_ok_and(|local| local == 0)) {
         rustix::io::write(&step.destination_pipe, &serde_json::to_vec(&destination)?)?;
     }
+    // Without events the step only has fewer lines.
+    let _ = profiled.and_then(|step| step.door.as_ref()).map(Door::wait_for_events);
     Ok(())
 }

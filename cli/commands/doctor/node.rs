@@ -48,8 +48,8 @@ pub fn of_kernel() -> Vec<Finding> {
     let yama = match fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default().trim() {
         "" | "0" => good("Yama does not keep users from their own Python stacks."),
         scope => limited(
-            format!("Yama (ptrace_scope={scope}) keeps the recorder from reading Python stacks."),
-            "if your policy allows it, sysctl kernel.yama.ptrace_scope=0",
+            format!("Yama (ptrace_scope={scope}) keeps the recorder from reading Python stacks by itself."),
+            "add bypass_yama=on to the plugin's line in plugstack.conf, if it is not there and your policy allows it",
         ),
     };
     vec![cgroups(), log, yama]

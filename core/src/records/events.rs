@@ -29,16 +29,18 @@ stored! {
     }
 
     pub struct Frame {
+        /// The binary, where no line is known.
         pub file: String,
+        /// 0 where none is known.
         pub line: u32,
         pub function: String,
-        /// Whether the frame is in Python's own library or an installed package.
+        /// Whether the frame is in a language's own library, a runtime or an installed package.
         pub library: bool,
         /// The text of the line, given for the innermost frame of the user's own code.
         pub source: Option<String>,
     }
 
-    /// A line of Python under which memory was seen to grow.
+    /// A line that held memory at the peak, with all that it had touched.
     pub struct LineGrowth {
         #[serde(flatten)]
         pub frame: Frame,
@@ -75,7 +77,7 @@ stored! {
         pub kinds: Kinds,
         /// The other large processes.
         pub holders: Vec<Holder>,
-        /// The victim's last sampled Python stack, innermost first.
+        /// The stack of the victim's last sampled page fault, innermost first.
         pub stack: Vec<Frame>,
         /// How long before the kill the stack was sampled.
         pub stack_age_seconds: Option<f64>,
@@ -90,7 +92,7 @@ stored! {
         pub t: f64,
         pub bytes: Bytes,
         pub holders: Vec<Holder>,
-        /// The process whose growth made the peak, where its stack was sampled.
+        /// The process in which the largest line held most; `stack` is that line's.
         pub pid: Option<Pid>,
         /// Innermost first.
         pub stack: Vec<Frame>,

@@ -3,6 +3,7 @@
 //! Released files must open for ever, so a field is never renamed or removed and every field has a default.
 //! `t` is always seconds since the header's `started`.
 
+mod code;
 mod events;
 mod header;
 pub mod layout;
@@ -11,6 +12,7 @@ mod row;
 pub mod site_log;
 mod totals;
 
+pub use code::*;
 pub use events::*;
 pub use header::*;
 pub use row::*;
@@ -36,6 +38,8 @@ pub enum Record {
     Lines {
         lines: Vec<LineGrowth>,
     },
+    /// Replaces the earlier one.
+    Code(Box<CodeProfile>),
     /// Something that the reader of the report should know.
     Note {
         text: String,

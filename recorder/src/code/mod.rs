@@ -1,4 +1,223 @@
-//! Which lines of the user's code took the memory.
+//! Which lines of the user's code hold the memory. docs/code.md explains the method.
+//!
+//! ```text
+//! faults ─► sweeps ─► a site: unwound at once, or joined with a Python stack ─► held ─► picture ─► profile
+//! ```
+//!
+//! The [`engine`] and the [`naming`] each have a thread, because both can hang. This is the recording's side of them.
 
-pub mod process_details;
-pub mod python;
+mod clock;
+mod engine;
+mod faults;
+mod held;
+mod maps;
+mod naming;
+mod native;
+mod own_code;
+mod pace;
+mod picture;
+mod proc;
+mod process;
+mod profile;
+mod python;
+mod sites;
+mod wording;
+
+pub use faults::access::Access;
+
+use memprofile_core::records::{CodeMethod, CodeProfile, Frame, OomEvent, PeakDetail, Record};
+use memprofile_core::units::{Pid, unix_now};
+use naming::{Namer, SharedNames};
+use picture::Picture;
+use rustix::event::{EventfdFlags, eventfd};
+use sites::{Site, Sites, Tally};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
+use std::time::Duration;
+
+const MOST_REQUESTS: usize = 4096;
+const MOST_NOTES: usize = 4;
+
+enum Request {
+    Watch(Pid),
+    Ask(Question, Sender<Answer>),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Question {
+    SoFar,
+    Final,
+    Kill(Option<Pid>),
+}
+
+struct Answer {
+    picture: Picture,
+    /// The site of the victim's last fault, and the time.
+    running: Option<(Site, u64)>,
+    tallies: Vec<(Site, Tally)>,
+    method: CodeMethod,
+    notes: Notes,
+}
+
+#[derive(Clone, Default)]
+struct Notes(Vec<String>);
+
+impl Notes {
+    fn add(&mut self, note: String) {
+        if self.0.len() < MOST_NOTES && !self.0.contains(&note) {
+            self.0.push(note);
+        }
+    }
+}
+
+pub struct Code {
+    requests: SyncSender<Request>,
+    bell: OwnedFd,
+    names: SharedNames,
+    /// Counts the engine's pictures, so that a steady step is not asked for one.
+    version: Arc<AtomicU64>,
+    asked_version: u64,
+    /// An answer that was not there in time, and whether it is of a kill.
+    overdue: Option<(Receiver<Answer>, bool)>,
+    /// Of the peak, or of the first kill.
+    answer: Option<Answer>,
+    is_at_kill: bool,
+    notes: Notes,
+    /// Unix time of the step's start.
+    started: f64,
+    /// The last that was recorded, and when.
+    recorded: Option<(CodeProfile, f64)>,
+    is_all_recorded: bool,
+    largest: Option<(Pid, Vec<Frame>)>,
+}
+
+impl Code {
+    pub fn start(access: Access, started: f64) -> Option<Self> {
+        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).ok()?;
+        let (requests, queue) = mpsc::sync_channel(MOST_REQUESTS);
+        let (names, version) = (SharedNames::default(), Arc::new(AtomicU64::new(0)));
+        let (its_bell, its_names, its_version) = (bell.try_clone().ok()?, names.clone(), version.clone());
+        let work = move || {
+            let kept = [access.descriptors(), vec![its_bell.as_raw_fd()]].concat();
+            // SAFETY: this thread and the namer, which it starts, use only these descriptors and those that they open.
+            unsafe { crate::descriptors::isolate_thread_but(&kept) };
+            engine::prepare_thread();
+            let sites = Sites::new(Namer::start(its_names));
+            let (unwinding, notes, pages) =
+                (Default::default(), Notes::default(), faults::sweeps::Pages::here());
+            engine::Engine::new(process::Tools { access, sites, unwinding, notes, pages }, its_version)
+                .run(&queue, &its_bell);
+        };
+        std::thread::Builder::new().spawn(work).ok()?;
+        Some(Self {
+            requests,
+            bell,
+            names,
+            version,
+            asked_version: 0,
+            overdue: None,
+            answer: None,
+            is_at_kill: false,
+            notes: Notes::default(),
+            started,
+            recorded: None,
+            is_all_recorded: true,
+            largest: None,
+        })
+    }
+
+    /// For a process that has started or grown.
+    pub fn watch(&self, pid: Pid) {
+        self.send(Request::Watch(pid));
+    }
+
+    /// Fills in the victim's stack. The first kill also fixes the moment that the profile shows.
+    pub fn explain_kill(&mut self, kill: &mut OomEvent, patience: Duration) {
+        let promise = self.ask(Question::Kill(kill.pid));
+        let is_first = !self.is_at_kill && !matches!(self.overdue, Some((_, true)));
+        let Ok(answer) = promise.recv_timeout(patience) else {
+            self.overdue = if is_first { Some((promise, true)) } else { self.overdue.take() };
+            return;
+        };
+        if let Some((site, time)) = answer.running {
+            kill.stack = profile::stack(site, &self.names.lock());
+            let age = ((kill.t - self.t(time)).max(0.0) * 1000.0).round() / 1000.0;
+            kill.stack_age_seconds = (!kill.stack.is_empty()).then_some(age);
+        }
+        if is_first {
+            self.take(answer, true);
+        }
+    }
+
+    /// What is new. Without patience, it leaves out what is not much different, so that the timeline stays small.
+    pub fn records(&mut self, patience: Duration) -> Vec<Record> {
+        let (is_final, version) = (!patience.is_zero(), self.version.load(Ordering::Relaxed));
+        let awaits_kill = matches!(self.overdue, Some((_, true)));
+        if !awaits_kill && (is_final || std::mem::replace(&mut self.asked_version, version) != version) {
+            self.overdue = Some((self.ask(if is_final { Question::Final } else { Question::SoFar }), false));
+        }
+        if let Some((promise, is_kill)) = self.overdue.take() {
+            match promise.recv_timeout(patience.max(Duration::from_millis(20))) {
+                Ok(answer) => self.take(answer, is_kill),
+                Err(mpsc::RecvTimeoutError::Timeout) => self.overdue = Some((promise, is_kill)),
+                Err(mpsc::RecvTimeoutError::Disconnected) => self.notes.add(wording::failed()),
+            }
+        }
+        let notes = self.notes.0.iter().map(|text| Record::Note { text: text.clone() });
+        notes.collect::<Vec<_>>().into_iter().chain(self.profile(is_final).into_iter().flatten()).collect()
+    }
+
+    /// The process and the stack that held most, if the profile is of this peak.
+    pub fn largest_at(&self, peak: &PeakDetail) -> Option<(Pid, Vec<Frame>)> {
+        let (profile, _) = self.recorded.as_ref()?;
+        self.largest.clone().filter(|_| profile.bytes >= peak.bytes.times(0.8))
+    }
+
+    fn profile(&mut self, is_final: bool) -> Option<[Record; 2]> {
+        let (answer, now) =
+            (self.answer.as_ref().filter(|_| !self.is_all_recorded)?, unix_now() - self.started);
+        let is_due = self.recorded.as_ref().is_none_or(|(last, when)| {
+            last.at_kill != self.is_at_kill
+                || answer.picture.size() > last.bytes.times(1.25).0
+                || now > when * 1.5
+        });
+        (is_final || is_due).then_some(())?;
+        let attribution = profile::attribute(&answer.picture, &answer.tallies, &self.names.lock());
+        let t = (self.t(answer.picture.time).max(0.0) * 1000.0).round() / 1000.0;
+        let profile =
+            CodeProfile { t, at_kill: self.is_at_kill, method: answer.method, ..attribution.profile };
+        (self.is_all_recorded, self.largest) = (attribution.is_all_named, attribution.largest);
+        let is_new = self
+            .recorded
+            .as_ref()
+            .is_none_or(|(last, _)| last.lines != profile.lines || last.at_kill != profile.at_kill);
+        (is_new && !answer.picture.processes.is_empty()).then_some(())?;
+        self.recorded = Some((profile.clone(), now));
+        Some([Record::Code(Box::new(profile)), Record::Lines { lines: attribution.growth }])
+    }
+
+    fn take(&mut self, answer: Answer, is_kill: bool) {
+        answer.notes.0.iter().for_each(|note| self.notes.add(note.clone()));
+        if !self.is_at_kill {
+            (self.answer, self.is_at_kill, self.is_all_recorded) = (Some(answer), is_kill, false);
+        }
+    }
+
+    fn t(&self, time: u64) -> f64 {
+        unix_now() - self.started - clock::now().saturating_sub(time) as f64 / clock::SECOND as f64
+    }
+
+    fn ask(&self, question: Question) -> Receiver<Answer> {
+        let (answer, promise) = mpsc::channel();
+        self.send(Request::Ask(question, answer));
+        promise
+    }
+
+    fn send(&self, request: Request) {
+        if self.requests.try_send(request).is_ok() {
+            let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
+        }
+    }
+}

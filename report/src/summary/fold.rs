@@ -3,8 +3,8 @@
 use super::Overview;
 use super::overlay::Layer;
 use memprofile_core::records::{
-    End, FORMAT, Header, LimitChange, Limits, LineGrowth, OomEvent, PeakDetail, Process, Record, Row, Stop,
-    Totals, Usage,
+    CodeProfile, End, FORMAT, Header, LimitChange, Limits, LineGrowth, OomEvent, PeakDetail, Process, Record,
+    Row, Stop, Totals, Usage,
 };
 use memprofile_core::stored;
 use memprofile_core::units::Bytes;
@@ -44,6 +44,7 @@ stored! {
         /// The largest first.
         pub processes: Vec<Process>,
         pub lines: Vec<LineGrowth>,
+        pub code: Option<CodeProfile>,
         pub phases: Vec<Phase>,
         pub notes: Vec<String>,
         pub overview: Overview,
@@ -143,6 +144,7 @@ impl Fold {
             }
             Record::Peak(detail) => summary.at_peak = Some(*detail),
             Record::Lines { lines } => summary.lines = lines,
+            Record::Code(profile) => summary.code = Some(*profile),
             Record::Note { text } if summary.notes.len() < MOST_NOTES && !summary.notes.contains(&text) => {
                 summary.notes.push(text);
             }

@@ -1,10 +1,10 @@
 //! Merges the summaries of one attempt of one job.
 
 use super::overlay::{Layer, each_stretch};
-use super::{EndReason, Figures, NodeSummary, Phase};
+use super::{CodeView, EndReason, Figures, NodeSummary, Phase};
 use crate::advice::{self, Outcome, Shortage, Suggestion};
 use crate::comment::Token;
-use memprofile_core::records::{FORMAT, Peak, Request, Row, Stop};
+use memprofile_core::records::{CodeLine, FORMAT, Peak, Request, Row, Stop};
 use memprofile_core::stored;
 use memprofile_core::units::{Bytes, StepId};
 use std::collections::{BTreeMap, BTreeSet};
@@ -31,6 +31,9 @@ stored! {
         /// The whole job on each node that was seen.
         pub nodes: Vec<NodeTotal>,
         pub steps: Vec<StepReport>,
+        /// What each line held at the peak, or at the first kill, the largest first. The row with a null file is what
+        /// could not be attributed. Empty if code was not sampled.
+        pub code: Vec<CodeLine>,
         /// The attempts before a requeue.
         pub earlier_attempts: Vec<Attempt>,
         pub output_file: Option<String>,
@@ -112,6 +115,7 @@ impl JobReport {
         job.take_identity();
         job.take_ending();
         job.total_the_nodes(rows);
+        job.code = CodeView::of(&job).map_or_else(Vec::new, |view| view.rows());
         job
     }
 

@@ -2,9 +2,11 @@
 //!
 //! [`verdict`] and [`sections`] choose the words, as a [`content`] that [`terminal`] and [`html`] only lay out.
 
+mod code;
 mod content;
 pub mod csv;
 pub mod env;
+pub mod folded;
 pub mod html;
 mod labels;
 mod node_curves;

@@ -111,8 +111,18 @@ pub fn peak(figures: &Figures, peak: Bytes) -> String {
 
 /// `norm.py:31 in normalize`.
 pub fn place(frame: &Frame) -> String {
-    let file = frame.file.rsplit('/').next().unwrap_or_default();
-    format!("{}:{} in {}", clip(file, 40), frame.line, clip(&frame.function, 40))
+    place_of(&frame.file, frame.line, &frame.function)
+}
+
+/// Without a line, the file is a binary.
+pub fn place_of(path: &str, line: u32, function: &str) -> String {
+    let (file, function) = (clip(path.rsplit('/').next().unwrap_or_default(), 40), clip(function, 40));
+    match (line, function.is_empty()) {
+        (0, true) => file,
+        (0, false) => format!("{function} in {file}"),
+        (_, true) => format!("{file}:{line}"),
+        (_, false) => format!("{file}:{line} in {function}"),
+    }
 }
 
 /// A word that a shell reads back exactly, and that shows as it is on any terminal.

@@ -1,6 +1,7 @@
 //! One page that needs no network. Whatever the job's size, its charts and tables have a fixed most.
 
 mod charts;
+mod flame;
 mod history;
 mod layers;
 mod series;
@@ -23,6 +24,7 @@ struct Page {
     origin: String,
     verdict: Verdict,
     sections: Vec<Section>,
+    flame: Option<flame::Flame>,
     has_timeline: bool,
     has_nodes: bool,
     has_jobs: bool,
@@ -30,7 +32,8 @@ struct Page {
 }
 
 impl Page {
-    const STYLE: &str = concat!(include_str!("vendor/uPlot.min.css"), include_str!("page.css"));
+    const STYLE: &str =
+        concat!(include_str!("vendor/uPlot.min.css"), include_str!("page.css"), include_str!("flame.css"));
     const SCRIPT: &str = concat!(
         "/* uPlot\n",
         include_str!("vendor/LICENSE"),
@@ -42,6 +45,7 @@ impl Page {
         include_str!("scripts/timeline.js"),
         include_str!("scripts/nodes.js"),
         include_str!("scripts/jobs.js"),
+        include_str!("scripts/flame.js"),
         include_str!("scripts/text.js"),
         include_str!("scripts/page.js"),
     );
@@ -63,6 +67,7 @@ pub fn job(job: &JobReport) -> Result<String> {
         origin: format!("Began {}{cluster}", words::date(job.figures.started)),
         verdict: Verdict::of_job(job),
         sections: with_sizes_in_view(sections::of_job(job, ROOM)),
+        flame: flame::Flame::of(job),
         has_timeline: job.figures.peak_bytes.is_some(),
         has_nodes: job.figures.peak_bytes.is_some() && job.nodes.len() > 1,
         has_jobs: false,
@@ -78,6 +83,7 @@ pub fn comparison(comparison: &Comparison) -> Result<String> {
         origin: format!("The first began {}", words::date(began)),
         verdict: Verdict::of_comparison(comparison),
         sections: with_sizes_in_view(sections::of_comparison(comparison, ROOM)),
+        flame: None,
         has_timeline: false,
         has_nodes: false,
         has_jobs: comparison.spread.is_some(),

@@ -31,7 +31,7 @@ pub fn of_job(job: &JobReport, room: Room) -> Vec<Section> {
         steps::attempts(job, room),
         steps::phases(job, room),
         processes::largest(job, room),
-        processes::python_lines(job, room),
+        super::code::section(job, room.rows).or_else(|| processes::python_lines(job, room)),
         memory::at_the_peak(job, room),
         steps::usage(job, room),
         notes(job, room),

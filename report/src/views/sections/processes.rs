@@ -43,6 +43,7 @@ pub fn largest(job: &JobReport, room: Room) -> Option<Section> {
     Section::new("Top processes", [table.out_of(seen, "the largest")])
 }
 
+/// For reports from before lines were measured by what they held.
 pub fn python_lines(job: &JobReport, room: Room) -> Option<Section> {
     // Like the peak, a line's growth is that of the step and node where it was the most.
     let mut by_place: BTreeMap<(&str, u32), &LineGrowth> = BTreeMap::new();

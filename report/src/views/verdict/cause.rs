@@ -1,6 +1,7 @@
 //! Who was killed or made the peak, and where in the code.
 
 use crate::summary::{JobReport, NodeReport};
+use crate::views::code;
 use crate::views::content::Fact;
 use crate::views::labels::{command_or_name, labels};
 use crate::views::words::{self, clip, duration, percent};
@@ -17,6 +18,7 @@ pub fn facts(job: &JobReport) -> Vec<Fact> {
     if let Some(kill) = kills.iter().find(|kill| !kill.collateral).or(kills.first()) {
         facts.push(killed(kill));
         facts.extend(other_kills(job));
+        facts.extend(code::opening(job));
         facts.extend(place(&kill.stack, &stack_age(kill), kill.last_output.as_deref()));
         facts.push(peak(job));
         return facts;
@@ -33,8 +35,14 @@ pub fn facts(job: &JobReport) -> Vec<Fact> {
             let about = format!("pid {}, {} at the peak", holder.pid, holder.bytes);
             facts.push(Fact::code("Process", command).aside(about));
         }
+    }
+    let lines = code::opening(job);
+    if let Some(detail) =
+        job.main_part().and_then(|part| part.details.at_peak.as_ref()).filter(|_| lines.is_empty())
+    {
         facts.extend(place(&detail.stack, "sampled at the peak", detail.last_output.as_deref()));
     }
+    facts.extend(lines);
     facts
 }
 
@@ -88,7 +96,7 @@ fn other_kills(job: &JobReport) -> Option<Fact> {
     })
 }
 
-/// The line of Python, or for any other program the last line it had written.
+/// The line of code, or else the last line that the program had written.
 fn place(stack: &[Frame], sampled: &str, output: Option<&str>) -> Option<Fact> {
     let Some(frame) = own_frame(stack) else {
         let line = output?.lines().rfind(|line| !line.trim().is_empty())?;

@@ -6,12 +6,19 @@ use std::os::fd::IntoRawFd;
 /// Nothing that is used afterwards on this descriptor table may own one of them.
 pub unsafe fn close_from(first: i32) {
     // SAFETY: the caller's promise.
-    if unsafe { libc::syscall(libc::SYS_close_range, first, u32::MAX, 0) } == 0 {
+    unsafe { close_between(first, i32::MAX) }
+}
+
+/// # Safety
+/// As for [`close_from`].
+unsafe fn close_between(first: i32, last: i32) {
+    // SAFETY: the caller's promise.
+    if first > last || unsafe { libc::syscall(libc::SYS_close_range, first, last, 0) } == 0 {
         return;
     }
     let entries = std::fs::read_dir("/proc/thread-self/fd").into_iter().flatten().flatten();
     let open: Vec<i32> = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect();
-    for fd in open.into_iter().filter(|fd| *fd >= first) {
+    for fd in open.into_iter().filter(|fd| (first..=last).contains(fd)) {
         // SAFETY: the caller's promise.
         unsafe { libc::close(fd) };
     }
@@ -25,12 +32,24 @@ pub unsafe fn close_from(first: i32) {
 /// # Safety
 /// The thread may use no descriptor that another opened, and hand none to another.
 pub unsafe fn isolate_thread() {
+    // SAFETY: the caller's promise.
+    unsafe { isolate_thread_but(&[]) }
+}
+
+/// # Safety
+/// As for [`isolate_thread`], except that it may use those that are kept.
+pub unsafe fn isolate_thread_but(kept: &[i32]) {
+    let (mut kept, mut first) = (kept.to_vec(), 0);
+    kept.sort_unstable();
     // SAFETY: the caller's promise; after `unshare`, closing affects this thread alone.
     unsafe {
         if libc::unshare(libc::CLONE_FILES) != 0 {
             return;
         }
-        close_from(0);
+        for fd in kept {
+            close_between(std::mem::replace(&mut first, fd + 1), fd - 1);
+        }
+        close_from(first);
     }
     for _ in 0..3 {
         let _ = std::fs::File::open("/dev/null").map(IntoRawFd::into_raw_fd);

@@ -1,0 +1,67 @@
+//! Which code held the memory.
+
+use super::Frame;
+use crate::units::Bytes;
+use crate::{stored, words};
+
+stored! {
+    /// What the step's code held on one node at one moment: its highest, or its first kill.
+    pub struct CodeProfile {
+        pub t: f64,
+        pub at_kill: bool,
+        /// What the step's processes held together then, attributed or not.
+        pub bytes: Bytes,
+        pub method: CodeMethod,
+        /// The largest first.
+        pub lines: Vec<CodeLine>,
+        /// The largest first.
+        pub stacks: Vec<HeldStack>,
+        pub frames: Vec<Frame>,
+    }
+
+    /// The innermost frame of the user's own code, and the resident memory that was first touched under it.
+    pub struct CodeLine {
+        /// The source file; the binary or library where no line is known; null for what could not be attributed.
+        pub file: Option<String>,
+        pub line: Option<u32>,
+        pub function: Option<String>,
+        /// `python`, `c`, `c++`, `fortran`, `rust`, or `native` for other compiled code.
+        pub language: Option<String>,
+        pub source: Option<String>,
+        /// The name of the process in which it held most.
+        pub process: Option<String>,
+        /// Whether no frame of the user's own was found, and this is a library's or a runtime's.
+        pub library: bool,
+        pub held_bytes: Bytes,
+        /// All that it had touched by then, whether freed since or not.
+        pub grown_bytes: Bytes,
+    }
+
+    pub struct HeldStack {
+        /// The process's name.
+        pub process: String,
+        /// Indices into `frames`, innermost first.
+        pub frames: Vec<u32>,
+        pub held_bytes: Bytes,
+    }
+}
+
+words! {
+    #[derive(Default)]
+    pub enum CodeMethod {
+        /// Page faults were sampled.
+        Faults,
+        /// The same, except those inside system calls such as `read`.
+        UserFaults,
+        /// Python's stacks were read while it grew.
+        #[default]
+        Polling,
+    }
+}
+
+impl CodeProfile {
+    /// Innermost first. A damaged file's stray indices are left out.
+    pub fn frames_of<'a>(&'a self, stack: &'a HeldStack) -> impl DoubleEndedIterator<Item = &'a Frame> {
+        stack.frames.iter().filter_map(|index| self.frames.get(*index as usize))
+    }
+}

@@ -1,0 +1,226 @@
+//! Opens, as root, what the recorder may not: perf events, and with `bypass_yama=on` a process's memory.
+//!
+//! It reads neither. docs/security.md says why the user learns nothing by them but of their own processes.
+
+use crate::ownership::Owner;
+use memprofile_core::descriptors::isolate_thread_but;
+use memprofile_core::faults::events::{Events, Ring, Start, cpus_of};
+use memprofile_core::faults::link::{self, Grant, MOST_DESCRIPTORS, Request};
+use memprofile_core::kernel::process::Stat;
+use memprofile_core::step_info::{CodeSampling, StepInfo};
+use memprofile_core::units::Pid;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, sockopt};
+use rustix::time::{ClockId, clock_gettime};
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::fd::{AsFd, AsRawFd, IntoRawFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+/// For the whole step. Each takes about a kilobyte of the kernel's memory for each thread that inherits it.
+const MOST_EVENTS: usize = 40_000;
+
+/// A recorder that asks all the time gets only this many answers a second.
+const TIME_FOR_A_REQUEST: Duration = Duration::from_millis(1);
+
+/// From a task's fork, so that it overlaps with the wait for the sampler's start.
+const PATIENCE_OF_TASK: Duration = Duration::from_millis(500);
+const LEAST_PATIENCE_OF_TASK: Duration = Duration::from_millis(100);
+
+/// The tasks' way to the opener. It is closed by their exec.
+pub struct Door {
+    socket: OwnedFd,
+    is_sampling: bool,
+}
+
+impl Door {
+    /// In a task, just before its exec.
+    pub fn wait_for_events(&self) -> io::Result<()> {
+        let (mut ours, theirs) = UnixStream::pair()?;
+        link::send(&self.socket, b"T", &[theirs.as_fd()])?;
+        drop(theirs);
+        if self.is_sampling {
+            let born = Stat::read(Pid::own())
+                .map_or(0, |stat| stat.start_ticks * 1000 / rustix::param::clock_ticks_per_second());
+            let age = Duration::try_from(clock_gettime(ClockId::Boottime))
+                .unwrap_or_default()
+                .saturating_sub(Duration::from_millis(born));
+            ours.set_read_timeout(Some(PATIENCE_OF_TASK.saturating_sub(age).max(LEAST_PATIENCE_OF_TASK)))?;
+            let _ = ours.read(&mut [0]);
+        }
+        // The exec closes it, which is how the opener learns of that.
+        let _ = ours.into_raw_fd();
+        Ok(())
+    }
+}
+
+/// Gives the door and the recorder's end of the link, unless there is nothing to open for this step.
+pub fn start(info: &StepInfo) -> io::Result<Option<(Door, OwnedFd)>> {
+    let (is_sampling, opens_memory) = (info.code == CodeSampling::Faults, info.settings.bypass_yama);
+    if info.code == CodeSampling::Off || !is_sampling && !opens_memory {
+        return Ok(None);
+    }
+    let pair = || net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None);
+    let ((tasks, socket), (recorder, recorders_end)) = (pair()?, pair()?);
+    for socket in [&socket, &recorder] {
+        let _ = sockopt::set_socket_send_buffer_size_force(socket, 2 << 20);
+    }
+    let (owner, rings, starting) = (Owner::new(info.uid), BTreeMap::new(), Vec::new());
+    let mut opener = Opener { tasks, recorder, owner, is_sampling, opens_memory, rings, starting, events: 0 };
+    std::thread::Builder::new().spawn(move || {
+        // SAFETY: it uses these two and what it opens. With a table of its own, it takes no descriptor from slurmstepd.
+        unsafe { isolate_thread_but(&[opener.tasks.as_raw_fd(), opener.recorder.as_raw_fd()]) };
+        while opener.serve().is_some() {}
+    })?;
+    Ok(Some((Door { socket, is_sampling }, recorders_end)))
+}
+
+struct Opener {
+    tasks: OwnedFd,
+    recorder: OwnedFd,
+    owner: Owner,
+    is_sampling: bool,
+    opens_memory: bool,
+    /// By CPU. They are mapped here so that samples are kept until the recorder is there.
+    rings: BTreeMap<usize, Ring>,
+    starting: Vec<Starting>,
+    events: usize,
+}
+
+/// A task that is still a copy of slurmstepd. Until its exec, the recorder gets no hold of its events.
+struct Starting {
+    pid: Pid,
+    /// `None` once the task has closed its end.
+    socket: Option<OwnedFd>,
+    events: Vec<Events>,
+}
+
+impl Opener {
+    /// `None` when the recorder is gone.
+    fn serve(&mut self) -> Option<()> {
+        let sockets = self.starting.iter().filter_map(|task| task.socket.as_ref());
+        let mut waits: Vec<_> = [&self.recorder, &self.tasks]
+            .into_iter()
+            .chain(sockets)
+            .map(|socket| PollFd::new(socket, PollFlags::IN))
+            .collect();
+        let soon = Timespec { tv_sec: 0, tv_nsec: 5_000_000 };
+        let timeout = self.starting.iter().any(|task| task.socket.is_none()).then_some(&soon);
+        rustix::io::retry_on_intr(|| poll(&mut waits, timeout)).ok()?;
+        let ready: Vec<bool> = waits.iter().map(|wait| !wait.revents().is_empty()).collect();
+
+        let with_sockets = self.starting.iter_mut().filter(|task| task.socket.is_some());
+        with_sockets
+            .zip(&ready[2..])
+            .filter(|(_, is_ready)| **is_ready)
+            .for_each(|(task, _)| task.socket = None);
+        let has_begun = |task: &mut Starting| task.socket.is_none() && !is_before_exec(task.pid);
+        for task in self.starting.extract_if(.., has_begun).collect::<Vec<_>>() {
+            self.grant(&task.events);
+        }
+        if ready[1] {
+            let (_, mut sockets) =
+                link::receive(&self.tasks, &mut [0]).ok().filter(|(length, _)| *length > 0)?;
+            sockets.pop().and_then(|socket| self.take_task(socket));
+        } else if ready[0] {
+            let mut bytes = [0; 8];
+            let (length, _) = net::recv(&self.recorder, &mut bytes, RecvFlags::DONTWAIT).ok()?;
+            match Request::from_bytes(bytes.get(..length)?)? {
+                Request::Faults(pid) => self.cover(pid),
+                Request::Memory(pid) => self.open_memory(pid),
+            }
+            std::thread::sleep(TIME_FOR_A_REQUEST);
+        }
+        Some(())
+    }
+
+    fn take_task(&mut self, socket: OwnedFd) -> Option<()> {
+        let pid = Pid(sockopt::socket_peercred(&socket).ok()?.pid.as_raw_nonzero().get());
+        self.owner.add_task(pid);
+        (self.is_sampling && self.owner.has_only_users_rights(pid)).then_some(())?;
+        let events = self.open_events(pid.0, Start::AtExec);
+        if !is_before_exec(pid) {
+            // It could not wait.
+            drop(events);
+            self.cover(pid);
+            return None;
+        }
+        let _ = net::send(&socket, b"G", SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
+        self.starting.push(Starting { pid, socket: Some(socket), events });
+        Some(())
+    }
+
+    /// A program that is starting may execute another just then, and so gets more than one try.
+    fn cover(&mut self, pid: Pid) {
+        let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+        for tid in threads.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid)) {
+            for _ in 0..3 {
+                let Some(before) = self.owner.life_of(tid).filter(|_| self.is_sampling) else { break };
+                let events = self.open_events(tid.0, Start::OnRequest);
+                if self.owner.life_of(tid) == Some(before) {
+                    events.iter().for_each(|events| drop(events.enable()));
+                    self.grant(&events);
+                    break;
+                }
+            }
+        }
+    }
+
+    fn open_memory(&self, pid: Pid) {
+        let before = self.owner.life_of(pid).filter(|_| self.opens_memory);
+        let memory = before.and_then(|_| File::open(format!("/proc/{pid}/mem")).ok());
+        let memory = memory.filter(|_| self.owner.life_of(pid) == before);
+        let _ = Grant::Memory(pid).send(&self.recorder, memory.as_ref().map(AsFd::as_fd).as_slice());
+    }
+
+    /// None if they cannot be opened, of which the recorder is told unless the thread has merely ended.
+    fn open_events(&mut self, tid: i32, start: Start) -> Vec<Events> {
+        self.try_to_open_events(tid, start).unwrap_or_else(|error| {
+            if error.raw_os_error() != Some(libc::ESRCH) {
+                let _ = Grant::NoEvents(format!("perf events: {error}")).send(&self.recorder, &[]);
+            }
+            Vec::new()
+        })
+    }
+
+    fn try_to_open_events(&mut self, tid: i32, start: Start) -> io::Result<Vec<Events>> {
+        if fs::read("/proc/sys/fs/suid_dumpable")?.starts_with(b"1") {
+            return Err(io::Error::other("with fs.suid_dumpable=1 they would follow setuid programs"));
+        }
+        let cpus = cpus_of(tid)?;
+        self.events += 2 * cpus.len();
+        if self.events > MOST_EVENTS {
+            return Err(io::Error::other("there are too many tasks that are not bound to CPUs"));
+        }
+        let shares = cpus_of(0)?.len().max(cpus.len());
+        for cpu in &cpus {
+            if !self.rings.contains_key(cpu) {
+                let ring = Ring::open(*cpu, shares)?;
+                Grant::Ring { cpu: *cpu, bytes: ring.bytes() }.send(&self.recorder, &[ring.as_fd()])?;
+                self.rings.insert(*cpu, ring);
+            }
+        }
+        cpus.iter().map(|cpu| Events::open(tid, *cpu, &self.rings[cpu], start)).collect()
+    }
+
+    fn grant(&self, events: &[Events]) {
+        let descriptors: Vec<_> =
+            events.iter().flat_map(|events| [events.shallow.as_fd(), events.deep.as_fd()]).collect();
+        descriptors.chunks(MOST_DESCRIPTORS).for_each(|some| drop(Grant::Events.send(&self.recorder, some)));
+    }
+}
+
+impl Drop for Opener {
+    /// slurmstepd has copies of both, and without this the others would wait for an answer.
+    fn drop(&mut self) {
+        for socket in [&self.tasks, &self.recorder] {
+            let _ = net::shutdown(socket, net::Shutdown::Both);
+        }
+    }
+}
+
+fn is_before_exec(pid: Pid) -> bool {
+    Stat::read(pid).is_some_and(|stat| stat.is_fork && stat.state != b'Z')
+}
