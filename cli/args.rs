@@ -53,6 +53,7 @@ Examples:
     /// Print a job's timeline as a table, or its stacks for a flame graph
     #[command(after_help = "Examples:
   memprofile export 8841 --csv > timeline.csv
+  memprofile export 8841 --processes > processes.csv
   memprofile export 8841 --folded > held.folded")]
     Export(ExportArgs),
 
@@ -158,6 +159,10 @@ pub struct ExportArgs {
     /// The timeline as CSV, one line per step, node and time [default]
     #[arg(long, group = "form")]
     pub csv: bool,
+
+    /// Each process's size over time as CSV, with its MPI rank
+    #[arg(long, group = "form")]
+    pub processes: bool,
 
     /// The stacks that held memory, with their bytes, as flame graph tools read them
     #[arg(long, group = "form")]

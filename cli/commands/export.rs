@@ -6,6 +6,7 @@ use std::process::ExitCode;
 pub fn run(args: ExportArgs) -> Result<ExitCode> {
     let jobs = store::open(&args.named.jobs, None)?;
     match &jobs[..] {
+        _ if args.processes => views::process_csv::write(&jobs, std::io::stdout().lock())?,
         _ if !args.folded => views::csv::write_timelines(&jobs, std::io::stdout().lock())?,
         [job] => match views::folded::folded(job) {
             Some(stacks) => output::print(&stacks)?,

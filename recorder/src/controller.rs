@@ -24,6 +24,7 @@ pub struct JobRecord {
     pub has_ended: bool,
     /// Nor does it change one of scrontab's.
     pub is_from_scrontab: bool,
+    pub time_limit_seconds: Option<f64>,
     /// One character for each byte, because it need not be UTF-8.
     pub comment: String,
 }
@@ -36,7 +37,7 @@ impl JobRecord {
             // Without this it first asks whether there is a federation.
             "--local",
             // Slurm 22.05 does not know CronJob, and prints only the separator for it.
-            "--Format=JobID:\x1f,JobArrayID:\x1f,State:\x1f,Reason:\x1f,CronJob:\x1f,Comment:\x1e",
+            "--Format=JobID:\x1f,JobArrayID:\x1f,State:\x1f,Reason:\x1f,CronJob:\x1f,TimeLimit:\x1f,Comment:\x1e",
             "--jobs",
             &raw_id.to_string(),
         ];
@@ -47,7 +48,8 @@ impl JobRecord {
 
     fn parse(text: &str, raw_id: u32) -> Option<Self> {
         text.split("\x1e\n").find_map(|line| {
-            let [id, exact_id, state, reason, cron, comment] = line.splitn(6, '\x1f').collect::<Vec<_>>()[..]
+            let [id, exact_id, state, reason, cron, time_limit, comment] =
+                line.splitn(7, '\x1f').collect::<Vec<_>>()[..]
             else {
                 return None;
             };
@@ -65,6 +67,7 @@ impl JobRecord {
                 stopped,
                 has_ended: stopped.is_some() || ["COMPLETED", "FAILED", "OUT_OF_MEMORY"].contains(&state),
                 is_from_scrontab: cron == "Yes",
+                time_limit_seconds: seconds(time_limit),
                 comment: if comment == "(null)" { String::new() } else { comment.to_owned() },
             })
         })
@@ -107,6 +110,12 @@ impl JobRecord {
     }
 }
 
+/// From `1-02:03:04`, `2:03:04` or `3:04`.
+fn seconds(text: &str) -> Option<f64> {
+    let parts = text.rsplit([':', '-']).zip([1.0, 60.0, 3600.0, 86_400.0]);
+    parts.map(|(count, unit)| Some(f64::from(count.parse::<u32>().ok()?) * unit)).sum()
+}
+
 /// Whether the end of this file has slurmstepd's notice of a cancellation or of the time limit.
 pub fn has_announced_a_stop(messages: &Path) -> bool {
     let mut tail = vec![0; 64 << 10];
@@ -125,14 +134,16 @@ mod tests {
 
     #[test]
     fn the_element_that_has_the_arrays_own_id_is_told_from_the_others() {
-        let text = "8;7_1;RUNNING;None;No;(null)$\n7;7_2;COMPLETING;TimeLimit;;two\nlines$\n"
-            .replace(';', "\x1f")
-            .replace('$', "\x1e");
+        let text =
+            "8;7_1;RUNNING;None;No;UNLIMITED;(null)$\n7;7_2;COMPLETING;TimeLimit;;1-00:02:00;two\nlines$\n"
+                .replace(';', "\x1f")
+                .replace('$', "\x1e");
         let record = JobRecord::parse(&text, 7).unwrap();
         assert_eq!(
             (&*record.exact_id, record.stopped, &*record.comment),
             ("7_2", Some(Stop::Timeout), "two\nlines")
         );
+        assert_eq!((record.time_limit_seconds, seconds("UNLIMITED")), (Some(86_520.0), None));
         assert_eq!(JobRecord::parse(&text, 8).map(|record| record.comment), Some(String::new()));
     }
 }

@@ -5,6 +5,7 @@
 mod asker;
 mod code;
 mod controller;
+mod evidence;
 mod finish;
 mod inspect;
 mod recording;

@@ -2,6 +2,7 @@
 
 use crate::code::Code;
 use crate::controller;
+use crate::evidence::Gatherer;
 use crate::inspect::Inspector;
 use crate::inspect::output_tail::{Kill, OutputFile};
 use crate::stderr::JobStderr;
@@ -18,6 +19,7 @@ use memprofile_core::step_info::StepInfo;
 use memprofile_core::units::{Pid, format_seconds, unix_now};
 use memprofile_report::requests::Request;
 use memprofile_report::slurm::conf::Conf;
+use memprofile_report::slurm::site;
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
@@ -39,6 +41,7 @@ pub struct Recording {
     pub disk: Option<Worker<Files>>,
     pub stderr: JobStderr,
     pub slurm: Worker<()>,
+    pub evidence: Gatherer,
     inspector: Inspector,
     code: Option<Code>,
     output: Worker<Option<OutputFile>>,
@@ -88,11 +91,12 @@ impl Recording {
             .filter(|_| is_replacement)
             .and_then(|disk| disk.ask(Files::resume).by(after(1500))?);
         let output_file = OutputFile::of(&destination);
+        let timeline = earlier
+            .map_or_else(|| Timeline::new(header.clone()), |(fold, length)| Timeline::resume(fold, length));
+        let site = site::of_job(&conf, info.partition.as_deref(), &info.header);
         let mut recording = Self {
-            timeline: earlier.map_or_else(
-                || Timeline::new(header.clone()),
-                |(fold, length)| Timeline::resume(fold, length),
-            ),
+            evidence: Gatherer::new(&info, &destination, site, timeline.summary().evidence.clone()),
+            timeline,
             stderr: JobStderr::new(info.is_first_node && !destination.is_under_profiled_script),
             kills_by_polling: conf.has_flag("jobacctgatherparams", "OverMemoryKill"),
             info,
@@ -117,6 +121,7 @@ impl Recording {
         match message {
             Message::Row(row) => {
                 let t = row.t;
+                self.evidence.take_row(&row);
                 self.timeline.add_row(*row);
                 self.notice_lag(t);
                 if t - self.saved_t >= SECONDS_BETWEEN_SAVES {
@@ -132,7 +137,10 @@ impl Recording {
             Message::Process { process, start_ticks, is_new_program } => {
                 self.take_process(process, start_ticks, is_new_program)
             }
-            Message::Growth(growth) => self.code.iter().for_each(|code| code.watch(growth.pid)),
+            Message::Growth(growth) => {
+                self.code.iter().for_each(|code| code.watch(growth.pid));
+                self.evidence.take_growth(growth.pid);
+            }
             Message::Peak(detail) => {
                 // A hung worker is not given more.
                 let output = (self.output.backlog() < 8)
@@ -194,6 +202,7 @@ impl Recording {
     }
 
     fn take_process(&mut self, process: Process, start_ticks: u64, is_new_program: bool) {
+        self.evidence.take_process(&process, start_ticks, is_new_program);
         let is_unnamed =
             || process.ended_t.is_none() && self.inspector.commands().command(process.pid).is_none();
         if is_new_program {
@@ -222,7 +231,11 @@ impl Recording {
     fn record_processes(&mut self) {
         let commands = self.inspector.commands();
         for process in std::mem::take(&mut self.processes).into_values() {
-            self.timeline.add_process(Process { command: commands.command(process.pid), ..process });
+            self.timeline.add_process(Process {
+                command: commands.command(process.pid),
+                rank: self.evidence.rank(process.pid),
+                ..process
+            });
         }
     }
 
@@ -230,6 +243,10 @@ impl Recording {
         if self.timeline.summary().oom_events.iter().any(|known| known.number == event.number) {
             return;
         }
+        if event.number == 1 {
+            self.evidence.take_first_kill();
+        }
+        event.rank = event.pid.and_then(|pid| self.evidence.rank(pid));
         let (victim, header) = (event.pid, &self.info.header);
         let kill = Kill { victim, number: event.number, job_id: self.info.job_id, step: header.step };
         let output = (self.output.backlog() < 8)
@@ -286,6 +303,9 @@ impl Recording {
             if !std::mem::replace(&mut peak.is_saved, true) {
                 self.timeline.add(Record::Peak(Box::new(peak.detail.clone())));
             }
+        }
+        if let Some(evidence) = self.evidence.news(self.timeline.summary().totals.t) {
+            self.timeline.add(Record::Evidence(Box::new(evidence)));
         }
         if let Some(totals) = self.totals.take() {
             let t = totals.t.max(self.timeline.summary().totals.t);

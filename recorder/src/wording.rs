@@ -23,6 +23,7 @@ pub fn kill(event: &OomEvent, is_last_said: bool) -> String {
         .filter(|frame| frame.line > 0)
         .map(|frame| format!("at {}:{}", frame.file.rsplit('/').next().unwrap_or_default(), frame.line));
     let about = [
+        event.rank.or(event.task.filter(|task| *task > 0)).map(|rank| format!("rank {rank}")),
         event.pid.map(|pid| format!("pid {pid}")),
         event.rss_bytes.map(|size| size.to_string()),
         place,
@@ -56,6 +57,8 @@ pub fn ending(job: &JobReport, report: Option<&Path>) -> String {
     if job.nodes_seen() < job.nodes_allocated {
         line += &format!(" ({} of {} nodes seen)", job.nodes_seen(), job.nodes_allocated);
     }
+    let cause = job.diagnosis.first().filter(|_| !job.has_finished_its_work());
+    line.extend(cause.map(|finding| format!("; cause: {}", finding.kind.word())));
     line.extend(figures.suggested_option.as_ref().map(|option| format!("; next time: {option}")));
     line.extend(report.map(|report| format!("; see {}", report.display())));
     line

@@ -1,7 +1,8 @@
 //! What to request next time. The report, the comment and `usage` all ask [`suggest`].
 
-use memprofile_core::records::{Per, Request};
+use memprofile_core::records::{Per, Request, Site};
 use memprofile_core::units::Bytes;
+use memprofile_core::{stored, words};
 
 /// Runs of one job differ a little.
 const MARGIN: f64 = 1.15;
@@ -13,11 +14,51 @@ const AFTER_A_KILL: f64 = 1.5;
 const AFTER_A_KILL_WHILE_GROWING: f64 = 2.0;
 
 /// An option to paste, and what it comes to on a node.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Suggestion {
     pub per: Per,
     pub each: Bytes,
     pub per_node: Bytes,
+    pub grounds: Grounds,
+}
+
+stored! {
+    /// Why the suggestion is what it is.
+    #[derive(Copy)]
+    pub struct Grounds {
+        pub basis: Basis,
+        /// What held it down, and what it would have been on a node.
+        pub ceiling: Option<Ceiling>,
+        pub wanted_bytes: Option<Bytes>,
+    }
+}
+
+words! {
+    #[derive(Default)]
+    pub enum Basis {
+        /// The peak, and room to spare.
+        #[default]
+        Peak,
+        /// A step up from a limit that ran out.
+        Kill,
+        /// The request, as the job did not finish its work.
+        Unfinished,
+        JavaHeap,
+        /// Files that it reads again and again.
+        Cache,
+        AddressSpace,
+        /// What one of its steps asks for.
+        StepRequest,
+        /// What a finding of the diagnosis calls for.
+        Finding,
+    }
+
+    pub enum Ceiling {
+        NodeSize,
+        MaxMemPerNode,
+        /// Times all the CPUs of a node.
+        MaxMemPerCpu,
+    }
 }
 
 impl Suggestion {
@@ -25,26 +66,27 @@ impl Suggestion {
         format!("{}={}", self.per.option(), self.each.slurm_size())
     }
 
-    pub(crate) fn from_option(option: &str, per_node: Bytes) -> Option<Self> {
+    pub(crate) fn from_option(option: &str, per_node: Bytes, grounds: Grounds) -> Option<Self> {
         let (name, size) = option.split_once('=')?;
         let per = [Per::Node, Per::Cpu, Per::Gpu].into_iter().find(|per| per.option() == name)?;
-        Some(Self { per, each: Bytes::from_slurm_size(size)?, per_node })
+        Some(Self { per, each: Bytes::from_slurm_size(size)?, per_node, grounds })
     }
 
     /// One that is enough for all. Where their forms differ, only `--mem` can be.
     pub fn covering(all: impl IntoIterator<Item = Self>) -> Option<Self> {
         all.into_iter().reduce(|a, b| {
-            let per_node = a.per_node.max(b.per_node);
+            let key = |it: &Self| (it.per_node, it.grounds.wanted_bytes, it.grounds.basis == Basis::Kill);
+            let larger = if key(&b) > key(&a) { b } else { a };
             match a.per == b.per {
-                true => Self { per: a.per, each: a.each.max(b.each), per_node },
-                false => Self { per: Per::Node, each: per_node, per_node },
+                true => Self { each: a.each.max(b.each), ..larger },
+                false => Self { per: Per::Node, each: larger.per_node, ..larger },
             }
         })
     }
 }
 
 /// What is known of a job or a step on one node.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Outcome {
     pub peak: Option<Bytes>,
     /// What slurmstepd held under the same limit.
@@ -52,19 +94,57 @@ pub struct Outcome {
     pub request: Option<Request>,
     pub limit: Option<Bytes>,
     pub shortages: Vec<Shortage>,
+    pub needs: Vec<Need>,
+    pub site: Site,
+    /// The most CPUs or GPUs that the job has on any node, where that is more than on this one.
+    pub most_count: u32,
 }
 
 /// A time that memory ran out.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Shortage {
     /// The limit that was too low, where that is not the outcome's.
     pub limit: Option<Bytes>,
     pub growth_per_second: Bytes,
 }
 
+/// Memory that the job needs although its peak does not show it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Need {
+    bytes: Bytes,
+    basis: Basis,
+    may_raise: bool,
+}
+
+impl Need {
+    /// A limit of this much, whatever the job had.
+    pub fn at_least(bytes: Bytes, basis: Basis) -> Self {
+        Self { bytes, basis, may_raise: true }
+    }
+
+    /// The request is not to be lowered below this, but what the job had is known to do.
+    pub fn not_below(bytes: Bytes, basis: Basis) -> Self {
+        Self { bytes, basis, may_raise: false }
+    }
+
+    pub fn whole_request(basis: Basis) -> Self {
+        Self::not_below(Bytes::mib(1 << 40), basis)
+    }
+}
+
+/// The limit under which a job can hold this much.
+pub fn with_room(held: Bytes) -> Bytes {
+    held.times(MARGIN) + LEAST_OVERHEAD
+}
+
+/// The most that a job can hold under this limit with room to spare.
+pub fn within(limit: Bytes) -> Bytes {
+    (limit - LEAST_OVERHEAD).times(1.0 / MARGIN)
+}
+
 /// `None` when there is nothing to go by.
 pub fn suggest(outcome: &Outcome) -> Option<Suggestion> {
-    let Outcome { overhead, request, limit, ref shortages, .. } = *outcome;
+    let Outcome { overhead, request, limit, ref shortages, ref needs, site, .. } = *outcome;
     // Where no sample saw anything, a limit that ran out is still a floor.
     let peak = outcome.peak.or((!shortages.is_empty() && limit.is_some()).then_some(Bytes::ZERO))?;
     // Nobody knows how much a killed process wanted, so this is a step up from what was too little.
@@ -72,16 +152,67 @@ pub fn suggest(outcome: &Outcome) -> Option<Suggestion> {
         let too_little = shortage.limit.or(limit).unwrap_or(peak);
         let was_growing = shortage.growth_per_second.times(60.0) > too_little.times(0.5);
         let factor = if was_growing { AFTER_A_KILL_WHILE_GROWING } else { AFTER_A_KILL };
-        too_little.times(factor).max(peak.times(AFTER_A_KILL))
+        Need::at_least(too_little.times(factor).max(peak.times(AFTER_A_KILL)), Basis::Kill)
     };
-    let with_room = peak.times(MARGIN) + LEAST_OVERHEAD.max(overhead.unwrap_or_default());
-    let need = shortages.iter().map(step_up).fold(with_room, Bytes::max);
+    let plain = with_room(peak) + (overhead.unwrap_or_default() - LEAST_OVERHEAD);
+    let plain = Need::at_least(plain, if shortages.is_empty() { Basis::Peak } else { Basis::Kill });
 
     let (per, count) = request.map_or((Per::Node, 1), |request| (request.per, request.count.max(1)));
     // With AllowedRAMSpace under 100, a job gets less than it asks for.
     let granted = limit.zip(request).map_or(1.0, |(limit, request)| limit.fraction_of(request.total()));
-    let each = round_up(need.times(1.0 / granted.clamp(0.25, 1.0) / f64::from(count)), count);
-    Some(Suggestion { per, each, per_node: each.times(count.into()) })
+    let to_ask =
+        |bytes: Bytes| round_up(bytes.times(1.0 / granted.clamp(0.05, 1.0) / f64::from(count)), count);
+    let had = request.map(|request| request.each_bytes).or(limit);
+    let each_for = |need: Need| match need.may_raise {
+        true => Some((to_ask(need.bytes), need.basis)),
+        false => Some((to_ask(need.bytes).min(had?), need.basis)),
+    };
+    let all = [plain].into_iter().chain(shortages.iter().map(step_up)).chain(needs.iter().copied());
+    let (each, basis) = all.filter_map(each_for).reduce(|a, b| if b.0 > a.0 { b } else { a })?;
+
+    let grounds = Grounds { basis, ..Grounds::default() };
+    let wanted = Suggestion { per, each, per_node: each.times(count.into()), grounds };
+    let most_count = if per == Per::Node { 1 } else { count.max(outcome.most_count) };
+    Some(under_ceiling(in_a_safe_form(wanted, request, site), most_count, request, site))
+}
+
+/// Above MaxMemPerCPU, Slurm trades memory for each CPU against more CPUs, and keeps no word of what was asked for.
+/// So where it may have done that, or would, only `--mem` is sure to give the memory.
+fn in_a_safe_form(wanted: Suggestion, request: Option<Request>, site: Site) -> Suggestion {
+    let Some((most, request)) = site.max_per_cpu_bytes.zip(request).filter(|_| wanted.per == Per::Cpu) else {
+        return wanted;
+    };
+    let may_be_traded = request.count > 1 && request.each_bytes > most.times(0.5);
+    match may_be_traded || wanted.each > most {
+        true => Suggestion { per: Per::Node, each: wanted.per_node, ..wanted },
+        false => wanted,
+    }
+}
+
+/// The most that the site gives a job on one node.
+pub fn ceiling(site: Site) -> Option<(Bytes, Ceiling)> {
+    let by_cpus = site.max_per_cpu_bytes.zip(site.node_cpus).map(|(each, cpus)| each.times(cpus.into()));
+    let all = [
+        (site.node_bytes, Ceiling::NodeSize),
+        (site.max_per_node_bytes, Ceiling::MaxMemPerNode),
+        (by_cpus, Ceiling::MaxMemPerCpu),
+    ];
+    all.into_iter().filter_map(|(bytes, ceiling)| Some((bytes?, ceiling))).min()
+}
+
+fn under_ceiling(wanted: Suggestion, count: u32, request: Option<Request>, site: Site) -> Suggestion {
+    // A ceiling below what Slurm has just granted does not hold for this job.
+    let holds = |(most, _): &(Bytes, Ceiling)| request.is_none_or(|request| request.total() <= *most);
+    let Some((most, ceiling)) = ceiling(site).filter(holds) else { return wanted };
+    let count = if wanted.per == Per::Node { 1 } else { count };
+    let each = Bytes::mib(most.whole_mib() / u64::from(count));
+    let each = each.max(request.filter(|it| it.per == wanted.per).map_or(Bytes::ZERO, |it| it.each_bytes));
+    if wanted.each <= each {
+        return wanted;
+    }
+    let grounds = Grounds { ceiling: Some(ceiling), wanted_bytes: Some(wanted.per_node), ..wanted.grounds };
+    let here = wanted.per_node.0 / wanted.each.0;
+    Suggestion { each, per_node: Bytes(each.0.saturating_mul(here)), grounds, ..wanted }
 }
 
 /// To a figure that is easy to type, by at most 5% or 10 MiB on the node.
@@ -145,6 +276,45 @@ mod tests {
     fn a_site_that_grants_half_is_asked_for_double() {
         let halved = Outcome { limit: Some(Bytes::mib(2048)), ..outcome(1000, Per::Node, 4096, 1) };
         assert_eq!(option(halved), "--mem=2400M");
+    }
+
+    fn killed(per: Per, each: u64, count: u32, site: Site) -> Outcome {
+        let shortages = vec![Shortage { limit: None, growth_per_second: Bytes::mib(500) }];
+        Outcome { shortages, site, ..outcome(each * u64::from(count), per, each, count) }
+    }
+
+    #[test]
+    fn a_request_that_is_kept_is_neither_lowered_nor_rounded_but_may_be_raised() {
+        let unfinished = |peak| Outcome {
+            needs: vec![Need::whole_request(Basis::Unfinished)],
+            ..outcome(peak, Per::Cpu, 333, 2)
+        };
+        assert_eq!(option(unfinished(30)), "--mem-per-cpu=333M");
+        assert_eq!(option(unfinished(660)), "--mem-per-cpu=400M");
+        assert_eq!(option(Outcome { request: None, limit: None, ..unfinished(30) }), "--mem=70M");
+    }
+
+    #[test]
+    fn it_asks_for_no_more_than_a_node_or_the_site_gives() {
+        let site = Site { node_bytes: Some(Bytes::mib(2800)), ..Site::default() };
+        let capped = suggest(&killed(Per::Node, 1500, 1, site)).unwrap();
+        assert_eq!(
+            (capped.option().as_str(), capped.grounds.ceiling),
+            ("--mem=2800M", Some(Ceiling::NodeSize))
+        );
+        assert_eq!(option(killed(Per::Cpu, 500, 3, site)), "--mem-per-cpu=933M");
+        assert_eq!(option(Outcome { most_count: 4, ..killed(Per::Cpu, 500, 3, site) }), "--mem-per-cpu=700M");
+        let site = Site { max_per_node_bytes: Some(Bytes::mib(2000)), ..site };
+        assert_eq!(option(killed(Per::Node, 1500, 1, site)), "--mem=2000M");
+        assert_eq!(option(killed(Per::Node, 2500, 1, site)), "--mem=5000M", "the site's limit did not hold");
+    }
+
+    #[test]
+    fn where_slurm_trades_memory_for_cpus_it_asks_by_the_node() {
+        let site = Site { max_per_cpu_bytes: Some(Bytes::mib(200)), node_cpus: Some(3), ..Site::default() };
+        assert_eq!(option(Outcome { site, ..outcome(300, Per::Cpu, 200, 2) }), "--mem=378M");
+        assert_eq!(option(killed(Per::Cpu, 200, 2, site)), "--mem=600M");
+        assert_eq!(option(Outcome { site, ..outcome(100, Per::Cpu, 100, 2) }), "--mem-per-cpu=74M");
     }
 
     proptest! {

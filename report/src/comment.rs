@@ -1,5 +1,6 @@
 //! The token in the job's comment: `memprofile[peak=3175M limit=4096M oom=0 suggest=3700M]`.
 
+use crate::finding::Kind;
 use memprofile_core::units::Bytes;
 use std::fmt;
 use std::ops::Range;
@@ -18,6 +19,8 @@ pub struct Token {
     pub suggestion: Option<Bytes>,
     /// Nodes seen and nodes allocated, when some were not seen.
     pub nodes: Option<(u32, u32)>,
+    /// The first finding of the diagnosis.
+    pub cause: Option<Kind>,
 }
 
 impl Token {
@@ -29,6 +32,7 @@ impl Token {
                 Some(("peak", size)) => token.peak = Bytes::from_slurm_size(size),
                 Some(("limit", size)) => token.limit = Bytes::from_slurm_size(size),
                 Some(("suggest", size)) => token.suggestion = Bytes::from_slurm_size(size),
+                Some(("cause", word)) => token.cause = Kind::from_word(word),
                 Some(("oom", kills)) => token.oom_kills = kills.parse().ok(),
                 Some(("nodes", ratio)) => {
                     token.nodes =
@@ -50,6 +54,7 @@ impl Token {
                     oom_kills: self.oom_kills.max(earlier.oom_kills),
                     suggestion: self.suggestion.max(earlier.suggestion),
                     nodes: self.nodes,
+                    cause: self.cause.or(earlier.cause),
                 };
                 format!("{}{token}{}", &comment[..place.start], &comment[place.end..])
             }
@@ -82,6 +87,7 @@ impl fmt::Display for Token {
             self.oom_kills.map(|kills| format!("oom={kills}")),
             size("suggest", self.suggestion),
             self.nodes.map(|(seen, all)| format!("nodes={seen}/{all}")),
+            self.cause.map(|kind| format!("cause={}", kind.word())),
         ];
         write!(f, "{OPENING}{}]", fields.into_iter().flatten().collect::<Vec<_>>().join(" "))
     }
@@ -98,6 +104,7 @@ mod tests {
             oom_kills: Some(oom_kills),
             suggestion: Some(Bytes::mib(peak * 2)),
             nodes: None,
+            cause: None,
         }
     }
 
@@ -114,6 +121,14 @@ mod tests {
     fn a_later_token_replaces_the_earlier_and_lowers_nothing() {
         let comment = token(100, 1).written_into(&format!("a {} b", token(300, 0))).unwrap();
         assert_eq!(comment, format!("a {} b", token(300, 1)));
+    }
+
+    #[test]
+    fn a_cause_is_read_back_and_one_of_a_later_release_is_passed_over() {
+        let with_cause = Token { cause: Some(Kind::JavaHeap), ..token(1, 0) };
+        assert!(with_cause.to_string().ends_with(" cause=java_heap]"));
+        assert_eq!(Token::find(&with_cause.to_string()), Some(with_cause));
+        assert_eq!(Token::find(&with_cause.to_string().replace("java", "new")), Some(token(1, 0)));
     }
 
     #[test]

@@ -1,8 +1,10 @@
-//! A folder in, an answer out: the [`store`] reads it into a [`summary`], which gets its [`advice`] and its [`views`].
+//! A folder in, an answer out: the [`store`] reads it into a [`summary`], which gets its [`diagnosis`], [`advice`] and [`views`].
 
 pub mod advice;
 pub mod comment;
 pub mod credentials;
+pub mod diagnosis;
+pub mod finding;
 pub mod output;
 pub mod requests;
 pub mod slurm;

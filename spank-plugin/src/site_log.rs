@@ -15,7 +15,7 @@ pub struct Names {
 }
 
 /// Opened for each line, so that rotation needs no signal.
-pub fn append(path: &Path, info: &StepInfo, names: &Names, end: &End) -> io::Result<()> {
+pub fn append(path: &Path, info: &StepInfo, names: &Names, end: &End, keeps_request: bool) -> io::Result<()> {
     let (header, totals) = (&info.header, &end.totals);
     let line = LogLine {
         format: FORMAT,
@@ -35,6 +35,12 @@ pub fn append(path: &Path, info: &StepInfo, names: &Names, end: &End) -> io::Res
         limit_bytes: totals.limits.tightest(),
         requested_bytes: header.job_request.map(|request| request.total()),
         oom_kills: totals.oom_kills,
+        request: header.job_request,
+        job_limit_bytes: header.limits.job_bytes,
+        partition: info.partition.clone(),
+        overhead_bytes: totals.overhead_bytes,
+        kill_growth_bytes_per_second: totals.kill_growth_bytes_per_second,
+        keeps_request,
     };
     let mut file = File::options()
         .append(true)

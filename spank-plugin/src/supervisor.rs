@@ -262,7 +262,7 @@ impl Host for Supervisor {
             return;
         }
         let append = |path: &Path| {
-            site_log::append(path, info, &self.names, end)
+            site_log::append(path, info, &self.names, end, self.heard.contains(&Signal::KeepsRequest))
                 .map_err(|error| format!("{}: {error}", path.display()))
         };
         if let Some(Err(why)) = info.settings.log.as_deref().map(append) {

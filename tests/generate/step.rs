@@ -52,6 +52,7 @@ impl Program {
     fn record(&self, peak_bytes: Bytes, ended: bool) -> Record {
         let (from, to) = self.lifetime();
         Record::Process(Process {
+            rank: None,
             pid: self.pid,
             name: self.name(),
             command: Some(self.command.clone()),

@@ -73,6 +73,7 @@ impl Job {
         let outcome =
             Outcome { peak: Some(self.peak), limit: Some(self.request), shortages, ..Outcome::default() };
         let token = Token {
+            cause: None,
             peak: Some(self.peak),
             limit: Some(self.request),
             oom_kills: Some(self.killed.into()),
@@ -116,6 +117,7 @@ impl Job {
                 limit_bytes: Some(self.request),
                 requested_bytes: Some(self.request),
                 oom_kills: Some((self.killed && step == StepId::Batch).into()),
+                ..LogLine::default()
             };
             serde_json::to_writer(&mut *out, &line)?;
             writeln!(out)?;

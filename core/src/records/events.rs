@@ -9,6 +9,8 @@ stored! {
         /// Null when the process was gone before it could be read.
         pub command: Option<String>,
         pub task: Option<u32>,
+        /// Its MPI rank, where its launcher put one in its environment.
+        pub rank: Option<u32>,
         /// When it was first seen.
         pub t: f64,
         /// When it was found to have ended.
@@ -58,6 +60,7 @@ stored! {
         pub step: StepId,
         pub node: String,
         pub task: Option<u32>,
+        pub rank: Option<u32>,
         pub pid: Option<Pid>,
         pub name: Option<String>,
         pub command: Option<String>,

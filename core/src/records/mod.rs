@@ -5,6 +5,7 @@
 
 mod code;
 mod events;
+mod evidence;
 mod header;
 pub mod layout;
 pub mod reader;
@@ -14,6 +15,7 @@ mod totals;
 
 pub use code::*;
 pub use events::*;
+pub use evidence::*;
 pub use header::*;
 pub use row::*;
 pub use totals::*;
@@ -44,6 +46,8 @@ pub enum Record {
     Note {
         text: String,
     },
+    /// Replaces the earlier one.
+    Evidence(Box<Evidence>),
     /// The figures so far.
     Totals(Box<Totals>),
     End(Box<End>),

@@ -1,6 +1,9 @@
 use crate::stored;
 use crate::units::{Bytes, Pid};
 
+/// In one row.
+pub const MOST_RESIZED: usize = 256;
+
 stored! {
     /// The time from the row before until `t`.
     pub struct Row {
@@ -29,6 +32,9 @@ stored! {
         /// The largest processes at that moment.
         #[serde(skip_serializing_if = "Vec::is_empty")]
         pub top: Vec<(Pid, Bytes)>,
+        /// Once a step has had more large processes than `top` takes: those whose size has changed, as of `t`.
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        pub resized: Vec<(Pid, Bytes)>,
     }
 
     /// Memory by kind. The first four add up to the peak; hugetlb pages and cache are outside it.
@@ -101,7 +107,14 @@ impl Row {
             true => (next.kinds, next.top),
             false => (self.kinds, std::mem::take(&mut self.top)),
         };
+        let mut resized = next.resized;
+        let earlier =
+            std::mem::take(&mut self.resized).into_iter().take(MOST_RESIZED.saturating_sub(resized.len()));
+        let earlier: Vec<_> =
+            earlier.filter(|(pid, _)| resized.iter().all(|(later, _)| later != pid)).collect();
+        resized.extend(earlier);
         *self = Row {
+            resized,
             bytes,
             sampled_bytes: (sampled != bytes).then_some(sampled),
             mean_bytes: (mean != bytes).then_some(mean),

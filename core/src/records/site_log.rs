@@ -1,5 +1,6 @@
 //! One line of the `log=FILE` that root keeps: a step on a node.
 
+use super::Request;
 use crate::units::{Bytes, StepId};
 use serde::{Deserialize, Serialize};
 
@@ -28,4 +29,13 @@ pub struct LogLine {
     /// What Slurm allocated to the job on this node.
     pub requested_bytes: Option<Bytes>,
     pub oom_kills: Option<u64>,
+    /// The rest is what else a suggestion goes by. Release 0.1 did not write it.
+    pub request: Option<Request>,
+    /// The job's, before any change.
+    pub job_limit_bytes: Option<Bytes>,
+    pub partition: Option<String>,
+    pub overhead_bytes: Option<Bytes>,
+    pub kill_growth_bytes_per_second: Option<Bytes>,
+    /// The recorder's word that the peak understates the job's need.
+    pub keeps_request: bool,
 }

@@ -1,4 +1,4 @@
-use super::{Kinds, Limits};
+use super::{Kinds, Limits, Workers};
 use crate::units::Bytes;
 use crate::{stored, words};
 
@@ -36,6 +36,11 @@ stored! {
         pub lazily_freed_bytes: Option<Bytes>,
         /// Time in which some process waited for memory.
         pub stalled_seconds: Option<f64>,
+        /// The fastest that the step grew before a kill.
+        pub kill_growth_bytes_per_second: Option<Bytes>,
+        /// Shared memory and files in tmpfs that the job's cgroup held on this node at the last sample.
+        pub last_shared_bytes: Option<Bytes>,
+        pub workers: Option<Workers>,
         pub processes_seen: u64,
         pub tasks: Vec<TaskPeak>,
     }
@@ -75,6 +80,8 @@ stored! {
     #[derive(Copy)]
     pub struct JobFacts {
         pub stopped: Option<Stop>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub time_limit_seconds: Option<f64>,
     }
 }
 

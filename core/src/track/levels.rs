@@ -180,6 +180,7 @@ impl Levels {
             job_oom_kills: self.bounds.job_kills,
             refault_bytes: refaulted.map(|pages| self.machine.pages(pages)),
             lazily_freed_bytes: Some(self.most_lazily_freed).filter(|size| *size > Bytes::mib(4)),
+            last_shared_bytes: self.job.as_ref().map(|(meter, _)| meter.kinds().shared_bytes),
             stalled_seconds: self.bounds.stalled_seconds,
             ..Totals::default()
         }

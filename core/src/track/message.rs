@@ -51,6 +51,8 @@ pub struct Growth {
 pub enum Signal {
     SampleNow = b'S',
     Done = b'D',
+    /// The job needs more than its peak shows, which the site's log is to know.
+    KeepsRequest = b'K',
     /// Problems that it could not tell the user of.
     FilesFailed = b'F',
     SlurmFailed = b'C',
@@ -59,7 +61,14 @@ pub enum Signal {
 
 impl Signal {
     pub fn from_byte(byte: u8) -> Option<Self> {
-        let all = [Self::SampleNow, Self::Done, Self::FilesFailed, Self::SlurmFailed, Self::OtherVersion];
+        let all = [
+            Self::SampleNow,
+            Self::Done,
+            Self::KeepsRequest,
+            Self::FilesFailed,
+            Self::SlurmFailed,
+            Self::OtherVersion,
+        ];
         all.into_iter().find(|signal| *signal as u8 == byte)
     }
 }

@@ -25,6 +25,9 @@ pub struct Tracked {
     pub walk: Walk,
     /// The anonymous memory that it may share with the process it was forked from.
     pub inherited: Bytes,
+    pub inherited_at_first: Bytes,
+    /// As a row last gave it among the resized.
+    pub told_size: Bytes,
     /// Whether it has taken over counting what its dead parent shared.
     pub is_heir: bool,
     pub has_departed: bool,
@@ -145,6 +148,7 @@ impl Tracked {
             name: self.stat.name.clone(),
             command: None,
             task: self.task,
+            rank: None,
             t: self.first_t,
             ended_t,
             peak_bytes: self.peak,

@@ -6,13 +6,17 @@ use super::message::Message;
 use super::moment::{MOST_HOLDERS, Victim};
 use super::process::Tracked;
 use super::sample::{Census, Machine};
+use super::workers;
 use crate::kernel::process::Io;
-use crate::records::{Holder, Kinds, OomEvent, TaskPeak};
+use crate::records::{Holder, Kinds, MOST_RESIZED, OomEvent, TaskPeak, Workers};
 use crate::units::{Bytes, Pid};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 const MOST_TASKS: usize = 1024;
+
+/// A smaller process is in a row only while it is among the largest.
+const SMALLEST_FOLLOWED: Bytes = Bytes::mib(2);
 
 #[derive(Default)]
 pub struct Processes {
@@ -24,6 +28,9 @@ pub struct Processes {
     pub seen: u64,
     pub max_rss: Option<Bytes>,
     task_peaks: BTreeMap<u32, Bytes>,
+    /// Whether it has had more large processes than a row has holders.
+    is_crowded: bool,
+    may_have_resized: bool,
 }
 
 #[derive(Clone, Default)]
@@ -69,6 +76,33 @@ impl Processes {
     pub fn task_peaks(&self) -> Vec<TaskPeak> {
         let peaks = self.task_peaks.iter().take(MOST_TASKS);
         peaks.map(|(task, peak)| TaskPeak { task: *task, peak_bytes: *peak }).collect()
+    }
+
+    /// `anon` is the step's anonymous and swapped memory, if all its processes are known as of the same moment.
+    pub fn workers(&self, anon: Option<Bytes>) -> Option<Workers> {
+        let seen = self.sums.kinds.anon_bytes + self.sums.kinds.swap_bytes.unwrap_or_default();
+        workers::find(&self.live, anon.unwrap_or_default() - seen)
+    }
+
+    /// For the next row.
+    pub fn take_resized(&mut self) -> Vec<(Pid, Bytes)> {
+        let holders = &self.sums.holders;
+        self.is_crowded |=
+            holders.len() == MOST_HOLDERS && holders.iter().all(|it| it.bytes >= SMALLEST_FOLLOWED);
+        if !self.is_crowded || !self.may_have_resized {
+            return Vec::new();
+        }
+        let changed = self.live.values_mut().filter(|it| {
+            it.size().max(it.told_size) >= SMALLEST_FOLLOWED
+                && it.size().distance(it.told_size) > Bytes::mib(1).max(it.told_size.times(0.02))
+        });
+        let tell = |it: &mut Tracked| {
+            it.told_size = it.size();
+            (it.pid, it.told_size)
+        };
+        let resized: Vec<_> = changed.take(MOST_RESIZED).map(tell).collect();
+        self.may_have_resized = resized.len() == MOST_RESIZED;
+        resized
     }
 
     /// Tells the recorder of all that are alive; `anew` when it has not heard of them.
@@ -198,6 +232,7 @@ impl Processes {
             tracked.task = task;
             tracked.inherited =
                 inherited.unwrap_or(tracked.inherited).min(tracked.status.anon + tracked.status.swap);
+            tracked.inherited_at_first = tracked.inherited_at_first.max(tracked.inherited);
         }
     }
 
@@ -241,7 +276,7 @@ impl Processes {
             let peak = self.task_peaks.entry(task).or_default();
             *peak = size.max(*peak);
         }
-        self.sums = sums;
+        (self.sums, self.may_have_resized) = (sums, true);
     }
 
     /// Each segment counts as its largest view. Until they are walked, all processes may be viewing the same one.

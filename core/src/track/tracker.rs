@@ -8,7 +8,7 @@ use super::moment::Moment;
 use super::pace::{Motion, Pace};
 use super::processes::Processes;
 use super::sample::{Opening, Sample};
-use crate::records::{Header, Kinds, LimitChange, LimitHit, Limits, OomEvent, Row, Totals, Usage};
+use crate::records::{Header, Kinds, LimitChange, LimitHit, Limits, OomEvent, Row, Totals, Usage, Workers};
 use crate::units::Bytes;
 
 const MOST_EVENTS: u64 = 16;
@@ -29,6 +29,9 @@ pub struct Tracker {
     row: Option<(f64, Row)>,
     told_peaks: (Bytes, Bytes),
     has_warned: bool,
+    /// What the step held when they were looked for, which is at each new high.
+    workers: (Bytes, Option<Workers>),
+    kill_growth: Option<Bytes>,
 }
 
 impl Tracker {
@@ -46,6 +49,8 @@ impl Tracker {
             row: None,
             told_peaks: Default::default(),
             has_warned: false,
+            workers: Default::default(),
+            kill_growth: None,
         }
     }
 
@@ -60,6 +65,12 @@ impl Tracker {
         let level = self.levels.measure(sample, self.limits, &self.processes.sums, &changes);
         let now = Moment { kinds: level.kinds, holders: self.processes.sums.holders.clone() };
 
+        if now.total() > self.workers.0.times(1.01) {
+            let anon = now.kinds.anon_bytes + now.kinds.swap_bytes.unwrap_or_default();
+            self.workers =
+                (now.total(), self.processes.workers(sample.census.skipped.is_empty().then_some(anon)));
+        }
+
         let mut kills = self.kills.update(t, &sample.kills, level.vanished, &self.processes);
         let at_kill = self.take_kills(&mut kills, &now, &level, &mut out);
         let is_at_kill = at_kill.is_some();
@@ -73,10 +84,12 @@ impl Tracker {
 
         let had_kills = !kills.is_empty();
         for kill in kills.into_iter().filter(|kill| kill.number <= MOST_EVENTS) {
-            out.push(Message::Kill(Box::new(self.in_context(
+            let kill = self.in_context(
                 kill,
                 if is_at_kill || top.total() > self.last.1.total() { top } else { &self.last.1 },
-            ))));
+            );
+            self.kill_growth = self.kill_growth.max(kill.growth_bytes_per_second);
+            out.push(Message::Kill(Box::new(kill)));
         }
         let (level_now, level_before) = (now.total(), self.last.1.total());
         let (before, _) = std::mem::replace(&mut self.last, (row.clone(), now));
@@ -131,6 +144,8 @@ impl Tracker {
             max_rss_bytes: self.processes.max_rss,
             oom_kills: self.kills.count,
             limits: self.limits,
+            workers: self.workers.1.clone(),
+            kill_growth_bytes_per_second: self.kill_growth,
             processes_seen: self.processes.seen,
             tasks: self.processes.task_peaks(),
             ..self.levels.totals()
@@ -283,7 +298,7 @@ impl Tracker {
             None => self.row = Some((since, sample)),
         }
         let Some((_, row)) = self.row.take_if(|_| ends_row) else { return };
-        out.push(Message::Row(Box::new(row)));
+        out.push(Message::Row(Box::new(Row { resized: self.processes.take_resized(), ..row })));
         let peaks = self.levels.peaks();
         if had_kills || peaks.0 > self.told_peaks.0.times(1.02) || peaks.1 > self.told_peaks.1.times(1.02) {
             self.told_peaks = peaks;

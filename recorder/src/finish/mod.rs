@@ -16,15 +16,17 @@ use memprofile_core::records::{End, JobFacts, Record, Stop};
 use memprofile_core::sampler::Signal;
 use memprofile_core::settings::Files as Keep;
 use memprofile_core::units::StepId;
+use memprofile_report::advice::Basis;
 use memprofile_report::comment::has_users_text;
-use memprofile_report::store;
 use memprofile_report::summary::{JobReport, NodeSummary};
 use memprofile_report::views::terminal::{self, Look};
+use memprofile_report::{diagnosis, store};
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 /// Milliseconds from the step's end. The plugin waits 4,100.
 const FOR_A_LOST_NODE: u64 = 750;
+const FOR_THE_EVIDENCE: u64 = 1000;
 const FOR_OTHER_NODES: u64 = 1500;
 const FOR_THE_SUMMARY: u64 = 2200;
 const FOR_THE_JOBS_STATE: u64 = 2700;
@@ -43,9 +45,10 @@ struct Ending {
     /// False once the filesystem has failed or hung.
     has_files: bool,
     has_exited_well: bool,
+    keeps_request: bool,
 }
 
-/// Returns the problems that the user could not be told of.
+/// Returns what root is to hear, such as the problems that the user could not be told of.
 pub fn conclude(recording: Recording, end: End) -> Vec<Signal> {
     let mut ending = Ending::new(recording);
     ending.run(end);
@@ -76,13 +79,20 @@ pub fn abandon(recording: Recording, has_stderr: bool) {
 
 impl Ending {
     fn new(recording: Recording) -> Self {
-        Self { has_files: recording.disk.is_some(), recording, began: Instant::now(), has_exited_well: false }
+        Self {
+            has_files: recording.disk.is_some(),
+            recording,
+            began: Instant::now(),
+            has_exited_well: false,
+            keeps_request: false,
+        }
     }
 
     fn settle(mut self) -> Vec<Signal> {
         let deadline = self.by(FOR_STDERR);
         self.recording.slurm.settles_by(deadline);
-        self.recording.stderr.finish(deadline)
+        let problems = self.recording.stderr.finish(deadline);
+        problems.into_iter().chain(self.keeps_request.then_some(Signal::KeepsRequest)).collect()
     }
 
     fn is_alone(&self) -> bool {
@@ -135,10 +145,15 @@ impl Ending {
             && end.totals.oom_kills.unwrap_or(0) == 0;
         let was_polled_out = self.recording.kills_by_polling && was_over && end.signal.is_some();
         self.recording.timeline.end_row();
+        let deadline = self.by(FOR_THE_EVIDENCE);
+        let evidence = self.recording.evidence.conclude(&end, deadline);
         self.recording.settle(Duration::from_millis(300));
+        self.recording.timeline.add(Record::Evidence(Box::new(evidence)));
         self.recording.timeline.add(Record::End(Box::new(end)));
         if was_polled_out {
-            self.recording.timeline.add(Record::Job(JobFacts { stopped: Some(Stop::OverMemory) }));
+            self.recording
+                .timeline
+                .add(Record::Job(JobFacts { stopped: Some(Stop::OverMemory), time_limit_seconds: None }));
         }
         self.save_summary(FOR_THE_SUMMARY);
     }
@@ -208,14 +223,22 @@ impl Ending {
             .and_then(|question| question.by(self.by(FOR_THE_JOBS_STATE + 100)).unwrap_or_else(no_answer));
         self.recording.stderr.tell_of_later_problems();
         let stopped = record.as_ref().and_then(|record| record.as_ref().ok()?.stopped);
-        if stopped.is_some() && self.summary().stopped.is_none() {
-            self.recording.timeline.add(Record::Job(JobFacts { stopped }));
+        // Before 23.02 a job's environment does not tell its time limit, which matters to one that was still growing.
+        let lacks_deadline =
+            self.summary().evidence.as_ref().is_some_and(|evidence| evidence.deadline.is_none());
+        let time_limit_seconds = record.as_ref().and_then(|record| record.as_ref().ok()?.time_limit_seconds);
+        if stopped.is_some() && self.summary().stopped.is_none()
+            || lacks_deadline && time_limit_seconds.is_some()
+        {
+            let stopped = self.summary().stopped.or(stopped);
+            self.recording.timeline.add(Record::Job(JobFacts { stopped, time_limit_seconds }));
             self.save_summary(FOR_THE_REPORT);
         }
         let written = self.write_report(stopped.is_some() && self.summary().header.step == StepId::Batch);
         let (job, is_kept) =
-            written.unwrap_or_else(|| (JobReport::new(vec![self.summary().clone()], &|_| None), false));
+            written.unwrap_or_else(|| (diagnosis::report(vec![self.summary().clone()], &|_| None), false));
 
+        self.keeps_request = !matches!(job.figures.suggestion_grounds.basis, Basis::Peak | Basis::Kill);
         if !is_by_default(&job) || job.figures.ran_out() {
             let report = self.recording.destination.folder().join(REPORT);
             self.recording.stderr.say(wording::ending(&job, is_kept.then_some(&report)));

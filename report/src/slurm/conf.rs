@@ -13,6 +13,18 @@ pub struct Conf {
     lines: Vec<Vec<(String, String)>>,
 }
 
+/// A line that describes nodes or a partition, with what the `DEFAULT` lines before it have set.
+pub struct Entry<'a> {
+    pub name: &'a str,
+    lines: Vec<&'a [(String, String)]>,
+}
+
+impl<'a> Entry<'a> {
+    pub fn get(&self, key: &str) -> Option<&'a str> {
+        self.lines.iter().rev().find_map(|line| value(line, key))
+    }
+}
+
 impl Conf {
     pub fn find() -> Option<Self> {
         let usual = ["/etc/slurm/slurm.conf", "/run/slurm/conf/slurm.conf", "/usr/local/etc/slurm.conf"]
@@ -59,6 +71,19 @@ impl Conf {
             .iter()
             .filter(|line| value(line, "partitionname").or(value(line, "nodename")).is_none());
         global.rev().find_map(|line| value(line, key))
+    }
+
+    /// `key` is `nodename` or `partitionname`.
+    pub fn entries(&self, key: &str) -> Vec<Entry<'_>> {
+        let (mut defaults, mut entries) = (Vec::new(), Vec::new());
+        for line in &self.lines {
+            match value(line, key) {
+                Some(name) if name.eq_ignore_ascii_case("default") => defaults.push(&line[..]),
+                Some(name) => entries.push(Entry { name, lines: [&defaults[..], &[line]].concat() }),
+                None => {}
+            }
+        }
+        entries
     }
 
     pub fn has_flag(&self, key: &str, flag: &str) -> bool {

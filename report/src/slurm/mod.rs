@@ -3,3 +3,4 @@
 pub mod command;
 pub mod conf;
 pub mod job_directories;
+pub mod site;

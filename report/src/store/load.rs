@@ -1,11 +1,11 @@
 //! Reads a folder. A summary is used where there is one; a timeline without one is folded.
 
-use crate::output;
 use crate::summary::{Fold, JobReport, NodeReport, NodeSummary};
+use crate::{diagnosis, output};
 use anyhow::{Context, Result, bail};
-use memprofile_core::records::Row;
 use memprofile_core::records::layout::{Entry, Part};
 use memprofile_core::records::reader::{ReadError, Timeline, refuse_newer, without_padding};
+use memprofile_core::records::{Process, Record, Row};
 use memprofile_core::text::restore_spaces_of_r;
 use memprofile_core::units::{StepId, unix_now};
 use std::collections::{BTreeMap, HashMap};
@@ -102,6 +102,24 @@ pub fn rows(job: &JobReport, part: &NodeReport) -> (Vec<Row>, Option<String>) {
     rows_in(Path::new(job.folder.as_deref().unwrap_or_default()), &part.details)
 }
 
+/// The timeline has records of far more processes than the summary keeps.
+pub fn rows_and_processes(job: &JobReport, part: &NodeReport) -> Option<(Vec<Row>, Vec<Process>)> {
+    let (folder, header) = (Path::new(job.folder.as_deref()?), &part.details.header);
+    let mut timeline = (1..)
+        .map(|copy| folder.join(Part::new(header.step, &header.node, copy).timeline()))
+        .take_while(|path| path.symlink_metadata().is_ok())
+        .filter_map(|path| open_timeline(&path).ok())
+        .find(|timeline| timeline.header.started == header.started)?;
+    let mut processes = Vec::new();
+    let rows = timeline.rows_and(|record| {
+        if let Record::Process(process) = record {
+            processes.push(process);
+        }
+    });
+    processes.extend(part.details.processes.iter().cloned());
+    Some((rows, processes))
+}
+
 fn rows_in(folder: &Path, summary: &NodeSummary) -> (Vec<Row>, Option<String>) {
     let header = &summary.header;
     let mut first_problem = None;
@@ -184,7 +202,7 @@ fn load_attempt(folder: &Path, listing: &Listing, step: Option<StepId>) -> Resul
             summary.header.job_nodes = summary.header.step_nodes;
         }
     }
-    let mut job = JobReport::new(summaries, &|summary| {
+    let mut job = diagnosis::report(summaries, &|summary| {
         Some(rows_in(folder, summary).0).filter(|rows| !rows.is_empty())
     });
     job.warnings = warnings

@@ -10,7 +10,7 @@ mod search;
 
 pub use find::{Found, find};
 pub use job_id::as_ranges;
-pub use load::{Target, load_all, load_job, open_regular, rows};
+pub use load::{Target, load_all, load_job, open_regular, rows, rows_and_processes};
 
 use crate::output;
 use crate::summary::JobReport;

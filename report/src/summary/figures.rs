@@ -1,5 +1,5 @@
 use super::NodeSummary;
-use crate::advice::{self, Outcome, Shortage, Suggestion};
+use crate::advice::{Grounds, Shortage, Suggestion};
 use memprofile_core::records::{LimitHit, OomEvent, Stop, Usage};
 use memprofile_core::units::Bytes;
 use memprofile_core::{stored, words};
@@ -33,6 +33,7 @@ stored! {
         /// Per node.
         pub suggested_mem_bytes: Option<Bytes>,
         pub suggested_option: Option<String>,
+        pub suggestion_grounds: Grounds,
         pub oom_kills: Option<u64>,
         /// The first kills; `oom_kills` counts them all.
         pub oom_events: Vec<OomEvent>,
@@ -85,7 +86,7 @@ impl Figures {
             None if summary.signal.is_some() => EndReason::Signal,
             None => EndReason::Exit,
         };
-        let mut figures = Self {
+        Self {
             complete: summary.complete,
             exit_code: summary.exit_code,
             signal: summary.signal,
@@ -103,15 +104,7 @@ impl Figures {
             over_memory_kill: stopped == Some(Stop::OverMemory),
             usage: summary.usage,
             ..Self::default()
-        };
-        figures.suggest(advice::suggest(&Outcome {
-            peak: figures.peak_bytes,
-            overhead: totals.overhead_bytes,
-            request: summary.header.step_request.or(summary.header.job_request),
-            limit: summary.first_limits().tightest(),
-            shortages: figures.shortages(),
-        }));
-        figures
+        }
     }
 
     /// Memory is that of the hungriest part, because `--mem` is per node. Counts add up.
@@ -142,7 +135,6 @@ impl Figures {
             usage: parts.clone().filter_map(|part| part.usage).reduce(Usage::plus),
             ..Self::default()
         };
-        figures.suggest(Suggestion::covering(parts.clone().filter_map(Self::suggestion)));
         if parts.clone().any(|part| !part.complete) {
             figures.mark_incomplete();
         }
@@ -160,10 +152,15 @@ impl Figures {
     pub(super) fn suggest(&mut self, suggestion: Option<Suggestion>) {
         self.suggested_mem_bytes = suggestion.map(|suggestion| suggestion.per_node);
         self.suggested_option = suggestion.map(|suggestion| suggestion.option());
+        self.suggestion_grounds = suggestion.map(|suggestion| suggestion.grounds).unwrap_or_default();
     }
 
     pub(super) fn suggestion(&self) -> Option<Suggestion> {
-        Suggestion::from_option(self.suggested_option.as_deref()?, self.suggested_mem_bytes?)
+        Suggestion::from_option(
+            self.suggested_option.as_deref()?,
+            self.suggested_mem_bytes?,
+            self.suggestion_grounds,
+        )
     }
 
     pub(super) fn shortages(&self) -> Vec<Shortage> {

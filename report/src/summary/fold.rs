@@ -1,13 +1,14 @@
 //! One fold serves a finished step, a running step, and a step whose node died.
 
 use super::Overview;
+use super::curves::{self, Curve};
 use super::overlay::Layer;
 use memprofile_core::records::{
-    CodeProfile, End, FORMAT, Header, LimitChange, Limits, LineGrowth, OomEvent, PeakDetail, Process, Record,
-    Row, Stop, Totals, Usage,
+    CodeProfile, End, Evidence, FORMAT, Header, LimitChange, Limits, LineGrowth, OomEvent, PeakDetail,
+    Process, Record, Row, Stop, Totals, Usage,
 };
 use memprofile_core::stored;
-use memprofile_core::units::Bytes;
+use memprofile_core::units::{Bytes, Pid};
 
 const MOST_PROCESSES: usize = 32;
 const MOST_PHASES: usize = 1000;
@@ -28,6 +29,7 @@ stored! {
         pub signal: Option<i32>,
         pub aborted: bool,
         pub stopped: Option<Stop>,
+        pub time_limit_seconds: Option<f64>,
         pub totals: Totals,
         /// After the header's.
         pub limit_changes: Vec<LimitChange>,
@@ -45,6 +47,8 @@ stored! {
         pub processes: Vec<Process>,
         pub lines: Vec<LineGrowth>,
         pub code: Option<CodeProfile>,
+        pub curves: Vec<Curve>,
+        pub evidence: Option<Evidence>,
         pub phases: Vec<Phase>,
         pub notes: Vec<String>,
         pub overview: Overview,
@@ -64,6 +68,15 @@ impl NodeSummary {
     /// Without a cgroup, a step can end before any of its processes is seen.
     pub fn is_measured(&self) -> bool {
         self.totals.peak.bytes > Bytes::ZERO
+    }
+
+    /// Known of the largest.
+    pub fn process(&self, pid: Pid) -> Option<&Process> {
+        self.processes.iter().find(|process| process.pid == pid)
+    }
+
+    pub fn curve(&self, pid: Pid) -> Option<&Curve> {
+        self.curves.iter().find(|curve| curve.pid == pid)
     }
 
     /// Unix time of the last that is known.
@@ -166,7 +179,10 @@ impl Fold {
                 summary.limit_changes.push(change);
             }
             Record::Lost => summary.lost = true,
-            Record::Job(facts) => summary.stopped = facts.stopped,
+            Record::Job(facts) => {
+                (summary.stopped, summary.time_limit_seconds) = (facts.stopped, facts.time_limit_seconds)
+            }
+            Record::Evidence(evidence) => summary.evidence = Some(*evidence),
             Record::Header(_) | Record::Mark(_) | Record::Note { .. } | Record::Unknown => {}
         }
     }
@@ -175,6 +191,7 @@ impl Fold {
         let summary = &mut self.summary;
         let began = summary.last_row.as_ref().map_or(0.0, |last| last.t).min(row.t);
         summary.overview.paint(began, row.t, row.bytes);
+        curves::extend(&mut summary.curves, &row);
         self.byte_seconds += row.mean().0 as f64 * (row.t - began);
         summary.mean_bytes = Some(Bytes((self.byte_seconds / row.t) as u64));
         summary.most_hugetlb_bytes = summary.most_hugetlb_bytes.max(row.kinds.hugetlb_bytes);

@@ -2,15 +2,16 @@
 
 use super::overlay::{Layer, each_stretch};
 use super::{CodeView, EndReason, Figures, NodeSummary, Phase};
-use crate::advice::{self, Outcome, Shortage, Suggestion};
+use crate::advice::{Outcome, Shortage, Suggestion};
 use crate::comment::Token;
+use crate::finding::Finding;
 use memprofile_core::records::{CodeLine, FORMAT, Peak, Request, Row, Stop};
 use memprofile_core::stored;
 use memprofile_core::units::{Bytes, StepId};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Counters of one job's cgroup and of its only step differ by this much without meaning anything.
-const NOISE: Bytes = Bytes::mib(8);
+pub const NOISE: Bytes = Bytes::mib(8);
 
 stored! {
     /// `memprofile report --json` for one job.
@@ -23,6 +24,8 @@ stored! {
         pub attempt: u32,
         #[serde(flatten)]
         pub figures: Figures,
+        /// The most important first.
+        pub diagnosis: Vec<Finding>,
         /// Where the peak was.
         pub peak_node: Option<String>,
         /// What was allocated on that node.
@@ -63,6 +66,8 @@ stored! {
         /// Its `t` is seconds since the job's `started`.
         pub peak: Option<Peak>,
         pub limit_bytes: Option<Bytes>,
+        #[serde(skip)]
+        pub outcome: Outcome,
     }
 
     pub struct Attempt {
@@ -76,6 +81,7 @@ stored! {
 pub type RowSource<'a> = &'a dyn Fn(&NodeSummary) -> Option<Vec<Row>>;
 
 impl JobReport {
+    /// Without a diagnosis or suggestions, which `diagnosis::report` adds.
     pub fn new(mut summaries: Vec<NodeSummary>, rows: RowSource) -> Self {
         summaries.sort_by_cached_key(|summary| (summary.header.step, node_order(&summary.header.node)));
         let stop = summaries.iter().filter_map(|summary| Some((summary.stopped?, summary.ended()))).next();
@@ -190,7 +196,16 @@ impl JobReport {
             oom_kills: attempts.filter_map(|figures| figures.oom_kills).reduce(u64::saturating_add),
             suggestion: self.figures.suggested_mem_bytes,
             nodes: (seen < all).then_some((seen, all)),
+            cause: self.diagnosis.first().map(|finding| finding.kind),
         }
+    }
+
+    /// Unix time at which the job's time limit ends.
+    pub fn deadline(&self) -> Option<f64> {
+        let told = self.parts().find_map(|part| part.details.evidence.as_ref()?.deadline);
+        told.or_else(|| {
+            Some(self.figures.started + self.parts().find_map(|part| part.details.time_limit_seconds)?)
+        })
     }
 
     fn take_identity(&mut self) {
@@ -227,7 +242,6 @@ impl JobReport {
         for part in self.steps.iter().flat_map(|step| &step.nodes) {
             by_node.entry(node_order(&part.node)).or_default().push(part);
         }
-        let mut suggestions = Vec::new();
         let mut hungriest = None;
         let mut oom_kills = None;
         for parts in by_node.values() {
@@ -254,13 +268,14 @@ impl JobReport {
             let kills = of_steps.max(of_job.map(|kills| kills.saturating_sub(of_recorders)));
             oom_kills = [oom_kills, kills].into_iter().flatten().reduce(u64::saturating_add);
             let unseen = (kills.unwrap_or(0) > of_steps.unwrap_or(0)).then(Shortage::default);
-            suggestions.extend(advice::suggest(&Outcome {
+            let outcome = Outcome {
                 peak: peak.map(|peak| peak.bytes),
                 overhead,
                 request,
                 limit: limit_at(f64::MIN),
                 shortages: parts.iter().flat_map(|part| part.figures.shortages()).chain(unseen).collect(),
-            }));
+                ..Outcome::default()
+            };
 
             let node = parts[0].node.clone();
             if hungriest <= peak.map(|peak| peak.bytes) {
@@ -268,7 +283,7 @@ impl JobReport {
                 (self.peak_node, self.request, self.figures.limit_bytes) =
                     (Some(node.clone()), request, limit_bytes);
             }
-            self.nodes.push(NodeTotal { node, peak, limit_bytes });
+            self.nodes.push(NodeTotal { node, peak, limit_bytes, outcome });
         }
 
         let peaks = self.nodes.iter().filter_map(|node| node.peak);
@@ -279,7 +294,6 @@ impl JobReport {
         figures.peak_high_bytes = peaks.clone().filter_map(|peak| peak.high_bytes).max().filter(|_| bounded);
         figures.peak_with_cache_bytes = peaks.filter_map(|peak| peak.with_cache_bytes).max();
         figures.oom_kills = oom_kills;
-        figures.suggest(Suggestion::covering(suggestions));
     }
 }
 

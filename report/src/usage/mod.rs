@@ -5,6 +5,7 @@
 pub mod job;
 pub mod ledger;
 pub mod lines;
+mod log_advice;
 pub mod sacct;
 pub mod site_log;
 pub mod views;

@@ -6,12 +6,12 @@
 use super::job::{Identity, Job, Mib, Name, Names, small_count};
 use super::ledger::Ledger;
 use super::lines::{Lines, Skipped};
+use super::log_advice::Adviser;
 use super::window::Window;
-use crate::advice::{self, Outcome, Shortage};
 use anyhow::Result;
 use indexmap::IndexMap;
+use memprofile_core::records::FORMAT;
 use memprofile_core::records::site_log::LogLine;
-use memprofile_core::records::{FORMAT, Per, Request};
 use memprofile_core::units::{Bytes, StepId};
 use std::collections::HashSet;
 use std::num::NonZeroU32;
@@ -73,6 +73,7 @@ struct Merger {
     further_nodes: HashSet<(u32, Name)>,
     /// The lines that would count twice if logs overlap, but for each job's first batch step.
     added: HashSet<(u32, StepId, Name, u64)>,
+    adviser: Adviser,
 }
 
 impl Merger {
@@ -96,6 +97,7 @@ impl Merger {
         };
         if !is_repeat {
             job.add_step(line, names);
+            job.suggestion = job.suggestion.max(self.adviser.suggest(line).map(Mib::new));
         }
     }
 }
@@ -165,7 +167,6 @@ impl Merged {
         self.started = self.started.min(line.started);
         self.ended = self.ended.max(line.started + line.elapsed_seconds);
         self.peak = self.peak.max(peak(line).map(Mib::new));
-        self.suggestion = self.suggestion.max(suggest(line).map(Mib::new));
         if let Some(kills) = line.oom_kills {
             (self.oom_kills, self.counts_kills) = (self.oom_kills.saturating_add(small_count(kills)), true);
         }
@@ -209,14 +210,4 @@ fn request(line: &LogLine) -> Option<Bytes> {
 
 fn peak(line: &LogLine) -> Option<Bytes> {
     line.peak_bytes.max(line.job_peak_bytes)
-}
-
-fn suggest(line: &LogLine) -> Option<Bytes> {
-    // Only a batch step's limit shows what share of a request the site grants: srun can ask for less.
-    let request = request(line).filter(|_| line.step == StepId::Batch);
-    let request =
-        request.map(|each_bytes| Request { per: Per::Node, each_bytes, count: 1, site_default: false });
-    let shortages = Vec::from_iter((line.oom_kills > Some(0)).then(Shortage::default));
-    let outcome = Outcome { peak: peak(line), overhead: None, request, limit: line.limit_bytes, shortages };
-    advice::suggest(&outcome).map(|suggestion| suggestion.per_node)
 }

@@ -38,6 +38,11 @@ pub fn cell(text: &str) -> String {
     format!("{guard}{}", inert(text))
 }
 
+pub(super) fn time(unix_time: f64) -> String {
+    let time = jiff::Timestamp::from_millisecond((unix_time * 1000.0).round() as i64);
+    time.map(|time| format!("{time:.3}")).unwrap_or_default()
+}
+
 pub fn write_timelines(jobs: &[JobReport], destination: impl Write) -> Result<()> {
     let mut writer = csv::Writer::from_writer(destination);
     for (job, part) in jobs.iter().flat_map(|job| job.parts().map(move |part| (job, part))) {
@@ -48,12 +53,11 @@ pub fn write_timelines(jobs: &[JobReport], destination: impl Write) -> Result<()
         let (header, phases) = (&part.details.header, &part.details.phases);
         let (id, step, node) = (cell(&job.job), header.step.to_string(), cell(&part.node));
         for row in rows {
-            let time = jiff::Timestamp::from_millisecond(((header.started + row.t) * 1000.0).round() as i64);
             writer.serialize(Line {
                 job: &id,
                 step: &step,
                 node: &node,
-                time: time.map(|time| format!("{time:.3}")).unwrap_or_default(),
+                time: time(header.started + row.t),
                 elapsed_seconds: row.t,
                 phase: phases.iter().rfind(|phase| phase.t < row.t).map(|phase| cell(&phase.name)),
                 bytes: row.bytes,

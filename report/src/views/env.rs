@@ -23,6 +23,7 @@ pub fn render(job: &JobReport) -> String {
         ("END_REASON", Some(ending.end_reason.word().to_owned())),
         ("SUGGESTED_MB", mib(figures.suggested_mem_bytes)),
         ("SUGGESTED_OPTION", figures.suggested_option.clone()),
+        ("DIAGNOSIS", Some(job.diagnosis.iter().map(|it| it.kind.word()).collect::<Vec<_>>().join(","))),
         ("OUTPUT_FILE", job.output_file.clone()),
         ("DIR", job.folder.clone()),
     ];

@@ -10,6 +10,11 @@ pub fn command_or_name<'a>(command: Option<&'a str>, name: &'a str) -> &'a str {
     command.filter(|command| !command.is_empty()).unwrap_or(name)
 }
 
+/// `rank 3 of ./solve`.
+pub fn ranked(rank: Option<u32>, command: &str) -> String {
+    rank.map_or_else(|| command.to_owned(), |rank| format!("rank {rank} of {command}"))
+}
+
 /// One label for each command, in their order.
 pub fn labels(commands: &[&str]) -> Vec<String> {
     let split: Vec<Vec<&str>> = commands.iter().map(|command| words(command)).collect();

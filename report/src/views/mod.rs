@@ -10,6 +10,7 @@ pub mod folded;
 pub mod html;
 mod labels;
 mod node_curves;
+pub mod process_csv;
 mod sections;
 pub mod terminal;
 pub mod trend;

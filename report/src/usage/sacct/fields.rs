@@ -21,6 +21,7 @@ pub struct Fields<'a> {
     pub account: Cow<'a, str>,
     pub name: Cow<'a, str>,
     pub is_out_of_memory: bool,
+    pub has_completed: bool,
     pub seconds: u32,
     pub nodes: u32,
     /// On all its nodes.
@@ -160,6 +161,7 @@ fn parse<'a>(
         account: word(Column::Account),
         name: text(Column::Name),
         is_out_of_memory: is_in("OUT_OF_MEMORY"),
+        has_completed: is_in("COMPLETED"),
         seconds,
         nodes: nodes.max(1),
         allocated,

@@ -180,7 +180,10 @@ fn job(fields: &Fields, names: &mut Names) -> Job {
         ending_shows_oom: fields.is_out_of_memory,
     };
     // The job's own suggestion knew more, such as how fast memory grew before a kill.
-    job.suggestion = token.suggestion.or_else(|| suggest(&job)).map(Mib::new);
+    let suggestion = token.suggestion.or_else(|| suggest(&job));
+    // Release 0.1 told a job that had not finished to ask for less.
+    let floor = job.request.filter(|_| !fields.has_completed);
+    job.suggestion = suggestion.and_then(|size| Some(Mib::new(size)).max(floor));
     job
 }
 

@@ -1,16 +1,12 @@
 //! What one node's timelines say of its processes. A row has only pids; here they become the processes themselves.
 
-use crate::store::open_regular;
-use crate::summary::{JobReport, NodeReport};
+use crate::store;
+use crate::summary::{JobReport, NodeReport, Ranks};
 use crate::views::labels::command_or_name;
 use crate::views::verdict::victim;
-use memprofile_core::records::layout::Part;
-use memprofile_core::records::reader::Timeline;
-use memprofile_core::records::{Kinds, OomEvent, Process, Record, Row};
+use memprofile_core::records::{Kinds, OomEvent, Process, Row};
 use memprofile_core::units::{Bytes, Pid, StepId};
 use std::collections::HashMap;
-use std::io::BufReader;
-use std::path::Path;
 
 /// How far apart a death and the samples that tell of it can be.
 const SECONDS_OF_DYING: f64 = 2.0;
@@ -27,7 +23,6 @@ pub struct Member {
     pub pid: Pid,
     /// Empty where no record names it.
     pub command: String,
-    /// Its task, in a step that has several.
     pub rank: Option<u32>,
     pub was_killed: bool,
 }
@@ -54,10 +49,10 @@ impl History {
     pub fn read(job: &JobReport, parts: &[&NodeReport], kills: &[&OomEvent]) -> Option<Self> {
         let mut history = Self::default();
         for part in parts {
-            let Some((rows, records)) = rows_and_processes(job, part) else { continue };
+            let Some((rows, records)) = store::rows_and_processes(job, part) else { continue };
             let header = &part.details.header;
-            let has_ranks = header.step_nodes > 1 || records.iter().any(|process| process.task > Some(0));
-            let records = records.into_iter().map(|it| Process { task: it.task.filter(|_| has_ranks), ..it });
+            let ranks = Ranks::of(header, &records);
+            let records = records.into_iter().map(|it| Process { rank: ranks.of_process(&it), ..it });
             let kills: Vec<&OomEvent> =
                 kills.iter().copied().filter(|kill| kill.step == header.step).collect();
             history.add_step(header.step, part.figures.started - job.figures.started, rows, records, &kills);
@@ -93,24 +88,6 @@ impl History {
         }
         self.steps.push(StepHistory { began, samples });
     }
-}
-
-/// The timeline has records of far more processes than the summary keeps.
-fn rows_and_processes(job: &JobReport, part: &NodeReport) -> Option<(Vec<Row>, Vec<Process>)> {
-    let (folder, header) = (Path::new(job.folder.as_deref()?), &part.details.header);
-    let mut timeline = (1..)
-        .map(|copy| folder.join(Part::new(header.step, &header.node, copy).timeline()))
-        .take_while(|path| path.symlink_metadata().is_ok())
-        .filter_map(|path| Timeline::open(BufReader::with_capacity(1 << 16, open_regular(&path).ok()?)).ok())
-        .find(|timeline| timeline.header.started == header.started)?;
-    let mut processes = Vec::new();
-    let rows = timeline.rows_and(|record| {
-        if let Record::Process(process) = record {
-            processes.push(process);
-        }
-    });
-    processes.extend(part.details.processes.iter().cloned());
-    Some((rows, processes))
 }
 
 /// Tells which of a step's processes had a pid at some time.
@@ -155,7 +132,7 @@ impl<'a> Roll<'a> {
             return *index;
         }
         let command = life.map_or("", |process| command_or_name(process.command.as_deref(), &process.name));
-        let (command, rank) = (command.to_owned(), life.and_then(|process| process.task));
+        let (command, rank) = (command.to_owned(), life.and_then(|process| process.rank));
         self.indices.insert(key, self.members.len());
         self.members.push(Member { step: self.step, pid, command, rank, was_killed: false });
         self.members.len() - 1

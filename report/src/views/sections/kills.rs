@@ -4,6 +4,7 @@ use super::Room;
 use super::memory::{by_kind, holders, output, stack};
 use crate::summary::JobReport;
 use crate::views::content::{Block, Cell, Fact, Section, Table};
+use crate::views::labels::ranked;
 use crate::views::verdict::{limit_that_ran_out, stack_age, victim};
 use crate::views::words::{clip, date, duration};
 use memprofile_core::records::OomEvent;
@@ -32,7 +33,7 @@ pub fn kills(job: &JobReport, room: Room) -> Vec<Section> {
             kill.pid.map_or_else(Cell::default, |pid| Cell::number(pid.0.into(), pid)),
             Cell::size(kill.rss_bytes),
             Cell::text(remark),
-            Cell::code(victim(kill)),
+            Cell::code(ranked(job.rank_of_victim(kill), victim(kill))),
         ]
     };
     let others = numbered.filter(|(_, number)| in_full.iter().all(|(_, told)| told != number));
@@ -53,12 +54,12 @@ fn facts(job: &JobReport, kill: &OomEvent, room: Room) -> Vec<Fact> {
     about.extend(kill.inferred.then(|| "inferred: it is the largest process that vanished".to_owned()));
 
     let mut facts = vec![
-        Fact::code("Process", victim(kill)).aside(about.join(", ")),
+        Fact::code("Process", ranked(job.rank_of_victim(kill), victim(kill))).aside(about.join(", ")),
         Fact::new("When", format!("after {}{phase}", duration(after))).aside(date(kill.time)),
         Fact::new("Where", format!("{}, step {}{task}", kill.node, kill.step)),
     ];
     facts.extend(limit_that_ran_out(kill).map(|which| {
-        Fact::new("Why", which).aside(kill.limit_bytes.map(|limit| limit.to_string()).unwrap_or_default())
+        Fact::new("Limit", which).aside(kill.limit_bytes.map(|limit| limit.to_string()).unwrap_or_default())
     }));
     let growth = kill.growth_bytes_per_second.filter(|growth| *growth > Bytes::ZERO);
     facts.extend(growth.map(|growth| Fact::new("Growth", format!("{growth}/s in the seconds before"))));
@@ -71,7 +72,7 @@ fn facts(job: &JobReport, kill: &OomEvent, room: Room) -> Vec<Fact> {
         };
         facts.push(Fact::new("Memory", by_kind(&kill.kinds)).aside(hint));
     }
-    facts.extend(holders("Others", &kill.holders, room));
+    facts.extend(holders("Others", job.part_of(kill), &kill.holders, room));
     facts.extend(stack(&kill.stack, &stack_age(kill), room));
     facts.extend(output(kill.last_output.as_deref(), room));
     facts

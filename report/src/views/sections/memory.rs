@@ -1,9 +1,9 @@
 //! What the memory was made of.
 
 use super::Room;
-use crate::summary::{JobReport, Spread};
+use crate::summary::{JobReport, NodeReport, Spread};
 use crate::views::content::{Block, Fact, Section};
-use crate::views::labels::{command_or_name, labels};
+use crate::views::labels::{command_or_name, labels, ranked};
 use crate::views::words::{self, clip};
 use memprofile_core::records::{Frame, Holder, Kinds, TaskPeak};
 use memprofile_core::units::Bytes;
@@ -32,7 +32,9 @@ pub fn at_the_peak(job: &JobReport, room: Room) -> Option<Section> {
     let mut facts: Vec<Fact> = facts.into_iter().flatten().collect();
     // After a kill, its own section has said these.
     if let Some(detail) = details.at_peak.as_ref().filter(|_| details.oom_events.is_empty()) {
-        facts.extend(holders("Held by", &detail.holders, room).filter(|_| detail.holders.len() > 1));
+        facts.extend(
+            holders("Held by", Some(part), &detail.holders, room).filter(|_| detail.holders.len() > 1),
+        );
         facts.extend(stack(&detail.stack, "sampled", room).filter(|_| detail.stack.len() > 1));
         facts.extend(output(detail.last_output.as_deref(), room));
     }
@@ -71,12 +73,19 @@ fn tasks(tasks: &[TaskPeak]) -> Option<Fact> {
     )
 }
 
-pub fn holders(label: &'static str, holders: &[Holder], room: Room) -> impl Iterator<Item = Fact> {
+pub fn holders(
+    label: &'static str,
+    part: Option<&NodeReport>,
+    holders: &[Holder],
+    room: Room,
+) -> impl Iterator<Item = Fact> {
     let shown = &holders[..holders.len().min(room.lines)];
     let commands: Vec<&str> =
         shown.iter().map(|holder| command_or_name(holder.command.as_deref(), &holder.name)).collect();
     Fact::list(labels(&commands).into_iter().zip(shown).map(move |(command, holder)| {
-        Fact::code(label, clip(&command, 100)).aside(format!("pid {}, {}", holder.pid, holder.bytes))
+        let rank = part.and_then(|part| part.details.rank_of(holder.pid));
+        Fact::code(label, ranked(rank, &clip(&command, 100)))
+            .aside(format!("pid {}, {}", holder.pid, holder.bytes))
     }))
 }
 

@@ -26,20 +26,19 @@ pub fn largest(job: &JobReport, room: Room) -> Option<Section> {
     let commands: Vec<&str> =
         all.iter().map(|(_, process)| command_or_name(process.command.as_deref(), &process.name)).collect();
     let row = |((part, process), label): (&(&NodeReport, &Process), String)| {
-        let has_tasks = part.details.totals.tasks.len() > 1;
         [
             Cell::size(process.peak_bytes),
             Cell::number(process.pid.0.into(), process.pid),
             if job.steps.len() > 1 { Cell::text(part.details.header.step) } else { Cell::default() },
             if job.nodes.len() > 1 { Cell::text(&part.node) } else { Cell::default() },
-            Cell::count(process.task.filter(|_| has_tasks).map(u64::from)),
+            Cell::count(part.details.ranks().of_process(process).map(u64::from)),
             Cell::seconds(process.cpu_seconds),
             Cell::code(label),
         ]
     };
-    let titles = ["Peak", "Pid", "Step", "Node", "Task", "CPU", "Command"];
+    let titles = ["Peak", "Pid", "Step", "Node", "Rank", "CPU", "Command"];
     let table = Table::new(titles, all.iter().zip(labels(&commands)).map(row))
-        .explaining(&[("Task", "Slurm's number for it, which is its MPI rank")]);
+        .explaining(&[("Rank", "its MPI rank, or else Slurm's number for its task")]);
     Section::new("Top processes", [table.out_of(seen, "the largest")])
 }
 

@@ -3,7 +3,7 @@
 use crate::summary::{JobReport, NodeReport};
 use crate::views::code;
 use crate::views::content::Fact;
-use crate::views::labels::{command_or_name, labels};
+use crate::views::labels::{command_or_name, labels, ranked};
 use crate::views::words::{self, clip, duration, percent};
 use memprofile_core::records::{Frame, Holder, LimitHit, OomEvent, own_frame};
 use memprofile_core::text::count;
@@ -16,7 +16,7 @@ pub fn facts(job: &JobReport) -> Vec<Fact> {
     let kills = &job.figures.oom_events;
     let mut facts = Vec::new();
     if let Some(kill) = kills.iter().find(|kill| !kill.collateral).or(kills.first()) {
-        facts.push(killed(kill));
+        facts.push(killed(job, kill));
         facts.extend(other_kills(job));
         facts.extend(code::opening(job));
         facts.extend(place(&kill.stack, &stack_age(kill), kill.last_output.as_deref()));
@@ -33,7 +33,13 @@ pub fn facts(job: &JobReport) -> Vec<Fact> {
         if let Some(holder) = sampled.or(detail.holders.first()) {
             let command = among(command_or_name(holder.command.as_deref(), &holder.name), &detail.holders);
             let about = format!("pid {}, {} at the peak", holder.pid, holder.bytes);
-            facts.push(Fact::code("Process", command).aside(about));
+            facts.push(
+                Fact::code(
+                    "Process",
+                    ranked(job.main_part().and_then(|part| part.details.rank_of(holder.pid)), &command),
+                )
+                .aside(about),
+            );
         }
     }
     let lines = code::opening(job);
@@ -67,7 +73,7 @@ fn among(command: &str, neighbours: &[Holder]) -> String {
     clip(&labels(&commands)[0], LONGEST_COMMAND)
 }
 
-fn killed(kill: &OomEvent) -> Fact {
+fn killed(job: &JobReport, kill: &OomEvent) -> Fact {
     let size = kill.rss_bytes.map(|size| match (kill.limit_hit, kill.limit_bytes) {
         (Some(LimitHit::Job), Some(limit)) => format!("{size} of the job's {limit}"),
         (Some(LimitHit::Step), Some(limit)) => format!("{size} of the step's {limit}"),
@@ -76,7 +82,8 @@ fn killed(kill: &OomEvent) -> Fact {
     let about =
         [kill.pid.map(|pid| format!("pid {pid}")), size, kill.inferred.then(|| "inferred".to_owned())];
     let about: Vec<String> = about.into_iter().flatten().collect();
-    Fact::code("Killed", among(victim(kill), &kill.holders)).aside(about.join(", "))
+    Fact::code("Killed", ranked(job.rank_of_victim(kill), &among(victim(kill), &kill.holders)))
+        .aside(about.join(", "))
 }
 
 fn other_kills(job: &JobReport) -> Option<Fact> {

@@ -1,7 +1,8 @@
 //! What a reader must know before trusting the peak or pasting the option.
 
-use crate::summary::{JobReport, NodeReport};
-use crate::views::words::duration;
+use crate::advice::Ceiling;
+use crate::summary::JobReport;
+use memprofile_core::records::Per;
 use memprofile_core::units::Bytes;
 
 pub fn of_job(job: &JobReport) -> Vec<String> {
@@ -12,9 +13,9 @@ pub fn of_job(job: &JobReport) -> Vec<String> {
         incomplete(job),
         over_memory,
         host_memory(job),
-        beyond_the_node(job),
+        at_the_ceiling(job).or_else(|| beyond_the_node(job)),
+        more_cpus(job),
         swapping(job),
-        throttled(job).or_else(|| short_of_cache(job)),
     ];
     cautions.into_iter().flatten().collect()
 }
@@ -38,6 +39,38 @@ fn host_memory(job: &JobReport) -> Option<String> {
     on_gpus.then(|| "It was host memory that ran out, not the GPU's: a bigger GPU will not help.".to_owned())
 }
 
+fn at_the_ceiling(job: &JobReport) -> Option<String> {
+    let (grounds, most) = (job.figures.suggestion_grounds, job.figures.suggested_mem_bytes?);
+    let what = match grounds.ceiling? {
+        Ceiling::NodeSize => "all that a node offers here",
+        Ceiling::MaxMemPerNode => "all that the site's MaxMemPerNode allows",
+        Ceiling::MaxMemPerCpu => "all that the site's MaxMemPerCPU allows on a node",
+    };
+    Some(format!(
+        "{most} is {what}; otherwise {} would be suggested. If it is too little, use larger nodes or split the work.",
+        grounds.wanted_bytes?
+    ))
+}
+
+/// Under MaxMemPerCPU, memory comes with CPUs.
+fn more_cpus(job: &JobReport) -> Option<String> {
+    let (each, suggested) = job.site().max_per_cpu_bytes.zip(job.figures.suggested_mem_bytes)?;
+    let cpus_for = |memory: Bytes| memory.whole_mib().div_ceil(each.whole_mib().max(1));
+    let request = job.request?;
+    let had = match request.per {
+        Per::Cpu => request.count.into(),
+        _ => job.main_part()?.details.header.cpus.map_or(0, u64::from).max(cpus_for(request.total())),
+    };
+    let change = match cpus_for(suggested) {
+        cpus if cpus > had => format!("Slurm will raise the job's CPUs from {had} to {cpus}"),
+        cpus if cpus < had && cpus_for(request.total()) == had => {
+            format!("unless the job asks for its {had} CPUs, it will now get {cpus}")
+        }
+        _ => return None,
+    };
+    Some(format!("This site gives at most {each} for each CPU (MaxMemPerCPU), so {change}."))
+}
+
 fn beyond_the_node(job: &JobReport) -> Option<String> {
     let (need, node) =
         job.figures.suggested_mem_bytes.zip(job.main_part()?.details.header.node_memory_bytes)?;
@@ -49,34 +82,4 @@ fn swapping(job: &JobReport) -> Option<String> {
     let swap = job.parts().filter_map(|part| part.details.most_swap_bytes).max()?;
     (swap >= Bytes::mib(1))
         .then(|| format!("It was swapping, which is slow: up to {swap} went to swap. The peak counts that."))
-}
-
-fn throttled(job: &JobReport) -> Option<String> {
-    job.parts().find_map(|part| {
-        let totals = &part.details.totals;
-        let held = totals.job_peak.unwrap_or_default().bytes.max(totals.peak.bytes);
-        let throttle = totals.limits.throttle_bytes.filter(|throttle| held > *throttle)?;
-        let waited =
-            totals.stalled_seconds.map(|seconds| format!(", and waited {} for memory", duration(seconds)));
-        Some(format!("It was throttled above {throttle}{}.", waited.unwrap_or_default()))
-    })
-}
-
-fn short_of_cache(job: &JobReport) -> Option<String> {
-    // Every kill is preceded by a struggle for memory, which would say nothing new.
-    let calm = job.parts().filter(|part| !part.figures.ran_out());
-    let signs = calm.filter_map(signs_of_shortage).next()?;
-    Some(format!("It was short of cache: {signs}. It needs more than its peak to run fast."))
-}
-
-fn signs_of_shortage(part: &NodeReport) -> Option<String> {
-    let totals = &part.details.totals;
-    let reread =
-        totals.refault_bytes.filter(|bytes| *bytes > Bytes::mib(64).max(totals.peak.bytes.times(0.25)));
-    let stalled = totals.stalled_seconds.filter(|seconds| *seconds > (totals.t * 0.05).max(1.0));
-    let signs = [
-        reread.map(|bytes| format!("{bytes} had to be read again")),
-        stalled.map(|seconds| format!("it waited {} for memory", duration(seconds))),
-    ];
-    signs.into_iter().flatten().reduce(|a, b| format!("{a}, and {b}"))
 }

@@ -1,5 +1,6 @@
 //! The limit, where it came from, and what to ask for next time.
 
+use crate::advice::Basis;
 use crate::summary::{JobReport, NodeReport};
 use crate::views::content::Fact;
 use crate::views::words;
@@ -100,9 +101,27 @@ pub fn next(job: &JobReport) -> Option<Fact> {
         let scope = format!("for step {}{job_too}; {}", part.details.header.step, doubt.unwrap_or_default());
         return Some(Fact::code("Next", format!("srun {for_step}")).aside(scope));
     }
-    let is_per_node = job.request.is_none_or(|request| request.per == Per::Node);
-    let total =
-        figures.suggested_mem_bytes.filter(|_| !is_per_node).map(|total| format!("{total} on a node: "));
-    let plain = || format!("{}the peak, and room to spare", total.unwrap_or_default());
-    Some(Fact::code("Next", option).aside(doubt.unwrap_or_else(plain)))
+    let asked = job.request.map_or(Per::Node, |request| request.per);
+    let is_per_node = option.starts_with("--mem=");
+    let form = match figures.suggested_mem_bytes {
+        _ if is_per_node && asked != Per::Node => format!("in place of {}; ", asked.option()),
+        Some(total) if !is_per_node && doubt.is_none() => format!("{total} on a node: "),
+        _ => String::new(),
+    };
+    let is_kept = job.request.is_some_and(|request| Some(request.total()) == figures.suggested_mem_bytes);
+    let reason = match figures.suggestion_grounds.basis {
+        Basis::Unfinished if figures.running => "unchanged until it has finished".to_owned(),
+        Basis::Unfinished => "unchanged: it did not finish its work, so its peak is only a floor".to_owned(),
+        Basis::JavaHeap if is_kept => "unchanged, for the sake of the Java heap".to_owned(),
+        Basis::JavaHeap => "with room for the Java heap".to_owned(),
+        Basis::Cache => "the peak, and the files that it reads again and again".to_owned(),
+        Basis::AddressSpace => "with room for its address space".to_owned(),
+        Basis::StepRequest => "what one of its steps asks for; lower that first".to_owned(),
+        Basis::Finding => "with room for what was found above".to_owned(),
+        Basis::Peak | Basis::Kill => doubt.unwrap_or_else(|| match job.has_finished_its_work() {
+            true => "the peak, and room to spare".to_owned(),
+            false => "at the least: it did not finish its work".to_owned(),
+        }),
+    };
+    Some(Fact::code("Next", option).aside(form + &reason))
 }

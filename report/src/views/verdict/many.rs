@@ -1,6 +1,6 @@
 //! The answer for an array, or for several jobs.
 
-use super::{Tone, Verdict, limit};
+use super::{Tone, Verdict, limit, why};
 use crate::summary::{Comparison, JobReport};
 use crate::views::content::Fact;
 use crate::views::words::{clip, thousands};
@@ -30,6 +30,7 @@ impl Verdict {
         if !ran_out.is_empty() {
             facts.push(Fact::new("Ran out", some_of(&ran_out)));
         }
+        facts.extend(why::of_comparison(comparison));
         facts.extend(peaks(comparison, !ran_out.is_empty()));
         facts.extend(limits(jobs));
         facts.extend(comparison.suggested_option.iter().map(|option| {

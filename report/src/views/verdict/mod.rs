@@ -4,6 +4,7 @@ mod cause;
 mod cautions;
 mod limit;
 mod many;
+mod why;
 
 pub use cause::{stack_age, victim};
 pub use limit::limit_that_ran_out;
@@ -38,6 +39,9 @@ impl Verdict {
             _ => Tone::Doubtful,
         };
         let mut facts = cause::facts(job);
+        // Under who was killed, and else first.
+        let place = facts.iter().take_while(|fact| ["Killed", ""].contains(&fact.label)).count();
+        facts.splice(place..place, why::facts(job));
         facts.extend(limit::limit(job));
         facts.extend(limit::next(job));
         Self { tone, headline: headline(job), facts, cautions: cautions::of_job(job) }

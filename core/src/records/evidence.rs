@@ -1,0 +1,122 @@
+//! What the recorder saw that may explain a job's memory. Conclusions are drawn from it when the report is read.
+
+use crate::stored;
+use crate::units::{Bytes, Pid};
+use std::collections::BTreeMap;
+
+stored! {
+    pub struct Evidence {
+        pub site: Site,
+        /// Unix time at which the job's time limit ends.
+        pub deadline: Option<f64>,
+        /// How often each program that can start work on other nodes was seen.
+        pub launchers: BTreeMap<String, u32>,
+        /// The largest.
+        pub jvms: Vec<Jvm>,
+        /// Of the processes under `ulimit -v`, those that came nearest to it.
+        pub address_spaces: Vec<AddressSpace>,
+        pub reading: Reading,
+        /// Those that were seen at least half full.
+        pub ram_filesystems: Vec<RamFilesystem>,
+        /// At the step's first kill, and at its end.
+        pub left_at_kill: Vec<Leftover>,
+        pub left_at_end: Vec<Leftover>,
+        /// Of each output file, the last lines, after earlier ones that speak of memory. Read only after trouble.
+        pub outputs: Vec<Vec<String>>,
+    }
+
+    /// What the node's slurm.conf lets this job ask for. Null where it sets no bound.
+    #[derive(Copy)]
+    pub struct Site {
+        /// What the largest of the partition's nodes that suit the job can give, and their CPUs.
+        pub node_bytes: Option<Bytes>,
+        pub node_cpus: Option<u32>,
+        pub max_per_node_bytes: Option<Bytes>,
+        pub max_per_cpu_bytes: Option<Bytes>,
+        /// `VSizeFactor`: each process's address space is limited to this share of the request.
+        pub address_space_percent: Option<u32>,
+    }
+
+    pub struct Jvm {
+        pub pid: Pid,
+        pub name: String,
+        /// The process's peak.
+        pub peak_bytes: Bytes,
+        /// The options that size its heap, from wherever they came. The last of a kind counts.
+        pub options: Vec<String>,
+        /// Null where it publishes no counters.
+        pub heap: Option<Heap>,
+    }
+
+    /// From a JVM's own counters.
+    #[derive(Copy)]
+    pub struct Heap {
+        pub max_bytes: Bytes,
+        /// What the JVM had set aside for it, at the most.
+        pub committed_bytes: Bytes,
+        /// The space for long-lived objects, and how much of it was in use when last seen.
+        pub old_max_bytes: Bytes,
+        pub old_used_bytes: Bytes,
+        pub full_collections: u64,
+        /// Whether the program itself asked for the last collection.
+        pub was_collected_on_request: bool,
+    }
+
+    pub struct AddressSpace {
+        pub pid: Pid,
+        pub name: String,
+        pub limit_bytes: Bytes,
+        /// The most that it had reserved, when last seen.
+        pub peak_bytes: Bytes,
+    }
+
+    /// The files that busy processes worked on.
+    pub struct Reading {
+        /// The largest that were seen open for reading, or mapped.
+        pub files: Vec<ReadFile>,
+        /// Of all that were seen.
+        pub files_bytes: Bytes,
+        /// The most that one process took in through `read` and its like.
+        pub taken_in_bytes: Bytes,
+        /// The most of mapped files that a process kept in memory while it computed for longer than it took to load them.
+        pub kept_mapped_bytes: Bytes,
+    }
+
+    pub struct ReadFile {
+        pub path: String,
+        pub bytes: Bytes,
+    }
+
+    /// A tmpfs that the job could write to.
+    pub struct RamFilesystem {
+        pub path: String,
+        pub size_bytes: Bytes,
+        pub most_free_bytes: Bytes,
+        pub least_free_bytes: Bytes,
+    }
+
+    /// Shared memory that the job's user made while the step ran, and that needs no process to stay.
+    pub struct Leftover {
+        /// A file or directory, or else the id of a System V segment that nobody has attached.
+        pub path: Option<String>,
+        pub segment: Option<u64>,
+        pub bytes: Bytes,
+        /// Whether a process of this step made it or had it open. Otherwise it may be another job's.
+        pub is_own: bool,
+    }
+
+    /// Processes of one program under one parent, when the step's processes held the most.
+    pub struct Workers {
+        pub name: String,
+        /// The largest of them.
+        pub pid: Pid,
+        pub parent: Pid,
+        pub parent_name: String,
+        pub count: u32,
+        /// What they shared with the parent is left out.
+        pub total_bytes: Bytes,
+        pub largest_bytes: Bytes,
+        /// Of the total, the pages that they had shared with the parent until they wrote to them.
+        pub copied_bytes: Bytes,
+    }
+}

@@ -1,0 +1,97 @@
+//! Finds the pool among a step's processes: those of one program and of like size, under one parent.
+
+use super::process::Tracked;
+use crate::records::Workers;
+use crate::units::{Bytes, Pid};
+use std::collections::{BTreeMap, BTreeSet};
+
+const SMALLEST: Bytes = Bytes::mib(2);
+
+/// `make` starts a shell, which starts `g++`, which starts the compiler.
+const MOST_GENERATIONS: usize = 4;
+
+/// `unseen` is what the cgroup holds beyond the sum of the processes. A fork that copies a page does not grow, so
+/// that is where its copies show.
+pub fn find(live: &BTreeMap<Pid, Tracked>, unseen: Bytes) -> Option<Workers> {
+    let candidates = live.values().filter(|it| it.status.anon >= SMALLEST && !it.has_departed);
+    // A pool's parent is the same program as its workers.
+    let is_same_program =
+        |it: &&Tracked| live.get(&it.stat.parent).is_some_and(|up| up.stat.name == it.stat.name);
+    let parents: BTreeSet<Pid> =
+        candidates.clone().filter(is_same_program).map(|it| it.stat.parent).collect();
+    let candidates: Vec<&Tracked> = candidates.filter(|it| !parents.contains(&it.pid)).collect();
+    let inherited: Bytes = candidates.iter().map(|it| it.inherited).sum();
+    let size = |it: &Tracked| it.own() + unseen.min(inherited).times(it.inherited.fraction_of(inherited));
+
+    let mut programs: BTreeMap<&str, Vec<&Tracked>> = BTreeMap::new();
+    candidates.iter().for_each(|it| programs.entry(&it.stat.name).or_default().push(it));
+    let total = |pool: &[&Tracked]| pool.iter().map(|it| size(it)).sum::<Bytes>();
+    let mut pool = programs.into_values().filter(|pool| pool.len() > 1).max_by_key(|pool| total(pool))?;
+    let largest = *pool.iter().max_by_key(|it| size(it))?;
+    pool.retain(|it| size(it) >= SMALLEST.max(size(largest).times(0.25)));
+
+    let ancestors = |it: &Tracked| {
+        std::iter::successors(live.get(&it.stat.parent), |up| live.get(&up.stat.parent))
+            .take(MOST_GENERATIONS)
+    };
+    let parent =
+        ancestors(largest).find(|up| pool.iter().all(|it| ancestors(it).any(|own| own.pid == up.pid)))?;
+    let copied = |it: &&Tracked| {
+        let shared_once = it.inherited_at_first.min(parent.status.anon + parent.status.swap);
+        let allocated = it.status.anon + it.status.swap - shared_once;
+        if it.stat.is_fork && it.stat.parent == parent.pid { size(it) - allocated } else { Bytes::ZERO }
+    };
+    (pool.len() > 1).then(|| Workers {
+        name: largest.stat.name.clone(),
+        pid: largest.pid,
+        parent: parent.pid,
+        parent_name: parent.stat.name.clone(),
+        count: pool.len() as u32,
+        total_bytes: total(&pool),
+        largest_bytes: size(largest),
+        copied_bytes: pool.iter().map(copied).sum(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each is `(pid, parent, name, MiB, MiB of those that it inherited)`. Gives the parent, count, total and copied.
+    fn pool(processes: &[(i32, i32, &str, u64, u64)], unseen: u64) -> Option<(i32, u32, u64, u64)> {
+        let live = processes.iter().map(|&(pid, parent, name, anon, inherited)| {
+            let mut it = Tracked::new(Pid(pid), None, 0.0);
+            (it.stat.parent, it.stat.name, it.stat.is_fork) = (Pid(parent), name.into(), inherited > 0);
+            it.status.anon = Bytes::mib(anon);
+            (it.inherited, it.inherited_at_first) = (Bytes::mib(inherited), Bytes::mib(inherited));
+            (it.pid, it)
+        });
+        let found = find(&live.collect(), Bytes::mib(unseen))?;
+        Some((found.parent.0, found.count, found.total_bytes.whole_mib(), found.copied_bytes.whole_mib()))
+    }
+
+    #[test]
+    fn compilers_have_make_for_their_parent_and_slurms_tasks_have_none() {
+        let make = [
+            (2, 1, "make", 1, 0),
+            (3, 2, "g++", 1, 0),
+            (4, 2, "g++", 1, 0),
+            (5, 3, "cc1", 90, 0),
+            (6, 4, "cc1", 60, 0),
+        ];
+        assert_eq!(pool(&make, 0), Some((2, 2, 150, 0)));
+        assert_eq!(pool(&[(2, 1, "solve", 90, 0), (3, 1, "solve", 90, 0)], 0), None);
+        assert_eq!(pool(&[(2, 1, "sh", 1, 0), (3, 2, "R", 90, 0), (4, 2, "R", 9, 0)], 0), None);
+    }
+
+    #[test]
+    fn what_only_the_cgroup_sees_is_copied_unless_the_parent_never_had_it() {
+        let forks = |anon, inherited| {
+            [(2, 1, "py", 100, 0), (3, 2, "py", anon, inherited), (4, 2, "py", anon, inherited)]
+        };
+        assert_eq!(pool(&forks(100, 100), 160), Some((2, 2, 160, 160)));
+        assert_eq!(pool(&forks(180, 100), 0), Some((2, 2, 160, 0)));
+        assert_eq!(pool(&forks(180, 180), 160), Some((2, 2, 160, 0)));
+        assert_eq!(pool(&forks(100, 100), 0), None);
+    }
+}

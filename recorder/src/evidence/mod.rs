@@ -1,0 +1,165 @@
+//! Gathers what may explain the step's memory. It draws no conclusions: the report's rules do.
+//!
+//! All of it can block, on a process's memory or the user's filesystem, so workers do it and publish what they find.
+
+mod address_space;
+mod environment;
+mod jvm;
+mod leftovers;
+mod output;
+mod probe;
+mod proc;
+mod ram_filesystems;
+mod reading;
+
+use crate::worker::Worker;
+use memprofile_core::destination::Destination;
+use memprofile_core::records::{End, Evidence, Process, Row, Site};
+use memprofile_core::step_info::StepInfo;
+use memprofile_core::units::{Bytes, Pid, StepId};
+use output::OutputFile;
+use probe::{Probe, Published, Subject};
+use std::collections::HashSet;
+use std::time::Instant;
+
+const MOST_BACKLOG: usize = 2048;
+const MOST_PIDS: usize = 1 << 16;
+
+/// Shells and small tools are below this, and explain nothing.
+const SMALLEST_SUBJECT: Bytes = Bytes::mib(2);
+
+pub struct Gatherer {
+    probe: Worker<Probe>,
+    published: Published,
+    /// Those that are known before the step begins.
+    output_files: Vec<OutputFile>,
+    is_script: bool,
+    /// The step's first process. A script sets its `ulimit` after it has been seen.
+    first: Option<Subject>,
+    is_first_limited: bool,
+    pids: HashSet<Pid>,
+    subjects: HashSet<Pid>,
+    /// The row at the last poll.
+    polled: Row,
+    recorded: (f64, Option<Evidence>),
+}
+
+impl Gatherer {
+    pub fn new(info: &StepInfo, destination: &Destination, site: Site, earlier: Option<Evidence>) -> Self {
+        let published = Published::new(Evidence { site, ..earlier.unwrap_or_default() });
+        let (for_probe, started) = (published.clone(), info.header.started);
+        Self {
+            probe: Worker::isolated(move || Probe::new(for_probe, started)),
+            published,
+            output_files: OutputFile::of(destination, info.is_first_node).into_iter().collect(),
+            is_script: info.header.step == StepId::Batch,
+            first: None,
+            is_first_limited: false,
+            pids: HashSet::new(),
+            subjects: HashSet::new(),
+            polled: Row::default(),
+            recorded: (0.0, None),
+        }
+    }
+
+    pub fn take_process(&mut self, process: &Process, start_ticks: u64, is_new_program: bool) {
+        let subject =
+            Subject { pid: process.pid, start_ticks, name: process.name.clone(), peak: process.peak_bytes };
+        if self.pids.len() < MOST_PIDS {
+            self.pids.insert(process.pid);
+        }
+        if process.ended_t.is_some() {
+            if self.subjects.remove(&process.pid) {
+                self.post(move |probe| probe.note_end(&subject));
+            }
+            return;
+        }
+        let is_first = self.first.is_none();
+        self.first.get_or_insert_with(|| subject.clone());
+        if is_first
+            || process.peak_bytes >= SMALLEST_SUBJECT
+            || probe::is_launcher(&process.name)
+            || address_space::limit(process.pid).is_some()
+        {
+            let is_new = self.subjects.insert(process.pid) || is_new_program;
+            self.post(move |probe| probe.look_at(subject, is_new));
+        }
+    }
+
+    /// A step that does nothing is not polled, and one that has run for long only seldom.
+    pub fn take_row(&mut self, row: &Row) {
+        if let Some(first) = self.first.clone().filter(|_| !self.is_first_limited)
+            && address_space::limit(first.pid).is_some()
+        {
+            self.is_first_limited = true;
+            self.post(move |probe| probe.look_at(first, false));
+        }
+        let before = &self.polled;
+        let has_worked = row.cpu_seconds > before.cpu_seconds + 0.05 || row.read_bytes > before.read_bytes;
+        let is_due = row.t - before.t >= (row.t / 8.0).clamp(0.9, 60.0);
+        let is_filling = row.kinds.shared_bytes > before.kinds.shared_bytes.times(1.02) + Bytes::mib(1);
+        if (has_worked && is_due || is_filling) && self.probe.backlog() < 8 {
+            self.polled = row.clone();
+            let largest: Vec<Pid> = row.top.iter().map(|(pid, _)| *pid).collect();
+            self.post(move |probe| probe.poll(&largest));
+        }
+    }
+
+    /// For a process that has just grown, and may be about to be refused more.
+    pub fn take_growth(&mut self, pid: Pid) {
+        if address_space::limit(pid).is_some() {
+            self.post(move |probe| probe.measure_address_space(pid));
+        }
+    }
+
+    pub fn take_first_kill(&mut self) {
+        let pids = self.pids.clone();
+        self.post(move |probe| probe.look_after_kill(&pids));
+    }
+
+    /// Its MPI rank, where its launcher gave it one.
+    pub fn rank(&self, pid: Pid) -> Option<u32> {
+        self.published.lock().ranks.get(&pid).copied()
+    }
+
+    /// The evidence, if it has changed. The older the step, the more seldom, so that the timeline stays small.
+    pub fn news(&mut self, t: f64) -> Option<Evidence> {
+        let (recorded_t, recorded) = &self.recorded;
+        let now = (t >= recorded_t * 1.25).then(|| self.published.lock().evidence.clone())?;
+        (recorded.as_ref() != Some(&now)).then(|| {
+            self.recorded = (t, Some(now.clone()));
+            now
+        })
+    }
+
+    /// Whatever is known by the deadline.
+    pub fn conclude(&mut self, end: &End, deadline: Instant) -> Evidence {
+        let pids = std::mem::take(&mut self.pids);
+        self.probe.post(move |probe| probe.look_at_end(&pids));
+        // A probe that hangs leaves the output its share of the time.
+        let now = Instant::now();
+        self.probe.settles_by(now + deadline.saturating_duration_since(now) / 2);
+        let (mut evidence, mut files) = {
+            let found = self.published.lock();
+            (found.evidence.clone(), found.error_files.clone())
+        };
+        // A script goes on after a program has failed.
+        let may_hide_trouble = !evidence.jvms.is_empty()
+            || !evidence.address_spaces.is_empty()
+            || !evidence.ram_filesystems.is_empty()
+            || self.is_script && evidence.launchers.contains_key("srun");
+        if end.exit_code != Some(0) || may_hide_trouble {
+            files.retain(|file| self.output_files.iter().all(|known| known.path != file.path));
+            files.splice(0..0, self.output_files.drain(..));
+            let read = move |(): &mut ()| files.iter().filter_map(OutputFile::telling_lines).collect();
+            evidence.outputs = Worker::isolated(|| ()).ask(read).by(deadline).unwrap_or_default();
+        }
+        evidence
+    }
+
+    fn post(&mut self, task: impl FnOnce(&mut Probe) + Send + 'static) {
+        if self.probe.backlog() < MOST_BACKLOG {
+            self.probe.post(task);
+        }
+    }
+}

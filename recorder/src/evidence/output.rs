@@ -1,0 +1,88 @@
+//! What the job's programs said as they failed.
+
+use super::proc;
+use memprofile_core::destination::Destination;
+use memprofile_core::text::{from_bytes, shorten};
+use memprofile_core::units::Pid;
+use memprofile_report::store::open_regular;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+
+const BYTES_READ: u64 = 128 << 10;
+const LAST_LINES: usize = 12;
+const EARLIER_LINES: usize = 8;
+const LONGEST_LINE: usize = 240;
+
+const TELLING_WORDS: [&str; 5] = ["memory", "alloc", "no space", "bus error", "traceback"];
+
+#[derive(Clone)]
+pub struct OutputFile {
+    pub path: PathBuf,
+    /// What lies before this is not the job's.
+    start: u64,
+}
+
+impl OutputFile {
+    /// One node is enough to read the file that all of them share.
+    pub fn of(destination: &Destination, is_first_node: bool) -> Option<Self> {
+        let shared = destination.output_file.as_ref().filter(|_| is_first_node);
+        let path = destination.step_output_file.as_ref().or(shared)?;
+        Some(Self { path: path.into(), start: destination.output_start })
+    }
+
+    pub fn path_of_stderr(pid: Pid) -> Option<PathBuf> {
+        let path = std::fs::read_link(format!("/proc/{pid}/fd/2")).ok()?;
+        (path.is_absolute() && (!path.starts_with("/dev") || path.starts_with("/dev/shm"))).then_some(path)
+    }
+
+    /// A file that is appended to may hold the errors of earlier runs.
+    pub fn of_stderr(pid: Pid, path: PathBuf) -> Option<Self> {
+        let appends = proc::open_flags(pid, "2")? & libc::O_APPEND != 0;
+        let start = if appends { std::fs::metadata(format!("/proc/{pid}/fd/2")).ok()?.len() } else { 0 };
+        Some(Self { path, start })
+    }
+
+    pub fn telling_lines(&self) -> Option<Vec<String>> {
+        let file = open_regular(&self.path).ok()?;
+        let end = file.metadata().ok()?.len();
+        // A file that has shrunk was begun anew.
+        let start = (if end < self.start { 0 } else { self.start }).max(end.saturating_sub(BYTES_READ));
+        let mut bytes = vec![0; (end - start) as usize];
+        let length = file.read_at(&mut bytes, start).ok()?;
+        Some(telling_lines(&from_bytes(&bytes[..length]))).filter(|lines| !lines.is_empty())
+    }
+}
+
+fn telling_lines(text: &str) -> Vec<String> {
+    let is_the_jobs = |line: &&str| !line.trim().is_empty() && !line.starts_with("memprofile: ");
+    let lines: Vec<&str> = text.split(['\n', '\r']).filter(is_the_jobs).collect();
+    let (earlier, last) = lines.split_at(lines.len().saturating_sub(LAST_LINES));
+    let is_telling = |line: &&&str| {
+        let line = line.to_ascii_lowercase();
+        TELLING_WORDS.iter().any(|word| line.contains(word))
+    };
+    let earlier: Vec<&&str> = earlier.iter().rev().filter(is_telling).take(EARLIER_LINES).collect();
+    earlier.into_iter().rev().chain(last).map(|line| shorten(line, LONGEST_LINE)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_error_is_kept_from_above_a_long_stack_but_not_from_before_the_job() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let text = format!("old MemoryError\nloading\nOutOfMemoryError\n{}", "\tat Main\n".repeat(500));
+        std::fs::write(&file, text).unwrap();
+        let lines = OutputFile { path: file.path().into(), start: 16 }.telling_lines().unwrap();
+        assert_eq!((lines[0].as_str(), lines.len()), ("OutOfMemoryError", 1 + LAST_LINES));
+    }
+
+    #[test]
+    fn a_huge_file_of_any_bytes_gives_a_few_short_lines() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        file.as_file().write_all_at(&b"alloc\xff\0".repeat(9999), 1 << 36).unwrap();
+        let lines = OutputFile { path: file.path().into(), start: 0 }.telling_lines().unwrap();
+        assert!(matches!(&lines[..], [line] if line.len() <= LONGEST_LINE));
+    }
+}

@@ -1,0 +1,164 @@
+//! The worker that looks at the step's processes, and what it has found.
+
+use super::environment::Environment;
+use super::jvm::Jvms;
+use super::output::OutputFile;
+use super::ram_filesystems::RamFilesystems;
+use super::reading::Readers;
+use super::{address_space, leftovers};
+use memprofile_core::kernel::process::Stat;
+use memprofile_core::records::Evidence;
+use memprofile_core::units::{Bytes, Pid};
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+const MOST_RANKS: usize = 1 << 14;
+const MOST_ERROR_FILES: usize = 4;
+
+const LAUNCHERS: [&str; 12] = [
+    "srun",
+    "ssh",
+    "rsh",
+    "pdsh",
+    "clush",
+    "mpirun",
+    "mpiexec",
+    "mpiexec.hydra",
+    "mpirun_rsh",
+    "orterun",
+    "prterun",
+    "charmrun",
+];
+
+pub fn is_launcher(name: &str) -> bool {
+    LAUNCHERS.contains(&name)
+}
+
+#[derive(Clone)]
+pub struct Subject {
+    pub pid: Pid,
+    pub start_ticks: u64,
+    pub name: String,
+    pub peak: Bytes,
+}
+
+#[derive(Default)]
+pub struct Found {
+    pub evidence: Evidence,
+    pub ranks: HashMap<Pid, u32>,
+    /// Where the latest processes sent their stderr.
+    pub error_files: Vec<OutputFile>,
+}
+
+/// It is never locked across a call that can block.
+#[derive(Clone)]
+pub struct Published(Arc<Mutex<Found>>);
+
+impl Published {
+    pub fn new(evidence: Evidence) -> Self {
+        Self(Arc::new(Mutex::new(Found { evidence, ..Found::default() })))
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Found> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+pub struct Probe {
+    published: Published,
+    /// Unix time.
+    started: f64,
+    jvms: Jvms,
+    ram_filesystems: RamFilesystems,
+    readers: Readers,
+}
+
+impl Probe {
+    pub fn new(published: Published, started: f64) -> Self {
+        let jvms = Jvms::after(published.lock().evidence.jvms.clone());
+        Self { published, started, jvms, ram_filesystems: RamFilesystems::new(), readers: Readers::default() }
+    }
+
+    /// When it is new to us, and again each time that it has grown by a good part.
+    pub fn look_at(&mut self, subject: Subject, is_new: bool) {
+        let pid = subject.pid;
+        let Some(stat) = Stat::read(pid).filter(|stat| stat.start_ticks == subject.start_ticks) else {
+            return;
+        };
+        self.measure_address_space(pid);
+        if is_new {
+            let environment = Environment::of(pid);
+            {
+                let mut found = self.published.lock();
+                found.ranks.remove(&pid);
+                if found.ranks.len() < MOST_RANKS {
+                    found.ranks.extend(environment.rank().map(|rank| (pid, rank)));
+                }
+                found.evidence.deadline = found.evidence.deadline.or(environment.deadline(self.started));
+                if is_launcher(&subject.name) && !stat.is_fork {
+                    *found.evidence.launchers.entry(subject.name.clone()).or_default() += 1;
+                }
+            }
+            self.ram_filesystems.add_view_of(pid);
+            self.note_error_file(pid);
+        }
+        self.jvms.look_at(pid, &stat, subject.peak);
+        self.publish();
+    }
+
+    pub fn measure_address_space(&mut self, pid: Pid) {
+        if let Some(space) = address_space::measure(pid) {
+            address_space::keep_nearest(&mut self.published.lock().evidence.address_spaces, space);
+        }
+    }
+
+    pub fn note_end(&mut self, subject: &Subject) {
+        self.jvms.note_end(subject.pid, subject.peak);
+        self.readers.forget(subject.pid);
+        self.ram_filesystems.measure();
+        self.publish();
+    }
+
+    pub fn poll(&mut self, largest: &[Pid]) {
+        self.ram_filesystems.measure();
+        for pid in largest {
+            self.measure_address_space(*pid);
+            Stat::read(*pid).inspect(|stat| self.jvms.look_at(*pid, stat, Bytes::ZERO));
+        }
+        self.publish();
+        self.readers.poll(largest);
+        self.published.lock().evidence.reading = self.readers.evidence();
+    }
+
+    pub fn look_after_kill(&mut self, pids: &HashSet<Pid>) {
+        let left = leftovers::find(self.started, pids, self.readers.shared_files());
+        self.published.lock().evidence.left_at_kill = left;
+    }
+
+    pub fn look_at_end(&mut self, pids: &HashSet<Pid>) {
+        self.jvms.read_counters();
+        self.ram_filesystems.measure();
+        self.publish();
+        let left = leftovers::find(self.started, pids, self.readers.shared_files());
+        self.published.lock().evidence.left_at_end = left;
+    }
+
+    fn note_error_file(&mut self, pid: Pid) {
+        let Some(path) = OutputFile::path_of_stderr(pid) else { return };
+        if self.published.lock().error_files.iter().any(|known| known.path == path) {
+            return;
+        }
+        let Some(file) = OutputFile::of_stderr(pid, path) else { return };
+        let files = &mut self.published.lock().error_files;
+        // The first is the step's own.
+        if files.len() == MOST_ERROR_FILES {
+            files.remove(1);
+        }
+        files.push(file);
+    }
+
+    fn publish(&self) {
+        let evidence = &mut self.published.lock().evidence;
+        (evidence.jvms, evidence.ram_filesystems) = (self.jvms.evidence(), self.ram_filesystems.evidence());
+    }
+}

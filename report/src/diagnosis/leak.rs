@@ -1,0 +1,192 @@
+//! A process grew at one pace for much of its life, and never levelled off.
+
+use super::phrases;
+use super::ruling::Ruling;
+use crate::advice;
+use crate::finding::Kind;
+use crate::summary::{Curve, EndReason, JobReport, NodeReport};
+use memprofile_core::records::Process;
+use memprofile_core::units::{Bytes, format_seconds};
+
+/// Any program grows while it loads its data. The less else there is to go by, the longer it must have gone on.
+const SECONDS_BESIDE_FLAT_PEERS: f64 = 4.0;
+const SECONDS_UNTIL_CUT_SHORT: f64 = 15.0;
+const SECONDS_OTHERWISE: f64 = 600.0;
+
+const LEAST_GROWTH: Bytes = Bytes::mib(16);
+
+#[derive(Clone, Copy)]
+struct Ramp {
+    from: f64,
+    to: f64,
+    grown: Bytes,
+    /// After its first part, in which it may only have begun.
+    per_second: f64,
+}
+
+pub fn rule(job: &JobReport) -> Option<Ruling> {
+    let mut ramps: Vec<(&NodeReport, &Process, Ramp)> = Vec::new();
+    for part in job.parts() {
+        let of_curve = |curve: &Curve| Some((part, part.details.process(curve.pid)?, ramp(curve)?));
+        ramps.extend(part.details.curves.iter().filter_map(of_curve));
+    }
+    ramps.sort_by_key(|(.., ramp)| std::cmp::Reverse(ramp.grown));
+    let (part, process, ramp, peers) = ramps.iter().take(8).find_map(|&(part, process, ramp)| {
+        let peers = peers(job, part, process, ramp);
+        let was_killed = part.details.oom_events.iter().any(|kill| kill.pid == Some(process.pid));
+        let was_stopped =
+            part.figures.end_reason == EndReason::Timeout && ramp.to >= part.details.totals.t * 0.8;
+        let least = match peers {
+            (flat, growing) if flat > growing => SECONDS_BESIDE_FLAT_PEERS,
+            _ if was_killed || was_stopped => SECONDS_UNTIL_CUT_SHORT,
+            _ => SECONDS_OTHERWISE,
+        };
+        let matters = ramp.grown >= part.figures.peak_bytes?.times(if peers.0 > 0 { 0.02 } else { 0.2 });
+        (ramp.to - ramp.from >= least && matters).then_some((part, process, ramp, peers))
+    })?;
+
+    let seconds = ramp.to - ramp.from;
+    let others = match peers {
+        (0, 0) => String::new(),
+        (1, 0) => "; its peer was flat".to_owned(),
+        (_, 0) => "; its peers were flat".to_owned(),
+        (_, growing) => format!(", as did {growing} of its peers"),
+    };
+    let text = format!(
+        "{}{} grew steadily by {} a minute for {}, and never levelled off{others}.",
+        phrases::process(part, process.pid, &process.name),
+        phrases::on_node(job, part),
+        Bytes((ramp.per_second * 60.0) as u64),
+        format_seconds(seconds)
+    );
+    let on_node =
+        ramps.iter().filter(|(other, _, it)| std::ptr::eq(*other, part) && it.to >= ramp.to - 0.2 * seconds);
+    let per_second: f64 = on_node.map(|(.., it)| it.per_second).sum();
+    Some(Ruling::finding(
+        Kind::Leak,
+        text,
+        format!("Look for a leak in it. {}", outlook(job, part, ramp, per_second)?),
+    ))
+}
+
+fn outlook(job: &JobReport, part: &NodeReport, ramp: Ramp, per_second: f64) -> Option<String> {
+    let Some(deadline) = job.deadline() else {
+        return Some(format!(
+            "At this rate each further hour takes {} more.",
+            Bytes((per_second * 3600.0) as u64)
+        ));
+    };
+    let left = (deadline - part.details.header.started - ramp.to).max(0.0);
+    let held = job.figures.peak_bytes? + Bytes((per_second * left) as u64);
+    // Time limits are whole minutes, counted from a little before the first step.
+    let limit = format_seconds(((deadline - job.figures.started) / 60.0).ceil() * 60.0);
+    Some(match job.option_for(advice::with_room(held)) {
+        Some(option) => format!("At this rate the time limit of {limit} needs {option}."),
+        None => format!("At this rate the time limit of {limit} needs {held}, more than these nodes offer."),
+    })
+}
+
+/// The longest steady rise that lasts until about the curve's end.
+fn ramp(curve: &Curve) -> Option<Ramp> {
+    let (born, top) = (curve.first().0, curve.points.iter().map(|point| point.1).max()?);
+    let is_at_top = |point: &&(f64, Bytes)| point.1 >= top.times(0.99);
+    // A process may wait for the others, and give its memory back, before it exits.
+    let (to, end) = (curve.points.iter().find(is_at_top)?.0, curve.points.iter().rfind(is_at_top)?.0);
+    let life = curve.last().0 - born;
+    let beginnings = (0..=12).map(|twentieths| born + life * f64::from(twentieths) / 20.0);
+    let since = |from: f64| {
+        let later = (to - from) * 0.8;
+        let per_second = (curve.at(to) - curve.at(to - later)).0 as f64 / later;
+        Ramp { from, to, grown: curve.at(to) - curve.at(from), per_second }
+    };
+    beginnings.map(since).find(|ramp| {
+        let span = to - ramp.from;
+        let part = |number: u8| curve.at(ramp.from + span * f64::from(number) / 5.0);
+        let is_steady =
+            (0..5).all(|n| (0.1..=0.36).contains(&(part(n + 1) - part(n)).fraction_of(ramp.grown)));
+        // A line between two far samples says nothing of what lay between them.
+        let samples = curve.points.iter().filter(|point| (ramp.from..=to).contains(&point.0)).count();
+        span >= life * 0.35
+            && end - to <= span * 0.2
+            && curve.last().0 - end <= span * 0.3
+            && ramp.grown >= LEAST_GROWTH.max(top.times(0.1))
+            && samples >= 5
+            && is_steady
+    })
+}
+
+/// Of the step's other processes with the same command that ran meanwhile, how many were flat and how many grew.
+fn peers(job: &JobReport, part: &NodeReport, process: &Process, ramp: Ramp) -> (usize, usize) {
+    let (mut flat, mut growing) = (0, 0);
+    for other in job.parts().filter(|other| other.details.header.step == part.details.header.step) {
+        let shift = part.details.header.started - other.details.header.started;
+        let (from, to) = (ramp.from + shift, ramp.to + shift);
+        for curve in &other.details.curves {
+            let Some(peer) = other.details.process(curve.pid).filter(|peer| !std::ptr::eq(*peer, process))
+            else {
+                continue;
+            };
+            // A pool's idle parent has its workers' command, but only ranks are meant to be alike.
+            let is_peer = peer.command == process.command && other.details.rank_of(peer.pid).is_some();
+            if is_peer
+                && other.details.rank_of(peer.pid) != part.details.rank_of(process.pid)
+                && curve.first().0 < to
+            {
+                let middle = (from + to) / 2.0;
+                match curve.at(to) - curve.at(middle) < ramp.grown.times(0.1) {
+                    true => flat += 1,
+                    false => growing += 1,
+                }
+            }
+        }
+    }
+    (flat, growing)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::case::Case;
+    use super::*;
+    use memprofile_core::records::Stop;
+
+    /// A size for each of 60 seconds.
+    fn sizes(size: impl Fn(u64) -> u64) -> Vec<(u32, u64)> {
+        (0..=60).map(|t| (t, size(t.into()))).collect()
+    }
+
+    fn ranks(third: impl Fn(u64) -> u64) -> Case {
+        let flat = [(0, 30), (60, 31)];
+        let case = Case::holding(400, 600).running(5, "solve", &flat).running(6, "solve", &flat);
+        case.running(7, "solve", &sizes(third)).of_ranks()
+    }
+
+    #[test]
+    fn one_rank_that_grows_is_named_with_its_rate_and_what_the_time_limit_needs() {
+        let case = ranks(|t| 30 + 5 * t).seeing(|it| it.deadline = Some(600.0));
+        case.assert_finds(
+            Kind::Leak,
+            &["rank 2 of solve", "300 MiB a minute", "peers were flat", "10m", "--mem=3600M"],
+        );
+        ranks(|t| 30 + 5 * t).killing(7).assert_finds(Kind::Leak, &["each further hour takes 17.6 GiB"]);
+        ranks(|t| if t < 25 { 30 } else { 8 * t - 170 }).assert_finds(Kind::Leak, &["480 MiB a minute"]);
+    }
+
+    #[test]
+    fn a_lone_process_leaks_if_it_was_cut_short_while_it_grew() {
+        let lone = Case::holding(590, 600).running(5, "train", &sizes(|t| 200 + 6 * t + t % 3));
+        lone.clone().killing(5).assert_finds(Kind::Leak, &["train (pid 5)"]);
+        lone.clone().stopped(Stop::Timeout).assert_finds(Kind::Leak, &[]);
+        lone.assert_finds_nothing();
+    }
+
+    #[test]
+    fn a_ramp_that_levels_off_a_jump_and_a_sawtooth_are_none() {
+        ranks(|t| 30 + 5 * t.min(45)).assert_finds_nothing();
+        ranks(|t| 330 - 900 / (t + 3)).assert_finds_nothing();
+        ranks(|t| if t < 58 { 30 } else { 30 + 100 * (t - 57) }).assert_finds_nothing();
+        ranks(|t| 30 + 30 * (t % 10)).assert_finds_nothing();
+        ranks(|t| 30 + t / 6).assert_finds_nothing();
+        let buffer = Case::holding(590, 600).running(5, "sort -S 1G", &sizes(|t| 200 + 6 * t));
+        assert_eq!(buffer.killing(5).kinds(), [Kind::ToolSetting]);
+    }
+}

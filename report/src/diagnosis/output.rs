@@ -1,0 +1,135 @@
+//! Reads the messages with which runtimes give up. A job may print anything, so a word alone proves nothing.
+
+use crate::summary::JobReport;
+use memprofile_core::units::Bytes;
+
+/// An error that ended a program is among its last lines, with a shell's and Slurm's after it.
+const LAST_LINES: usize = 12;
+
+/// A request for memory that failed, and ended the program.
+#[derive(Debug, PartialEq)]
+pub struct Refusal {
+    /// What the program called it.
+    pub error: &'static str,
+    pub size: Option<Bytes>,
+}
+
+/// Each output's lines, without the labels of `srun --label`.
+fn outputs(job: &JobReport) -> impl Iterator<Item = Vec<&str>> {
+    let all = job.parts().filter_map(|part| part.details.evidence.as_ref()).flat_map(|it| &it.outputs);
+    all.map(|lines| lines.iter().map(|line| without_label(line).trim()).collect())
+}
+
+pub fn lines(job: &JobReport) -> impl Iterator<Item = &str> {
+    outputs(job).flatten()
+}
+
+pub fn last_lines(job: &JobReport) -> impl Iterator<Item = &str> {
+    outputs(job).flat_map(|lines| lines.into_iter().rev().take(LAST_LINES))
+}
+
+fn without_label(line: &str) -> &str {
+    let is_label = |label: &str| label.trim_start().parse::<u32>().is_ok();
+    line.split_once(": ").filter(|(label, _)| is_label(label)).map_or(line, |(_, rest)| rest)
+}
+
+/// Only where no other error came after it: the program may have caught it and gone on.
+pub fn refusal(job: &JobReport) -> Option<Refusal> {
+    outputs(job).find_map(|lines| {
+        let mut last = (0..lines.len()).rev().take(LAST_LINES);
+        let at = last.find(|at| refusal_at(&lines, *at).is_some() || is_an_error(lines[*at]))?;
+        refusal_at(&lines, at)
+    })
+}
+
+fn is_an_error(line: &str) -> bool {
+    let first = line.split([' ', ':']).next().unwrap_or_default();
+    ["Error", "Exception", "what()"].iter().any(|ending| first.ends_with(ending))
+}
+
+fn refusal_at(lines: &[&str], at: usize) -> Option<Refusal> {
+    let (line, before) = (lines[at], &lines[..at]);
+    let after = |words: &str| line.split_once(words).map(|(_, rest)| rest);
+    let class = line.split(':').next().unwrap_or_default();
+    let (error, size) = if class.ends_with("MemoryError")
+        && !class.ends_with("OutOfMemoryError")
+        && !class.contains(' ')
+    {
+        let is_raised_by_hand = before.iter().rev().take(2).any(|line| line.starts_with("raise "));
+        if is_raised_by_hand || !before.iter().any(|line| line.starts_with("Traceback (")) {
+            return None;
+        }
+        ("MemoryError", after("Unable to allocate ").and_then(size))
+    } else if let Some(rest) = after("cannot allocate vector of size ") {
+        // R breaks a long message after its call.
+        [line].iter().chain(before.last()).find(|line| line.starts_with("Error"))?;
+        ("cannot allocate vector", size(rest))
+    } else if line.starts_with("what():") && line.contains("bad_alloc") {
+        ("std::bad_alloc", None)
+    } else if let Some(rest) =
+        line.strip_prefix("memory allocation of ").filter(|rest| rest.ends_with(" failed"))
+    {
+        ("memory allocation failed", size(rest))
+    } else if let Some(rest) =
+        after("Error allocating ").filter(|rest| rest.contains("annot allocate memory"))
+    {
+        ("Error allocating", size(rest))
+    } else if let Some(rest) = after("DefaultCPUAllocator: ") {
+        ("can't allocate memory", rest.split_once("you tried to allocate ").and_then(|(_, rest)| size(rest)))
+    } else if line.ends_with(": memory exhausted") {
+        ("memory exhausted", None)
+    } else {
+        return None;
+    };
+    Some(Refusal { error, size })
+}
+
+/// `7.45 GiB ...`, `745.1 Gb`, `800 bytes`. R's units are binary too.
+fn size(text: &str) -> Option<Bytes> {
+    let mut words = text.split(' ');
+    let count = words.next()?.parse::<f64>().ok().filter(|count| *count > 0.0)?;
+    let power = "BKMGTPE".find(words.next()?.chars().next()?.to_ascii_uppercase())?;
+    Some(Bytes(1 << (10 * power)).times(count))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::case::Case;
+    use super::*;
+
+    fn refused(output: &str) -> Option<Option<u64>> {
+        refusal(&Case::holding(30, 600).printing(output).report()).map(|it| it.size.map(Bytes::whole_mib))
+    }
+
+    #[test]
+    fn each_runtimes_last_words_are_read() {
+        let numpy = "Traceback (most recent call last):\nnumpy._core._exceptions._ArrayMemoryError: \
+            Unable to allocate 1.50 GiB for an array with shape (2,)\nsrun: error: n1: task 0: Exited with exit code 1";
+        assert_eq!(refused(numpy), Some(Some(1536)));
+        assert_eq!(refused("3: Traceback (most recent call last):\n3: MemoryError"), Some(None));
+        assert_eq!(
+            refused("Error: cannot allocate vector of size 2.0 Gb\nExecution halted"),
+            Some(Some(2048))
+        );
+        assert_eq!(
+            refused("Error in matrix(0, n, n) : \n  cannot allocate vector of size 512.0 Mb"),
+            Some(Some(512))
+        );
+        assert_eq!(refused("terminate called\n  what():  std::bad_alloc\nAborted"), Some(None));
+        assert_eq!(refused("memory allocation of 1048576 bytes failed"), Some(Some(1)));
+    }
+
+    #[test]
+    fn a_mention_or_an_error_that_was_survived_is_no_refusal() {
+        for output in [
+            "MemoryError",
+            "we never saw std::bad_alloc, or cannot allocate vector of size 2 Gb",
+            "Traceback (most recent call last):\n    raise MemoryError\nMemoryError",
+            "Traceback (most recent call last):\nMemoryError\nTraceback (most recent call last):\nKeyError: 'x'",
+            "Traceback (most recent call last):\ntorch.OutOfMemoryError: CUDA out of memory",
+            &format!("Error : cannot allocate vector of size 2.0 Gb\n{}", "working\n".repeat(12)),
+        ] {
+            assert_eq!(refused(output), None, "{output}");
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! What slurm.conf lets a job ask for.
+
+use super::conf::Conf;
+use memprofile_core::records::{Header, Site};
+use memprofile_core::units::Bytes;
+use std::collections::HashSet;
+
+/// Nodes that one line describes.
+struct Kind<'a> {
+    names: &'a str,
+    memory: Bytes,
+    cpus: Option<u32>,
+    gres: Option<&'a str>,
+    features: Option<&'a str>,
+}
+
+pub fn of_job(conf: &Conf, partition: Option<&str>, header: &Header) -> Site {
+    let size = |text: Option<&str>| Bytes::from_slurm_size(text?).filter(|size| *size > Bytes::ZERO);
+    let line = conf.entries("partitionname").into_iter().find(|entry| Some(entry.name) == partition);
+    let maxima = |get: &dyn Fn(&str) -> Option<Bytes>| (get("maxmempernode"), get("maxmempercpu"));
+    // A partition's maximum of either form takes the place of the cluster's.
+    let (max_per_node_bytes, max_per_cpu_bytes) = match maxima(&|key| size(line.as_ref()?.get(key))) {
+        (None, None) => maxima(&|key| size(conf.get(key))),
+        own => own,
+    };
+    let largest = largest_node(conf, line.and_then(|line| line.get("nodes")), header);
+    Site {
+        node_bytes: largest.map(|(memory, _)| memory),
+        node_cpus: largest.and_then(|(_, cpus)| cpus),
+        max_per_node_bytes,
+        max_per_cpu_bytes,
+        address_space_percent: conf
+            .get("vsizefactor")
+            .and_then(|text| text.parse().ok())
+            .filter(|it| *it > 0),
+    }
+}
+
+/// The job's constraints are not known, so a node suits it only if it has all that this one has.
+fn largest_node(conf: &Conf, members: Option<&str>, header: &Header) -> Option<(Bytes, Option<u32>)> {
+    let kinds = kinds(conf);
+    // Spelling out the names of a large cluster takes time, and is needless where all nodes are alike.
+    if kinds.iter().all(|kind| (kind.memory, kind.cpus) == (kinds[0].memory, kinds[0].cpus)) {
+        return kinds.first().map(|kind| (kind.memory, kind.cpus));
+    }
+    let own = kinds.iter().find(|kind| names(kind.names).any(|name| name == header.node))?;
+    let has_features = |kind: &Kind| {
+        let features = |kind: &Kind| -> HashSet<String> {
+            kind.features.into_iter().flat_map(|list| list.split(',')).map(str::to_owned).collect()
+        };
+        features(kind).is_superset(&features(own))
+    };
+    let suits = |kind: &&Kind| {
+        kind.memory > own.memory
+            && kind.cpus >= own.cpus
+            && (header.gpus == 0 || kind.gres == own.gres)
+            && has_features(kind)
+    };
+    let mut larger: Vec<&Kind> = kinds.iter().filter(suits).collect();
+    larger.sort_by_key(|kind| std::cmp::Reverse(kind.memory));
+    let is_all = members.is_some_and(|list| list.eq_ignore_ascii_case("all"));
+    let members: HashSet<String> =
+        members.filter(|_| !larger.is_empty()).into_iter().flat_map(names).collect();
+    let each_node = larger.into_iter().flat_map(|kind| names(kind.names).map(move |name| (name, kind)));
+    let mut in_partition = each_node.filter(|(name, _)| is_all || members.contains(name));
+    let enough = in_partition.nth(header.job_nodes.saturating_sub(1) as usize).map_or(own, |(_, kind)| kind);
+    Some((enough.memory, enough.cpus))
+}
+
+fn kinds(conf: &Conf) -> Vec<Kind<'_>> {
+    let entries = conf.entries("nodename").into_iter();
+    let kinds = entries.filter_map(|entry| {
+        let number = |key| entry.get(key)?.parse::<u32>().ok();
+        let sockets = number("sockets")
+            .or_else(|| number("socketsperboard")?.checked_mul(number("boards").unwrap_or(1)));
+        let parts = [sockets, number("corespersocket"), number("threadspercore")];
+        let of_parts = parts.into_iter().flatten().reduce(u32::saturating_mul);
+        Some(Kind {
+            names: entry.name,
+            memory: Bytes::mib(
+                number("realmemory")?.saturating_sub(number("memspeclimit").unwrap_or(0)).into(),
+            ),
+            cpus: number("cpus").or(number("procs")).or(of_parts),
+            gres: entry.get("gres"),
+            features: entry.get("features").or(entry.get("feature")),
+        })
+    });
+    kinds.collect()
+}
+
+fn names(list: &str) -> impl Iterator<Item = String> + use<> {
+    hostlist_parser::parse(list).unwrap_or_default().into_iter()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CONF: &str = "MaxMemPerCPU=200\nVSizeFactor=150\n\
+        NodeName=DEFAULT CPUs=8 RealMemory=3000 MemSpecLimit=200\nNodeName=n[01-10]\nNodeName=g1 Gres=gpu:2\n\
+        NodeName=big[1-2] RealMemory=9200\nNodeName=huge RealMemory=90200\n\
+        PartitionName=small Nodes=n[01-10] MaxMemPerNode=2000\nPartitionName=mixed Nodes=n[01-10],g1,big[1-2]\n";
+
+    fn site(partition: &str, node: &str, job_nodes: u32, gpus: u32) -> Site {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, CONF).unwrap();
+        let header = Header { node: node.into(), job_nodes, gpus, ..Header::default() };
+        of_job(&Conf::at(file.path()), Some(partition), &header)
+    }
+
+    #[test]
+    fn the_ceiling_is_the_largest_node_of_the_partition_that_suits_the_job() {
+        let mib = |site: Site| site.node_bytes.map(Bytes::whole_mib);
+        assert_eq!(mib(site("small", "n03", 1, 0)), Some(2800));
+        assert_eq!(mib(site("mixed", "n03", 2, 0)), Some(9000));
+        assert_eq!(mib(site("mixed", "n03", 3, 0)), Some(2800), "there are only two large ones");
+        assert_eq!(mib(site("mixed", "g1", 1, 1)), Some(2800), "the large ones have no GPU");
+        assert_eq!(mib(site("mixed", "dynamic7", 1, 0)), None);
+    }
+
+    #[test]
+    fn a_partitions_maximum_takes_the_place_of_the_clusters() {
+        let (small, mixed) = (site("small", "n03", 1, 0), site("mixed", "n03", 1, 0));
+        assert_eq!((small.max_per_node_bytes, small.max_per_cpu_bytes), (Some(Bytes::mib(2000)), None));
+        assert_eq!((mixed.max_per_node_bytes, mixed.max_per_cpu_bytes), (None, Some(Bytes::mib(200))));
+        assert_eq!((mixed.node_cpus, mixed.address_space_percent), (Some(8), Some(150)));
+    }
+}

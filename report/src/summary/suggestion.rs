@@ -1,0 +1,106 @@
+//! Puts what is known of a job, of each step and of each node before [`advice::suggest`].
+
+use super::{EndReason, Figures, JobReport, NodeReport};
+use crate::advice::{self, Basis, Need, Outcome, Suggestion};
+use memprofile_core::records::Site;
+use memprofile_core::units::{Bytes, StepId};
+
+impl Figures {
+    /// Otherwise its peak is only a floor.
+    pub fn has_finished_its_work(&self) -> bool {
+        self.complete && self.end_reason == EndReason::Exit && self.exit_code == Some(0)
+    }
+}
+
+impl NodeReport {
+    fn outcome(&self) -> Outcome {
+        let header = &self.details.header;
+        Outcome {
+            peak: self.figures.peak_bytes,
+            overhead: self.details.totals.overhead_bytes,
+            request: header.step_request.or(header.job_request),
+            limit: self.details.first_limits().tightest(),
+            shortages: self.figures.shortages(),
+            ..Outcome::default()
+        }
+    }
+}
+
+impl JobReport {
+    /// Sets every suggestion. Each need holds for the job, and for its step if it names one.
+    pub fn suggest(&mut self, needs: &[(Option<StepId>, Need)]) {
+        let site = self.site();
+        for step in &mut self.steps {
+            let own = needs.iter().filter(|(of, _)| *of == Some(step.step)).map(|(_, need)| *need);
+            let unfinished = !step.figures.has_finished_its_work();
+            let own: Vec<Need> =
+                own.chain(unfinished.then(|| Need::whole_request(Basis::Unfinished))).collect();
+            for part in &mut step.nodes {
+                part.figures.suggest(advice::suggest(&Outcome {
+                    needs: own.clone(),
+                    site,
+                    ..part.outcome()
+                }));
+            }
+            step.figures
+                .suggest(Suggestion::covering(step.nodes.iter().filter_map(|it| it.figures.suggestion())));
+        }
+        let needs: Vec<Need> = needs.iter().map(|(_, need)| *need).collect();
+        self.figures.suggest(self.suggestion_with(&needs));
+    }
+
+    /// What the job's suggestion is, given these needs.
+    pub fn suggestion_with(&self, needs: &[Need]) -> Option<Suggestion> {
+        let unfinished = (!self.has_finished_its_work()).then(|| Need::whole_request(Basis::Unfinished));
+        let needs: Vec<Need> =
+            unfinished.into_iter().chain(self.steps_request()).chain(needs.iter().copied()).collect();
+        let on_nodes = self.outcomes().map(|outcome| Outcome { needs: needs.clone(), ..outcome });
+        Suggestion::covering(on_nodes.filter_map(|outcome| advice::suggest(&outcome)))
+    }
+
+    /// The option for a changed job, which is to have this limit on each node. `None` if the site gives less.
+    pub fn option_for(&self, limit: Bytes) -> Option<String> {
+        let needs = vec![Need::at_least(limit, Basis::Finding)];
+        let changed = |outcome| Outcome {
+            peak: Some(Bytes::ZERO),
+            shortages: Vec::new(),
+            needs: needs.clone(),
+            ..outcome
+        };
+        let suggestion =
+            Suggestion::covering(self.outcomes().filter_map(|it| advice::suggest(&changed(it))))?;
+        suggestion.grounds.ceiling.is_none().then(|| suggestion.option())
+    }
+
+    /// A script goes on after a step has failed. A step that is only ended with the job has not failed.
+    pub fn has_finished_its_work(&self) -> bool {
+        let has_failed = |figures: &Figures| {
+            figures.exit_code.is_some_and(|code| code != 0)
+                && !matches!(figures.signal, Some(libc::SIGTERM | libc::SIGKILL))
+        };
+        self.figures.has_finished_its_work() && !self.steps.iter().any(|step| has_failed(&step.figures))
+    }
+
+    /// One request must suit all of the job's nodes.
+    pub fn site(&self) -> Site {
+        let sites = self.parts().filter_map(|part| Some(part.details.evidence.as_ref()?.site));
+        sites.min_by_key(|site| (site.node_bytes.is_none(), site.node_bytes)).unwrap_or_default()
+    }
+
+    fn outcomes(&self) -> impl Iterator<Item = Outcome> + '_ {
+        let site = self.site();
+        let most_count =
+            self.nodes.iter().filter_map(|node| Some(node.outcome.request?.count)).max().unwrap_or(1);
+        self.nodes.iter().map(move |node| Outcome { site, most_count, ..node.outcome.clone() })
+    }
+
+    /// Slurm refuses a step that asks for more than its job has.
+    fn steps_request(&self) -> Option<Need> {
+        let own = self.parts().filter_map(|part| {
+            let (step, job) = part.details.header.step_request.zip(part.details.header.job_request)?;
+            let granted = part.figures.limit_bytes.unwrap_or(step.total()).min(step.total());
+            ((step.per, step.each_bytes) != (job.per, job.each_bytes)).then_some(granted)
+        });
+        own.max().map(|bytes| Need::not_below(bytes, Basis::StepRequest))
+    }
+}

@@ -1,0 +1,34 @@
+//! The first findings of the diagnosis, each with what to do about it.
+
+use crate::diagnosis::MOST_SHOWN;
+use crate::finding::{Finding, Kind};
+use crate::summary::{Comparison, JobReport};
+use crate::views::content::Fact;
+use crate::views::words::{clip, thousands};
+use std::collections::BTreeMap;
+
+pub fn facts(job: &JobReport) -> Vec<Fact> {
+    let labels = ["Why", "Also", "Also"];
+    let told = |(finding, label): (&Finding, _)| {
+        [Fact::new(label, &finding.text), Fact::new("Try", &finding.advice)]
+    };
+    job.diagnosis.iter().take(MOST_SHOWN).zip(labels).flat_map(told).collect()
+}
+
+/// Of several jobs, the first finding that most of them have.
+pub fn of_comparison(comparison: &Comparison) -> Vec<Fact> {
+    let mut by_kind: BTreeMap<Kind, Vec<(&JobReport, &Finding)>> = BTreeMap::new();
+    for (job, finding) in comparison.jobs.iter().filter_map(|job| Some((job, job.diagnosis.first()?))) {
+        by_kind.entry(finding.kind).or_default().push((job, finding));
+    }
+    let Some(alike) = by_kind.into_values().rev().max_by_key(Vec::len) else { return Vec::new() };
+    let (job, finding) = alike[0];
+    let more = match alike.len() - 1 {
+        0 => String::new(),
+        more => format!(", and {} more like it", thousands(more as u64)),
+    };
+    vec![
+        Fact::new("Why", &finding.text).aside(format!("job {}{more}", clip(&job.job, 20))),
+        Fact::new("Try", &finding.advice),
+    ]
+}
