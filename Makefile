@@ -6,7 +6,7 @@ PLUGINDIR ?= $(PREFIX)/$(if $(wildcard /etc/debian_version),lib/$(shell uname -m
 GLIBC ?=
 PROFILE ?= release
 FEATURES ?=
-# One of: native 22.05-v1 22.05-v2 24.11 26.05 linux-5.10, or host for the tests that need no Slurm.
+# Any of: host packages native 22.05-v1 22.05-v2 24.11 26.05 linux-5.10, or others. docs/testing.md explains them.
 CONFIG ?=
 
 TARGET_DIR := $(or $(CARGO_TARGET_DIR),target)

@@ -22,9 +22,9 @@ def normalize(raw: npt.NDArray[np.uint8]) -> npt.NDArray[np.float64]:
 def main(path: Path) -> None:
     raw = load(path)
     print(f"{path}: {len(raw)} cells loaded", flush=True)
-    time.sleep(1)
+    time.sleep(len(raw) / 12000)  # Stands for a check of each cell.
     counts = normalize(raw)
-    time.sleep(2)
+    time.sleep(8)
     print(f"{path}: {len(counts)} cells normalized", flush=True)
 
 

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# test.sh [CONFIGURATION...]: `make test`. `host` stands for the tests that need no Slurm.
+# test.sh [CONFIGURATION...]: `make test`. `host` stands for the tests that need no Slurm, `packages` for the
+# checks of what is released, and `others` for all that a plain `make test` leaves out.
 set -euo pipefail
 shopt -s inherit_errexit
 # shellcheck source=tests/lab/common.sh
@@ -18,31 +19,32 @@ contained() {
 
 plan() {
     case $1 in
+    26.05)
+        together basics:: peaks::with_a_watermark::all_twelve victim:: oom::a_kill oom::abort oom::check oom::which \
+            oom::nothing python::the_first_screen jobs::each_ workflows::env unharmed::a_job_ended unharmed::no_descriptor
+        alone site::by_default limits::each_moment limits::a_pid_namespace recorder::a_job_with_one
+        contained
+        ;;
     native)
-        together basics:: jobs:: totals:: picture:: unharmed:: peaks::run_ python::run_ \
-            --skip by_cgroup --skip reclaimable_slab --skip under_strace
+        together basics:: jobs:: totals:: picture:: unharmed:: typed:: peaks::run_ python::run_ figures::run_ figures::separate \
+            --skip by_cgroup --skip reclaimable_slab --skip under_strace --skip at_a_kill
         alone site:: faults:: daemons:: snakemake:: --skip files_oom --skip nodes_epilog --skip tmpfs_container
         ;;
     22.05-v1)
-        together basics:: peaks::with_a_watermark oom:: totals::by_cgroup::what totals::steps_together
-        alone site::by_default kernel::what_went oom::forty
+        together basics:: peaks::with_a_watermark oom:: victim::the_victim figures::a_scratch figures::lazily \
+            totals::by_cgroup::what totals::steps_together typed::at_a_kill
+        alone site::by_default kernel::what_went oom::forty recorder::it_is_outside recorder::at_its_cap
         ;;
     22.05-v2)
-        together basics:: peaks::with_a_watermark totals::by_cgroup totals::reclaimable workflows:: python::ten_times \
-            python::with_enough picture::a_job_under
-        alone site::by_default site::files_oom site::the_nodes_epilog kernel:: tmpfs_container packages::
+        together basics:: peaks::with_a_watermark::all_twelve totals::by_cgroup totals::reclaimable workflows:: python::with_enough \
+            picture::a_job_under
+        alone site::files_oom site::the_nodes_epilog kernel:: limits::a_kill_by_numa faults::a_killed tmpfs_container packages::
         ;;
     24.11)
-        together basics:: peaks::with_a_watermark advice:: totals::steps_together totals::overlapping
-        alone site::by_default filesystems::
-        contained
-        ;;
-    26.05)
-        together basics:: peaks::with_a_watermark oom:: python::the_first_screen jobs::each_ workflows::env \
-            unharmed::a_job_ended unharmed::suspending unharmed::no_descriptor --skip oom::run_
-        # With other tests on its CPUs, `run` is now and then the victim of a second kill (docs/design.md).
-        alone site::by_default site::a_cancelled faults::a_killed oom::forty oom::run_
-        contained
+        together basics:: peaks::with_a_watermark advice:: oom:: figures::a_scratch figures::lazily totals::steps_together \
+            totals::overlapping unharmed::suspending typed::at_a_kill
+        alone site::by_default site::a_cancelled site::a_job_costs site::a_job_of_scrontabs filesystems:: recorder:: \
+            limits::a_job_above daemons::a_restart oom::forty --skip recorder::a_job_with_one
         ;;
     linux-5.10) together peaks::without_a_watermark basics::a_kill ;;
     esac
@@ -64,7 +66,7 @@ snakemake_folder() {
 
 on_host() {
     need_packages build-essential time
-    cargo test --locked && "$repository/tests/html/run.sh" && "$repository/tests/docs/run.sh" && "$repository/packaging/check.sh"
+    cargo test --locked && "$repository/tests/html/run.sh" && "$repository/tests/docs/run.sh"
 }
 
 in_lab() {
@@ -83,8 +85,9 @@ in_lab() {
 }
 
 cd "$repository"
-[ $# != 0 ] || set -- host "${configurations[@]}"
-for name; do [ "$name" = host ] || describe_configuration "$name"; done
+[ $# != 0 ] || set -- host 26.05
+[ "$*" != others ] || set -- packages native 22.05-v1 22.05-v2 24.11 linux-5.10
+for name; do [[ $name =~ ^(host|packages)$ ]] || describe_configuration "$name"; done
 results=()
 for name; do
     began=$SECONDS
@@ -92,7 +95,11 @@ for name; do
     set +e
     (
         set -e
-        if [ "$name" = host ]; then on_host; else in_lab "$name"; fi
+        case $name in
+        host) on_host ;;
+        packages) "$repository/packaging/check.sh" ;;
+        *) in_lab "$name" ;;
+        esac
     )
     status=$?
     set -e
