@@ -27,6 +27,8 @@ fn a_job_above_memory_high_is_told_that_it_was_throttled_and_its_end_is_not_held
 
 #[test]
 fn each_moment_is_set_against_the_limit_of_its_time() {
+    // Slurm lowers a limit only through the extern step.
+    let _undo = reconfigure("slurm.conf:PrologFlags=Contain");
     for (before, share, suggested) in
         [("", "", 240.0..270.0), ("take=270 sleep=1.2 free", "76% of the limit of its time", 540.0..580.0)]
     {

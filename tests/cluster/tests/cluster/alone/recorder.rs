@@ -1,7 +1,7 @@
 //! The recorder lives beside the job, and not in it.
 
 use super::{ENDING, assert_nodes_are_clean, assert_unharmed};
-use memprofile_cluster::admin::{Undo, plugstack, reconfigure, recorder_cgroup, recorders, root, signal};
+use memprofile_cluster::admin::{plugstack, reconfigure, recorder_cgroup, recorders, root, signal};
 use memprofile_cluster::{Home, Job, assert_has, assert_near, cgroup, until};
 
 fn either(v1: &'static str, v2: &'static str) -> &'static str {
@@ -110,8 +110,15 @@ fn with_a_lost_node<'a>(home: &'a Home, lose: impl FnOnce(&Job)) -> Job<'a> {
     });
     lose(&job);
     home.write("go", "");
+    until("the closing line", || home.read("said").contains("memprofile: peak").then_some(()));
+    // srun waits for ever for a slurmstepd that was killed.
+    until("the comment", || {
+        let comments = format!("squeue -h -t all -j {} -o %k", job.id);
+        home.out(&comments).contains("memprofile[").then_some(())
+    });
+    home.sh(&format!("scancel {}", job.id));
     srun.wait().unwrap();
-    assert_has!(home.read("said"), "memprofile: peak", "(1 of 2 nodes seen)");
+    assert_has!(home.read("said"), "(1 of 2 nodes seen)");
     assert_has!(home.read(&format!("{}/report.txt", job.folder())), "incomplete", "was lost");
     assert_near(job.report().peak(), 41.0);
     job
@@ -139,7 +146,6 @@ fn a_node_whose_recorder_is_killed_twice_is_lost_alone() {
 #[test]
 fn so_is_one_whose_slurmstepd_is_killed() {
     let home = Home::alice();
-    let _clean = Undo("pkill -u alice; scancel -u alice; rm -f /run/slurm/n2/n2_*".into());
     let job = with_a_lost_node(&home, |job| {
         let is_n2s = |pid: &i32| root(&format!("ls -l /proc/{pid}/fd")).contains("n2.log");
         signal(job.slurmstepds().into_iter().find(is_n2s).unwrap(), libc::SIGKILL);
