@@ -18,14 +18,6 @@ packages=(
 # This guest runs Slurm as sites do, under systemd, and has the programs whose memory users ask about.
 [ "$suite" != trixie ] || packages+=(systemd dbus udev default-jdk-headless r-base-core openmpi-bin python3-mpi4py samtools bwa)
 
-# On Ubuntu the host names no Debian mirror, and mmdebstrap's default serves.
-# shellcheck disable=SC2016
-mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | head -n 1)
-options=(--dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/locale/*' --dpkgopt=force-unsafe-io)
-while read -r setting; do
-    options+=(--aptopt="$setting")
-done < <(apt-config dump | grep -E '^Acquire::(Check-Valid-Until|Check-Date|https?::Proxy) ' || true)
-
 # Each guest borrows one package from an older suite.
 # shellcheck disable=SC2016
 if [ "$suite" = bookworm ]; then
@@ -41,20 +33,13 @@ else
 fi
 
 mkdir -p "$guest"
-as_root rm -rf --one-file-system "$guest/root"
 # shellcheck disable=SC2016
-as_root mmdebstrap --variant=apt --architectures=amd64 --include="${packages[*]}" "${options[@]}" \
-    --keyring=/usr/share/keyrings/debian-archive-keyring.gpg \
+bootstrap "$suite" "$guest/root" --variant=apt --include="${packages[*]}" \
     --aptopt="APT::Default-Release \"/^$suite/\"" \
     --setup-hook='head -n 1 "$1/etc/apt/sources.list" | sed "s/ '"$suite / $older"' /" >"$1/etc/apt/sources.list.d/older.list"' \
     --customize-hook='export APT_CONFIG=$MMDEBSTRAP_APT_CONFIG; cd "$1/tmp" && '"$borrow" \
     --customize-hook='for user in alice bob; do chroot "$1" useradd -m -s /bin/bash $user; done' \
-    --customize-hook='chmod a+r "$1"/boot/*' \
-    "$suite" "$guest/root" ${mirror:+"$mirror"} >"$guest/build.log" 2>&1 ||
-    {
-        tail -n 30 "$guest/build.log" >&2
-        die "cannot build the $suite guest; the whole log is $guest/build.log"
-    }
+    --customize-hook='chmod a+r "$1"/boot/*'
 
 # All that changes between runs arrives as a tar file on the second disk.
 as_root tee "$guest/root/lab-init" >/dev/null <<'INIT'

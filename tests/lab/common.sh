@@ -20,13 +20,18 @@ as_root() {
     if [ "$(id -u)" = 0 ]; then "$@"; else sudo env "PATH=$PATH" "$@"; fi
 }
 
-# Sets suite, kernel (a glob for its version), cgroup and init.
+# Sets suite, kernel (a glob for its version), cgroup, init, and numa for further options of QEMU's.
 describe_configuration() {
-    init=plain
+    init=plain numa=()
     case $1 in
     native) suite=bookworm kernel='' cgroup=none ;;
     22.05-v1) suite=bookworm kernel='6.*' cgroup=v1 ;;
-    22.05-v2) suite=bookworm kernel='6.*' cgroup=v2 ;;
+    22.05-v2)
+        suite=bookworm kernel='6.*' cgroup=v2
+        # The small node is there to be filled by a job that is bound to it.
+        numa=(-object 'memory-backend-ram,id=large,size=2816M' -numa 'node,memdev=large,cpus=0-1'
+            -object 'memory-backend-ram,id=small,size=256M' -numa 'node,memdev=small')
+        ;;
     linux-5.10) suite=bookworm kernel='5.10.*' cgroup=v2 ;;
     24.11) suite=trixie kernel='*' cgroup=v2 init=systemd ;;
     26.05) suite=forky kernel='*' cgroup=v2 ;;
@@ -78,8 +83,38 @@ need_builder() {
 
 need_lab() {
     [ "$(uname -m)" = x86_64 ] || die "the lab's guests are x86-64, and so must the host be"
-    need_packages qemu-system-x86 mmdebstrap debian-archive-keyring e2fsprogs
+    need_packages mmdebstrap debian-archive-keyring e2fsprogs
     need_builder
+}
+
+# bootstrap SUITE FOLDER OPTION...: mmdebstrap, from the host's mirror and with its apt settings.
+bootstrap() {
+    local mirror setting options=(--dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/locale/*' --dpkgopt=force-unsafe-io)
+    # On Ubuntu the host names no Debian mirror, and mmdebstrap's default serves.
+    # shellcheck disable=SC2016
+    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Origin: Debian' 'Label: Debian' | head -n 1)
+    while read -r setting; do
+        options+=(--aptopt="$setting")
+    done < <(apt-config dump | grep -E '^Acquire::(Check-Valid-Until|Check-Date|https?::Proxy) ' || true)
+    as_root rm -rf --one-file-system "$2"
+    as_root mmdebstrap --architectures=amd64 --keyring=/usr/share/keyrings/debian-archive-keyring.gpg "${options[@]}" "${@:3}" \
+        "$1" "$2" ${mirror:+"$mirror"} >"$2.log" 2>&1 && return
+    tail -n 30 "$2.log" >&2
+    die "cannot build $2; the whole log is $2.log"
+}
+
+# Sets qemu to the command. Before 8.1, QEMU can run stale code while a kernel patches itself, as it does for perf events
+# and cgroups, and that stops the guest. So the lab unpacks Debian 13's, with its own libraries.
+need_qemu() {
+    local root=$cache/qemu-trixie
+    local libraries=$root/usr/lib/x86_64-linux-gnu
+    if [ ! -e "$root" ]; then
+        say "Unpacking QEMU into $root"
+        bootstrap trixie "$root.new" --variant=extract --include=qemu-system-x86
+        mv "$root.new" "$root"
+    fi
+    qemu=(env "QEMU_MODULE_DIR=$libraries/qemu" "$libraries/ld-linux-x86-64.so.2" --library-path "$libraries"
+        "$root/usr/bin/qemu-system-x86_64" -L "$root/usr/share/qemu" -L "$root/usr/share/seabios")
 }
 
 # Cargo's progress is for a person at a terminal.

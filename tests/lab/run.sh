@@ -11,6 +11,7 @@ configuration=$1 command=$2
 shift 2
 describe_configuration "$configuration"
 need_lab
+[ "$cgroup" = none ] || need_qemu
 "$lab/build-guest.sh" "$suite"
 guest=$(guest_folder "$suite")
 work=$(mktemp -d "$cache/run-XXXXXX")
@@ -32,13 +33,10 @@ run_guest() {
     image=$(printf '%s\n' "$guest"/root/boot/vmlinuz-$kernel | tail -n 1)
     : >"$work/console.log"
     # Emulated string instructions are slow, so the kernel is not told that they are fast (Nehalem, clearcpuid).
-    # The small NUMA node is there to be filled by a job that is bound to it.
     # Without random addresses, what QEMU has translated for one process serves the next.
-    timeout "${LAB_TIMEOUT:-1500}" qemu-system-x86_64 -accel tcg,thread=multi,tb-size=1024 -cpu Nehalem -smp 2 -m 3328 \
-        -object memory-backend-ram,id=large,size=3072M -numa node,memdev=large,cpus=0-1 \
-        -object memory-backend-ram,id=small,size=256M -numa node,memdev=small \
+    timeout "${LAB_TIMEOUT:-1500}" "${qemu[@]}" -accel tcg,thread=multi,tb-size=1024 -cpu Nehalem -smp 2 -m 3072 "${numa[@]}" \
         -nic none -display none -monitor none -no-reboot -kernel "$image" -initrd "${image/vmlinuz/initrd.img}" \
-        -append 'root=/dev/vda init=/lab-init console=ttyS0 loglevel=2 systemd.show_status=0 panic=-1 oops=panic softlockup_panic=1 mitigations=off init_on_alloc=0 norandmaps nokaslr clearcpuid=112 cgroup_enable=memory fsck.mode=skip' \
+        -append 'root=/dev/vda init=/lab-init console=ttyS0 loglevel=2 systemd.show_status=0 panic=-1 oops=panic softlockup_panic=1 mitigations=off init_on_alloc=0 norandmaps nokaslr clearcpuid=112 cgroup_enable=memory numa_balancing=disable fsck.mode=skip' \
         -drive "file=$guest/disk.img,format=raw,if=virtio,snapshot=on,cache=unsafe" \
         -drive "file=$work/payload.tar,format=raw,if=virtio,readonly=on" \
         -drive "file=$work/out.tar,format=raw,if=virtio" \
@@ -83,7 +81,7 @@ else
     # Before 8.1, QEMU can run stale code while the kernel patches itself, which now and then stops a guest.
     for attempt in 1 2 3; do
         if run_guest; then break; fi
-        say "The guest's kernel hung or crashed (attempt $attempt of 3): $(grep -a -m 1 -E 'BUG|Oops|panic' "$work/console.log" || echo it fell silent)"
+        say "The guest's kernel hung or crashed (attempt $attempt of 3): $(grep -a -m 1 -E 'BUG:|Oops|Kernel panic' "$work/console.log" || echo it fell silent)"
     done
 fi
 
