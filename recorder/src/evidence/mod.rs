@@ -19,7 +19,7 @@ use memprofile_core::step_info::StepInfo;
 use memprofile_core::units::{Bytes, Pid, StepId};
 use output::OutputFile;
 use probe::{Probe, Published, Subject};
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::time::Instant;
 
 const MOST_BACKLOG: usize = 2048;
@@ -39,6 +39,8 @@ pub struct Gatherer {
     is_first_limited: bool,
     pids: HashSet<Pid>,
     subjects: HashSet<Pid>,
+    /// Those that were too small when they were last announced.
+    small: HashMap<Pid, Subject>,
     /// The row at the last poll.
     polled: Row,
     recorded: (f64, Option<Evidence>),
@@ -57,6 +59,7 @@ impl Gatherer {
             is_first_limited: false,
             pids: HashSet::new(),
             subjects: HashSet::new(),
+            small: HashMap::new(),
             polled: Row::default(),
             recorded: (0.0, None),
         }
@@ -68,6 +71,7 @@ impl Gatherer {
         if self.pids.len() < MOST_PIDS {
             self.pids.insert(process.pid);
         }
+        self.small.remove(&process.pid);
         if process.ended_t.is_some() {
             if self.subjects.remove(&process.pid) {
                 self.post(move |probe| probe.note_end(&subject));
@@ -83,6 +87,8 @@ impl Gatherer {
         {
             let is_new = self.subjects.insert(process.pid) || is_new_program;
             self.post(move |probe| probe.look_at(subject, is_new));
+        } else if self.small.len() < MOST_PIDS {
+            self.small.insert(process.pid, subject);
         }
     }
 
@@ -93,6 +99,12 @@ impl Gatherer {
         {
             self.is_first_limited = true;
             self.post(move |probe| probe.look_at(first, false));
+        }
+        for (pid, _) in row.top.iter().chain(&row.resized).filter(|(_, size)| *size >= SMALLEST_SUBJECT) {
+            if let Some(subject) = self.small.remove(pid) {
+                self.subjects.insert(*pid);
+                self.post(move |probe| probe.look_at(subject, true));
+            }
         }
         let before = &self.polled;
         let has_worked = row.cpu_seconds > before.cpu_seconds + 0.05 || row.read_bytes > before.read_bytes;

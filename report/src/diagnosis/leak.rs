@@ -89,6 +89,9 @@ fn outlook(job: &JobReport, part: &NodeReport, ramp: Ramp, per_second: f64) -> O
 /// The longest steady rise that lasts until about the curve's end.
 fn ramp(curve: &Curve) -> Option<Ramp> {
     let (born, top) = (curve.first().0, curve.points.iter().map(|point| point.1).max()?);
+    if curve.points.iter().all(|point| point.1 + LEAST_GROWTH > top) {
+        return None;
+    }
     let is_at_top = |point: &&(f64, Bytes)| point.1 >= top.times(0.99);
     // A process may wait for the others, and give its memory back, before it exits.
     let (to, end) = (curve.points.iter().find(is_at_top)?.0, curve.points.iter().rfind(is_at_top)?.0);
