@@ -1,10 +1,12 @@
 //! Drives the lab's cluster from inside. It runs as root, and submits everything as an ordinary user.
 
 pub mod admin;
+mod advised;
 pub mod cases;
 mod home;
 mod report;
 
+pub use advised::word_after;
 pub use home::{Home, Job, Ran};
 pub use report::{Report, assert_near, is_near};
 

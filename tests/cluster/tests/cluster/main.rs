@@ -3,6 +3,7 @@
 mod advice;
 mod alone;
 mod basics;
+mod causes;
 mod figures;
 mod jobs;
 mod oom;
