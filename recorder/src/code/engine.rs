@@ -219,8 +219,10 @@ impl Engine {
         }
         self.uncovered.look(now).into_iter().for_each(|pid| self.tools.access.cover(pid));
         self.processes.values_mut().for_each(|process| process.settle(now, false, &mut self.tools.sites));
-        let is_poll =
-            self.next_poll(now).is_some_and(|time| time <= now) || now > self.poll.time + SECOND / 5;
+        // Near the high, what the others have freed must not be added to what one has gained.
+        let spacing =
+            if had_samples && self.size() > self.high / 2 { self.poll.cost * 20 } else { SECOND / 5 };
+        let is_poll = self.next_poll(now).is_some_and(|time| time <= now) || now > self.poll.time + spacing;
         self.read_sizes(now, is_poll);
         if is_poll && self.tools.access.method() == CodeMethod::Polling {
             self.search(now);
@@ -253,7 +255,7 @@ impl Engine {
             Record::Exit(pid) if self.small.remove(&pid) == Some(0) => {
                 self.uncovered.watch(pid, clock::now())
             }
-            Record::Exit(_) => {}
+            Record::Exit(pid) => self.end(pid, clock::now()),
             Record::Sample(sample) => {
                 if !self.processes.contains_key(&sample.pid) {
                     let count = self.small.entry(sample.pid).or_default();

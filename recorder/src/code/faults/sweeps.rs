@@ -2,6 +2,7 @@
 //!
 //! A thread that fills memory in order sweeps over it. All between two samples of a sweep is new, whoever had it before.
 
+use crate::code::clock::MILLISECOND;
 use memprofile_core::faults::events::PERIOD;
 use std::ops::Range;
 
@@ -10,7 +11,10 @@ const MOST_SWEEPS: usize = 8;
 
 /// An instruction this near is taken for the same loop.
 const LOOP_BYTES: u64 = 512;
-const LONGEST_BREAK: u64 = 50_000_000;
+
+/// Between two samples of a sweep. A loop that computes as it goes can take long over 26 MiB of huge pages.
+pub const LONGEST_BREAK: u64 = 5000 * MILLISECOND;
+const LONGEST_BREAK_ON_SMALL_PAGES: u64 = 150 * MILLISECOND;
 
 #[derive(Clone, Copy)]
 pub struct Pages {
@@ -85,7 +89,11 @@ impl Sweeps {
             None if fault.page_size.is_some() => (page.clone(), PERIOD * size, None),
             None => (page.clone(), size + (PERIOD - 1) * pages.small, None),
         };
-        let goes_on = |end: &End| is_same_loop(end.ip, fault.ip) && fault.time < end.time + LONGEST_BREAK;
+        let longest = if bytes > pages.huge { LONGEST_BREAK } else { LONGEST_BREAK_ON_SMALL_PAGES };
+        let goes_on = |end: &End| {
+            is_same_loop(end.ip, fault.ip)
+                && fault.time < end.time + if end.is_huge { LONGEST_BREAK } else { longest }
+        };
         self.count += 1;
         let sweep = earlier.filter(goes_on).map_or(self.count, |end| end.sweep);
         self.ends.truncate(MOST_SWEEPS - 1);

@@ -74,8 +74,11 @@ impl Claims {
             let (first, last) = (pair[0], pair[pair.len() - 1]);
             let lengths = (first.1.0 - first.0, last.1.0 - last.0);
             // Drawn in proportion to length, so that no site gains on average.
-            let kept =
-                if scatter(first.0 ^ last.1.0) % (lengths.0 + lengths.1) < lengths.0 { first } else { last };
+            let kept = if scatter(first.0.wrapping_add(last.1.0)) % (lengths.0 + lengths.1) < lengths.0 {
+                first
+            } else {
+                last
+            };
             let is_near = last.0.saturating_sub(first.1.0) <= (lengths.0 + lengths.1).max(1 << 20);
             match (is_near, lengths.0 >= lengths.1) {
                 (true, _) => (first.0, (last.1.0, kept.1.1)),

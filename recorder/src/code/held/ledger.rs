@@ -25,6 +25,7 @@ pub struct Ledger {
     /// Since the last reading of its size.
     just_touched: u64,
     was_huge: bool,
+    is_sampled: bool,
     is_changed: bool,
     since: SinceCensus,
 }
@@ -101,14 +102,26 @@ impl Ledger {
     /// Its site may become known only later.
     pub fn notice(&mut self, touch: &Touch) {
         (self.just_touched, self.was_huge) = (self.just_touched + touch.bytes, touch.is_huge);
+        self.is_sampled = true;
     }
 
     pub fn place(&mut self, touch: &Touch, site: Site) {
-        let held = &mut self.held;
-        self.claims.set(touch.range.clone(), site, |loser, bytes| {
-            held.entry(loser).and_modify(|held| *held = held.saturating_sub(bytes));
-        });
-        *held.entry(site).or_default() += touch.bytes;
+        let mut displace = |loser, bytes| {
+            self.held.entry(loser).and_modify(|held| *held = held.saturating_sub(bytes));
+        };
+        // A fault inside another site's range shows that it was freed, and huge pages go far beyond their samples.
+        if touch.is_huge
+            && let Some((old, _)) = self
+                .claims
+                .below(touch.range.end - 1)
+                .filter(|(old, other)| old.end >= touch.range.end && *other != site)
+        {
+            let beyond = touch.range.start.saturating_sub(REACH).max(old.start)
+                ..(touch.range.end + REACH).min(old.end);
+            self.claims.remove(beyond, &mut displace);
+        }
+        self.claims.set(touch.range.clone(), site, displace);
+        *self.held.entry(site).or_default() += touch.bytes;
         self.is_changed = true;
     }
 
@@ -133,7 +146,8 @@ impl Ledger {
 
     /// The process is gone, so what it touched last cannot have been read in its size.
     pub fn close(&mut self) {
-        self.resize(self.resident + self.just_touched.saturating_sub(self.since.unseen));
+        let beyond = self.held.values().sum::<u64>().saturating_sub(self.size());
+        self.resize(self.resident + self.just_touched.min(beyond));
     }
 
     pub fn take_census(&mut self, count: Count) {
@@ -159,6 +173,9 @@ impl Ledger {
         if has_polled {
             self.forget_just_before();
         }
+        if !self.is_sampled {
+            self.doubt_remnants(&lost);
+        }
         for hole in holes {
             let heir = heir(&hole, &lost);
             heir.map(|site| lost.entry(site).and_modify(|lost| *lost = lost.saturating_sub(hole.bytes())));
@@ -168,6 +185,17 @@ impl Ledger {
                     *bytes,
                     heir.or_else(|| nearest(&hole, cell)).unwrap_or(Site::UNKNOWN),
                 );
+            }
+        }
+    }
+
+    /// Without samples, what seems left of freed memory may be the next line's, which has begun to use its addresses.
+    fn doubt_remnants(&mut self, lost: &BySite) {
+        for (site, bytes) in lost.iter().filter(|(site, bytes)| site.is_known() && **bytes > 16 * MIB) {
+            if let Some(left) = self.held.get(site).copied().filter(|left| *left < bytes * 4) {
+                self.held.remove(site);
+                self.claims.rename(*site, Site::JUST_BEFORE);
+                *self.held.entry(Site::JUST_BEFORE).or_default() += left;
             }
         }
     }

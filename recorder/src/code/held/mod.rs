@@ -4,3 +4,5 @@ pub mod census;
 pub mod claims;
 pub mod ledger;
 pub mod pagemap;
+#[cfg(test)]
+mod tests;

@@ -17,7 +17,7 @@ const MOST_TO_DECOMPRESS: u64 = 48 << 20;
 
 /// What may be parsed before the parser's tables are dropped, and what may be skimmed to find the units.
 const RATION: usize = 16 << 20;
-const RATION_FOR_INDEX: usize = 256 << 20;
+const RATION_FOR_INDEX: usize = 24 << 20;
 const MOST_RANGES: usize = 1 << 20;
 const MOST_INLINED: usize = 32;
 

@@ -63,6 +63,8 @@ pub struct FileReader {
 
 impl FileReader {
     pub fn of_file(file: File, ration: Rc<Ration>) -> Self {
+        // Reading ahead would bring in most of a large file, for a few bytes of each unit.
+        let _ = rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::Random);
         let end = file.metadata().map_or(0, |about| about.len() as usize);
         let source = Source::File(file, RefCell::new(vec![(usize::MAX, Vec::new()); BLOCKS]));
         Self { shared: Rc::new((source, ration)), start: 0, end }

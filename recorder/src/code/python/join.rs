@@ -3,7 +3,7 @@
 //! By then the thread may be at another line. A stack is surely a sweep's own if the sweep went on after it was read.
 
 use crate::code::clock::{MICROSECOND, MILLISECOND};
-use crate::code::faults::sweeps::{Touch, is_same_loop};
+use crate::code::faults::sweeps::{LONGEST_BREAK, Touch, is_same_loop};
 use crate::code::sites::Site;
 use std::collections::VecDeque;
 
@@ -14,7 +14,7 @@ const MOST_WAITING: usize = 16_384;
 pub const AT_ONCE: u64 = 250 * MICROSECOND;
 const SOON: u64 = 2 * MILLISECOND;
 
-/// Between two samples of a sweep over huge pages, at the most.
+/// For the stack after a touch. One that still has no site waits for as long as its sweep may go on.
 pub const LONGEST_WAIT: u64 = 30 * MILLISECOND;
 
 /// Less than this may go to another pass of the same loop. More is likely a line of its own, which was missed.
@@ -48,7 +48,12 @@ impl Join {
     pub fn touched(&mut self, touch: Touch) {
         for reading in self.readings.iter_mut().rev().take(2).filter(|reading| touch.time > reading.time) {
             let wait = touch.time - reading.time;
-            let patience = if touch.is_huge || reading.cause.is_huge { LONGEST_WAIT } else { SOON };
+            // After a long wait, only a reading that came soon shows that the thread had not left the sweep.
+            let patience = match touch.bytes > 1 << 20 || reading.cause.is_huge {
+                true if reading.time <= reading.cause.time + 5 * SOON => LONGEST_BREAK,
+                true => 5 * LONGEST_WAIT,
+                false => SOON,
+            };
             if touch.sweep == reading.cause.sweep && wait <= patience {
                 reading.trust = Trust::InSweep;
             } else if reading.trust == Trust::Late
@@ -101,8 +106,13 @@ impl Join {
                 let same = self.waiting.iter().take(256).filter(|other| other.sweep == touch.sweep);
                 sweep = (touch.sweep, same.map(|other| other.bytes).sum());
             }
+            let may_go_on = self.latest.as_ref().is_some_and(|latest| {
+                latest.sweep == touch.sweep
+                    && now < latest.time + LONGEST_BREAK
+                    && self.waiting.len() <= MOST_WAITING
+            });
             match self.site_of(touch, sweep.1) {
-                None if !is_final => return,
+                None if !is_final || may_go_on => return,
                 site => place(touch, site.unwrap_or(Site::UNKNOWN)),
             }
             self.waiting.pop_front();
@@ -170,6 +180,14 @@ mod tests {
     fn the_line_after_a_sweep_is_not_blamed_for_its_end() {
         let steps = [(0, Touched(1, 26)), (1, Read(7)), (5, Touched(1, 26)), (6, Read(8))];
         assert_eq!(sites(&steps), [Site(7); 2]);
+    }
+
+    #[test]
+    fn a_slow_sweep_over_huge_pages_has_its_line() {
+        assert_eq!(
+            sites(&[(0, Touched(1, 26)), (3, Read(7)), (900, Touched(1, 26)), (905, Read(8))]),
+            [Site(7); 2]
+        );
     }
 
     #[test]

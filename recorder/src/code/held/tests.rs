@@ -1,0 +1,119 @@
+//! The census and the ledger together, on address spaces that are made up.
+
+use super::census::{Census, Space};
+use super::ledger::Ledger;
+use super::pagemap::Page;
+use crate::code::faults::sweeps::Touch;
+use crate::code::maps::{Backing, Mapping};
+use crate::code::sites::Site;
+use std::cell::Cell;
+use std::ops::Range;
+
+const MIB: u64 = 1 << 20;
+
+/// Ranges are in MiB.
+fn touch(ledger: &mut Ledger, mib: Range<u64>, site: u32) {
+    let (range, bytes) = (mib.start * MIB..mib.end * MIB, (mib.end - mib.start) * MIB);
+    let touch = Touch { time: 0, ip: 0, range, bytes, is_huge: false, sweep: 0 };
+    ledger.notice(&touch);
+    ledger.place(&touch, Site(site));
+    ledger.resize(ledger.resident() + bytes);
+}
+
+/// In one mapping of 64 TiB. Gives the number of probes.
+fn count(census: &mut Census, ledger: &mut Ledger, pages: &[(Range<u64>, Page)]) -> u64 {
+    let mappings = [Mapping { range: 0..64 << 40, backing: Backing::Private, ..Mapping::default() }];
+    let (space, probes) =
+        (Space { mappings: &mappings, family: 1, resident: ledger.resident() }, Cell::new(0));
+    let page = |address: u64| {
+        probes.set(probes.get() + 1);
+        Some(
+            pages
+                .iter()
+                .find(|(mib, _)| mib.contains(&(address / MIB)))
+                .map_or(Page::Absent, |(_, page)| *page),
+        )
+    };
+    let count = census.count(&space, &mut ledger.claims, page).unwrap();
+    ledger.take_census(count);
+    probes.get()
+}
+
+fn held_after(ledger: &mut Ledger, pages: &[(Range<u64>, Page)]) -> Vec<(u32, u64)> {
+    count(&mut Census::new(1, ledger.resident()), ledger, pages);
+    let mut held: Vec<_> = ledger.held().map(|(site, bytes)| (site.0, bytes / MIB)).collect();
+    // As in a report. The cell at the edge of what was freed stays claimed.
+    held.retain(|(_, mib)| *mib > 0);
+    held.sort_unstable();
+    held
+}
+
+#[test]
+fn what_was_freed_is_blamed_on_nothing_even_when_read_fills_its_addresses() {
+    let mut ledger = Ledger::new(0, false);
+    touch(&mut ledger, 0..100, 1);
+    touch(&mut ledger, 100..300, 2);
+    ledger.resize(100 * MIB);
+    assert_eq!(held_after(&mut ledger, &[(0..100, Page::Exclusive)]), [(1, 100)]);
+    ledger.resize(300 * MIB);
+    assert_eq!(held_after(&mut ledger, &[(0..300, Page::Exclusive)]), [(1, 100)]);
+}
+
+#[test]
+fn memory_that_mremap_moved_keeps_its_site() {
+    let mut ledger = Ledger::new(0, false);
+    touch(&mut ledger, 0..100, 1);
+    touch(&mut ledger, 1000..1200, 2);
+    touch(&mut ledger, 300..340, 2);
+    assert_eq!(held_after(&mut ledger, &[(0..340, Page::Exclusive)]), [(1, 100), (2, 240)]);
+}
+
+#[test]
+fn memory_that_was_only_read_holds_nothing() {
+    let mut ledger = Ledger::new(0, false);
+    touch(&mut ledger, 0..100, 1);
+    touch(&mut ledger, 100..500, 2);
+    ledger.resize(100 * MIB);
+    assert_eq!(held_after(&mut ledger, &[(0..100, Page::Exclusive), (100..500, Page::Shared)]), [(1, 100)]);
+}
+
+#[test]
+fn a_fork_counts_only_what_it_has_written() {
+    let (mut parent, mut child) = (Ledger::new(0, false), Ledger::new(200 * MIB, true));
+    touch(&mut parent, 0..200, 1);
+    touch(&mut child, 0..50, 2);
+    child.resize(200 * MIB);
+    let (mut census, pages) =
+        (Census::new(2, 200 * MIB), [(0..50, Page::Exclusive), (50..200, Page::Shared)]);
+    for (ledger, site, mib) in [(&mut parent, 1, 200), (&mut child, 2, 50)] {
+        count(&mut census, ledger, &pages);
+        assert_eq!(
+            (ledger.held().collect::<Vec<_>>(), ledger.size()),
+            (vec![(Site(site), mib * MIB)], mib * MIB)
+        );
+    }
+}
+
+#[test]
+fn a_tebibyte_in_one_process_or_in_128_takes_few_probes_and_few_claims() {
+    for ranks in [1, 128] {
+        let (each, mut probes) = ((1 << 20) / ranks, 0);
+        let mut census = Census::new(ranks as usize, each * MIB);
+        for _ in 0..ranks {
+            let mut ledger = Ledger::new(0, false);
+            // Two lines take turns, three to one.
+            for start in (0..each).step_by(16) {
+                touch(&mut ledger, start..start + 12, 1);
+                touch(&mut ledger, start + 12..start + 16, 2);
+            }
+            while ledger.claims.len() > 20_000 / ranks as usize {
+                ledger.claims.coarsen();
+            }
+            probes += count(&mut census, &mut ledger, &[(0..each, Page::Exclusive)]);
+            let share =
+                ledger.held().find(|(site, _)| *site == Site(1)).unwrap().1 as f64 / (each * MIB) as f64;
+            assert!((share - 0.75).abs() < if ranks == 1 { 0.05 } else { 0.15 }, "{share}");
+        }
+        assert!(probes < 60_000, "{probes}");
+    }
+}
