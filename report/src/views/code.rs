@@ -7,7 +7,10 @@ use memprofile_core::records::{CodeLine, CodeMethod};
 use memprofile_core::units::Bytes;
 
 const LINES_IN_OPENING: usize = 3;
-pub const UNATTRIBUTED: &str = "unattributed";
+
+/// What a terminal of 80 columns has room for beside the label.
+const ONE_LINE: usize = 68;
+const UNATTRIBUTED: &str = "unattributed";
 
 /// For a report's opening. Empty if no line held a good part.
 pub fn opening(job: &JobReport) -> Vec<Fact> {
@@ -20,10 +23,18 @@ pub fn opening(job: &JobReport) -> Vec<Fact> {
         return Vec::new();
     }
     let width = shown.iter().map(|row| row.held_bytes.to_string().len()).max().unwrap_or(0);
-    let fact = |row: &&CodeLine| {
-        let source =
-            row.source.as_ref().map_or_else(String::new, |source| format!(":  {}", clip(source.trim(), 100)));
-        Fact::code("Where", format!("{:width$}  {}{source}", row.held_bytes, place(row)))
+    let head = |row: &CodeLine| format!("{:width$}  {}", row.held_bytes, place(row));
+    let source = |row: &CodeLine| row.source.as_ref().map(|source| clip(source.trim(), 100));
+    let fits = shown
+        .iter()
+        .all(|row| head(row).len() + source(row).map_or(0, |source| source.len() + 3) <= ONE_LINE);
+    let facts = |row: &&CodeLine| {
+        let texts = match source(row) {
+            Some(source) if fits => vec![format!("{}:  {source}", head(row))],
+            Some(source) => vec![head(row), format!("{:width$}    {source}", "")],
+            None => vec![head(row)],
+        };
+        texts.into_iter().map(|text| Fact::code("Where", text))
     };
     let other_time = (!view.is_at_peak && !view.profile.at_kill)
         .then(|| Fact::new("", moment(&view)).aside("the peak was at another time"));
@@ -31,7 +42,7 @@ pub fn opening(job: &JobReport) -> Vec<Fact> {
         .iter()
         .any(|row| lacks_lines(row))
         .then(|| Fact::new("", "For lines, compile with -g and do not strip."));
-    Fact::list(shown.iter().map(fact)).chain(other_time).chain(advice).collect()
+    Fact::list(shown.iter().flat_map(facts)).chain(other_time).chain(advice).collect()
 }
 
 pub fn section(job: &JobReport, most_rows: usize) -> Option<Section> {

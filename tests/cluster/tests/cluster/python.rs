@@ -38,7 +38,13 @@ fn ten_times_of_ten() {
 fn with_enough_memory_the_same_line_is_the_cause_of_the_peak() {
     let home = Home::alice();
     let job = demo(&home, "--mem-per-cpu=250M");
-    assert_has!(first_screen(&job), "finished", "python3 norm.py liver.txt", LINE);
+    assert_has!(
+        first_screen(&job),
+        "finished",
+        "python3 norm.py liver.txt",
+        "MiB  norm.py:17 in normalize",
+        "counts = np.array(raw"
+    );
     assert_eq!(job.report()["steps"][0]["nodes"][0]["details"]["lines"][0]["line"], 17);
 }
 
@@ -48,5 +54,5 @@ fn run_has_the_true_peak_and_the_line_of_three_gigabytes() {
     home.write("hold.py", HOLD);
     let truth = home.out("memprofile run -- python3 hold.py 3072").parse().unwrap();
     assert_near(home.report("").peak(), truth);
-    assert_has!(home.out("memprofile report"), "hold.py:2 in <module>:  held = numpy.ones(");
+    assert_has!(home.out("memprofile report"), "GiB  hold.py:2 in <module>", "held = numpy.ones(");
 }
