@@ -67,6 +67,7 @@ accuracy:
 
 bench:
 	@tests/bench/run.sh
+	@LAB_PROFILE=release tests/code/run.sh bench
 
 deb rpm:
 	@SLURM_INCLUDE=$(SLURM_INCLUDE) packaging/build.sh $@

@@ -28,7 +28,8 @@ plan() {
     native)
         together basics:: jobs:: totals:: picture:: unharmed:: typed:: peaks::run_ python::run_ figures::run_ figures::separate \
             --skip by_cgroup --skip reclaimable_slab --skip under_strace --skip at_a_kill
-        alone site:: faults:: daemons:: snakemake:: --skip files_oom --skip nodes_epilog --skip tmpfs_container
+        alone site:: faults:: daemons:: snakemake:: code:: --skip files_oom --skip nodes_epilog --skip tmpfs_container \
+            --skip in_a_guest
         ;;
     22.05-v1)
         together basics:: peaks::with_a_watermark oom:: victim::the_victim figures::a_scratch figures::lazily \
@@ -66,7 +67,7 @@ snakemake_folder() {
 
 on_host() {
     need_packages build-essential time
-    cargo test --locked && "$repository/tests/html/run.sh" && "$repository/tests/docs/run.sh"
+    cargo test --locked && "$repository/tests/html/run.sh" && "$repository/tests/docs/run.sh" && "$repository/tests/code/run.sh"
 }
 
 in_lab() {

@@ -1,5 +1,6 @@
 //! These change the cluster, so they run one at a time.
 
+mod code;
 mod daemons;
 mod faults;
 mod filesystems;

@@ -1,0 +1,133 @@
+"""How right the lines are, and what they cost. It prints the tables of docs/code.md."""
+
+import os
+import re
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import peers
+from desk import HERE, Desk, Outcome
+
+RUNS = int(os.environ.get("RUNS", "3"))
+PROGRAMS = sorted(
+    (path.name for path in HERE.glob("programs/*.*") if path.name != "weigh.py"),
+    key=lambda name: (not name.endswith(".py"), name),
+)
+
+
+def row(*cells: object) -> None:
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+def heading(*cells: str) -> None:
+    print(f"\nLoad average {os.getloadavg()[0]:.1f}\n")
+    row(*cells)
+    row(*["---"] * len(cells))
+
+
+def score(outcomes: list[Outcome]) -> str:
+    right, sized = sum(o.top_is_right for o in outcomes), sum(o.is_sized for o in outcomes)
+    return f"{right}, {sized} of {len(outcomes)}" if outcomes else ""
+
+
+def table(columns: dict[str, Callable[[str], Outcome | None]]) -> None:
+    heading("Program", *columns)
+    totals: dict[str, list[Outcome]] = {name: [] for name in columns}
+    for source in PROGRAMS:
+        outcomes = {name: [o for _ in range(RUNS) if (o := run(source))] for name, run in columns.items()}
+        row(f"`{source}`", *map(score, outcomes.values()))
+        for name, some in outcomes.items():
+            totals[name] += some
+    row("All", *map(score, totals.values()))
+
+
+def lines(desk: Desk) -> None:
+    def ours(source: str, before: list[str]) -> Outcome:
+        return desk.outcome(source, desk.profile(desk.command(source), before))
+
+    one_cpu = ["taskset", "-c", str(min(os.sched_getaffinity(0)))]
+    table(
+        {
+            "memprofile": lambda source: ours(source, []),
+            "On one CPU": lambda source: ours(source, one_cpu),
+            "Polling": lambda source: ours(source, desk.without_perf) if source.endswith(".py") else None,
+        }
+    )
+
+
+def of_peers(desk: Desk) -> None:
+    table({"memray or heaptrack": lambda source: peers.outcome(desk, source)})
+
+
+def cost(desk: Desk) -> None:
+    """The runs take turns, so that a change in the machine's load meets all alike."""
+
+    def seconds(command: list[str], before: list[str]) -> tuple[float, float]:
+        output = desk.run([*before, "time", "--format=took %e %U %S", *command])
+        wall, user, system = map(float, re.findall(r"took (\S+) (\S+) (\S+)", output)[0])
+        return wall, user + system
+
+    heading("Program", "Alone", "memprofile: wall, CPU", "memray or heaptrack: wall, CPU")
+    profiler = [desk.memprofile, "run", f"--dir={desk.new_folder()}", "--"]
+    for source in ["ordinary.py", "faults.c", "allocations.cpp"]:
+        command = desk.command(source)
+        runs = [
+            (
+                seconds(command, []),
+                seconds(command, profiler),
+                seconds(peers.command(desk, source, desk.new_folder()), []),
+            )
+            for _ in range(RUNS)
+        ]
+        alone, *others = (
+            [statistics.median(run[i][kind] for run in runs) for kind in (0, 1)] for i in range(3)
+        )
+        slower = [
+            ", ".join(f"{a / b - 1:+.1%}" for a, b in zip(other, alone, strict=True)) for other in others
+        ]
+        row(f"`{source}`", f"{alone[0]:.2f} s", *slower)
+
+
+def bounds(desk: Desk) -> None:
+    """Of all of `memprofile run`, which is the sampler and the recorder."""
+
+    def spent(pid: int) -> float:
+        return (
+            sum(int(file.read_text().split()[0]) for file in Path(f"/proc/{pid}/task").glob("*/schedstat"))
+            / 1e9
+        )
+
+    def measure(name: str, script: str, after: float, seconds: float) -> None:
+        script = f"{script} & sleep {after + seconds + 0.5}; wait"
+        process = desk.start([desk.memprofile, "run", f"--dir={desk.new_folder()}", "--", "sh", "-c", script])
+        time.sleep(after)
+        before = spent(process.pid) if after else 0
+        time.sleep(seconds)
+        share = (spent(process.pid) - before) / seconds
+        (most,) = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+        process.communicate()
+        row(name, f"{share:.2%} over {seconds:.0f} s", f"{int(most) >> 10} MiB")
+
+    heading("Job", "Share of a core", "Memory")
+    (faults,) = desk.command("faults.c")
+    hold = "import time; x = b'x' * (%d << 20); time.sleep(%d)"
+    measure("Python holds 500 MiB", f'python3 -c "{hold % (500, 23)}"', 8, 15)
+    measure("Only faults", f"timeout 60 sh -c 'while {faults}; do :; done'", 0, 60)
+    measure(
+        "128 Python processes take 24 MiB each",
+        f'seq 128 | xargs -P128 -n1 python3 -c "{hold % (24, 8)}"',
+        0,
+        12,
+    )
+    measure("1 GiB of debug information", desk.with_debug_information("grid.c", 1 << 30), 0, 3)
+
+
+if __name__ == "__main__":
+    parts = {"lines": lines, "peers": of_peers, "cost": cost, "bounds": bounds}
+    desk = Desk(Path(os.environ["MEMPROFILE"]))
+    with desk.temporary:
+        for part in sys.argv[1:] or parts:
+            parts[part](desk)

@@ -1,0 +1,55 @@
+"""What memray and heaptrack say of the same programs: MiB by line at their peak."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+import memray
+from desk import MIB, Desk, Outcome
+
+
+def outcome(desk: Desk, source: str) -> Outcome:
+    folder = desk.new_folder()
+    found: dict[int, float] = defaultdict(float)
+    output = desk.run(command(desk, source, folder))
+    for file in folder.iterdir():
+        for line, size in (
+            memray_lines(file, source) if source.endswith(".py") else heaptrack_lines(desk, file, source)
+        ):
+            found[line] += size / MIB
+    text = (desk.path / source).read_text().splitlines()
+    found = {line: mib for line, mib in found.items() if not text[line - 1].startswith("import ")}
+    return Outcome(desk.truth(source, output), found, max(found, key=found.__getitem__, default=None))
+
+
+def command(desk: Desk, source: str, folder: Path) -> list[str]:
+    *launcher, program = desk.command(source)
+    if source.endswith(".py"):
+        return [
+            *launcher,
+            "-m",
+            "memray",
+            "run",
+            "--quiet",
+            "--follow-fork",
+            "-o",
+            f"{folder}/memray",
+            program,
+        ]
+    return [*launcher, "sh", "-c", f'exec heaptrack -o {folder}/heaptrack$$ "$0"', program]
+
+
+def memray_lines(file: Path, source: str) -> list[tuple[int, float]]:
+    records = memray.FileReader(file).get_high_watermark_allocation_records(merge_threads=True)
+    own = [([line for _, path, line in r.stack_trace() if path.endswith(source)], r.size) for r in records]
+    return [(lines[0], size) for lines, size in own if lines]
+
+
+def heaptrack_lines(desk: Desk, file: Path, source: str) -> list[tuple[int, float]]:
+    text = desk.run(["heaptrack_print", "-m0", "-a0", "-T0", "-n200", str(file)])
+    parts = re.split(r"^([\d.]+)([BKMG]) peak memory consumed over", text, flags=re.MULTILINE)[1:]
+    return [
+        (int(line[1]), float(number) * 1000 ** "BKMG".index(unit))
+        for number, unit, stack in zip(parts[::3], parts[1::3], parts[2::3], strict=True)
+        if (line := re.search(rf"/{re.escape(source)}:(\d+)", stack))
+    ]

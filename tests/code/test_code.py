@@ -1,0 +1,189 @@
+"""Lines of code at native speed, under an unprivileged `run`. run.sh starts these."""
+
+import os
+import random
+import shutil
+import struct
+import subprocess
+import unittest
+from pathlib import Path
+
+from desk import MIB, Desk
+
+desk: Desk
+
+PLAIN = """import threading, time
+def fill(ünits):
+    return [b"x" * (40 << 20) for _ in range(ünits)]
+def größe():
+    held.append(fill(8))
+held = []
+thread = threading.Thread(target=größe)
+thread.start()
+thread.join()
+time.sleep(0.2)
+"""
+
+
+def setUpModule():
+    global desk
+    desk = Desk(Path(os.environ["MEMPROFILE"]))
+    unittest.addModuleCleanup(desk.temporary.cleanup)
+
+
+def named(profiled):
+    return [row for row in profiled.report["code"] if row["file"]]
+
+
+def text(profiled, *arguments):
+    return desk.run([desk.memprofile, *(arguments or ["report"]), str(profiled.folder)])
+
+
+class Python(unittest.TestCase):
+    def assert_right(self, source, before=None):
+        """A busy machine may leave part of a line unattributed, but never gives it to another."""
+        outcome = desk.outcome(source, desk.profile(desk.command(source), before))
+        for line, mib in outcome.found.items():
+            self.assertLessEqual(mib, outcome.truth.get(line, 0) * 1.1 + 16, outcome)
+        self.assertGreater(sum(outcome.found.values()), sum(outcome.truth.values()) / 2, outcome)
+
+    def test_each_program_has_its_lines_and_no_others(self):
+        for name in [
+            "arrays",
+            "reuse",
+            "transient",
+            "objects",
+            "threads",
+            "workers",
+            "frames",
+            "load",
+            "epochs",
+        ]:
+            with self.subTest(name):
+                self.assert_right(f"{name}.py")
+
+    def test_where_perf_events_are_refused_stacks_are_polled(self):
+        for name in ["arrays", "reuse", "threads"]:
+            with self.subTest(name):
+                self.assert_right(f"{name}.py", desk.without_perf)
+        self.assertIn("Page faults could not be sampled", text(desk.profile(["true"], desk.without_perf)))
+
+    def test_a_librarys_frames_are_beneath_the_users_line(self):
+        profiled = desk.profile(desk.command("frames.py"))
+        stacks = [line.rsplit(" ", 1) for line in text(profiled, "export", "--folded").splitlines()]
+        self.assertTrue(any("frames.py:11 in <module>;concat.py:" in stack for stack, _ in stacks), stacks)
+        total = sum(row["held_bytes"] for row in profiled.report["code"])
+        self.assertAlmostEqual(sum(int(size) for _, size in stacks), total, delta=total / 50)
+        text(profiled, "report", "--html", "page.html")
+        self.assertIn('class="own" title="frames.py:11 in ', (desk.path / "page.html").read_text())
+
+    def test_the_older_keys_are_filled(self):
+        details = desk.profile(desk.command("threads.py")).report["steps"][0]["nodes"][0]["details"]
+        self.assertEqual(details["lines"][0]["line"], 12)
+        self.assertIn(12, [frame["line"] for frame in details["at_peak"]["stack"]])
+
+    def test_a_program_after_dash_c_has_its_line_and_source(self):
+        top = named(desk.profile(["python3", "-c", "import time\nx = b'x' * (400 << 20)\ntime.sleep(0.2)"]))[
+            0
+        ]
+        self.assertEqual((top["file"], top["line"], top["source"]), ("<string>", 2, "x = b'x' * (400 << 20)"))
+
+    def test_each_interpreter_has_the_line(self):
+        (desk.path / "plain.py").write_text(PLAIN)
+        for python in ["/usr/bin/python3", *os.environ.get("PYTHONS", "").split()]:
+            with self.subTest(python):
+                profiled = desk.profile([python, "plain.py"])
+                self.assertEqual((named(profiled)[0]["line"], named(profiled)[0]["language"]), (3, "python"))
+                self.assertIn("plain.py:5 in größe;plain.py:3 in ", text(profiled, "export", "--folded"))
+
+    def test_names_stay_text(self):
+        name = "a;<b>\x1b[2J.py"
+        (desk.path / name).write_text(
+            "import time\nx = b'x' * (400 << 20)  # </code>\x1b[2J\ntime.sleep(0.2)"
+        )
+        profiled = desk.profile(["python3", name])
+        text(profiled, "report", "--html", "names.html")
+        folded, page = text(profiled, "export", "--folded"), (desk.path / "names.html").read_text()
+        self.assertIn(r"python3;a\x3b<b>\x1b[2J.py:2 in <module> ", folded)
+        self.assertNotIn("\x1b", folded + page + text(profiled))
+        self.assertNotIn("a;<b>", page)
+
+    def test_it_can_be_turned_off(self):
+        self.assertEqual(desk.profile(desk.command("threads.py"), options="--code=off").report["code"], [])
+
+
+class Compiled(unittest.TestCase):
+    def test_each_program_has_its_lines_sized(self):
+        languages = {".c": "c", ".cpp": "c++", ".rs": "rust", ".f90": "fortran"}
+        for source in [
+            "grid.c",
+            "grow.c",
+            "openmp.c",
+            "ranks.c",
+            "containers.cpp",
+            "collections.rs",
+            "field.f90",
+        ]:
+            with self.subTest(source):
+                profiled = desk.profile(desk.command(source))
+                outcome = desk.outcome(source, profiled)
+                self.assertTrue(outcome.top_is_right and outcome.is_sized, outcome)
+                self.assertEqual(named(profiled)[0]["language"], languages[Path(source).suffix])
+
+    def test_a_buffer_that_the_kernel_filled_goes_to_no_other_line(self):
+        found = desk.outcome("buffer.c", desk.profile(desk.command("buffer.c"))).found
+        self.assertAlmostEqual(found.pop(12), 100, delta=16)
+        found.pop(17, None)
+        self.assertLess(sum(found.values()), 16, found)
+
+    def test_without_lines_it_is_the_function_or_else_the_binary(self):
+        for options, function in [([], "fill_huge"), (["-s"], None)]:
+            profiled = desk.profile([binary := desk.build("grid.c", f"bare{len(options)}", *options)])
+            top = named(profiled)[0]
+            self.assertEqual((top["file"], top["line"], top["function"]), (binary, None, function))
+            self.assertIn("compile with -g", text(profiled))
+
+    def test_lines_are_found_in_compressed_separate_and_enormous_debug_information(self):
+        separate = desk.build("grid.c", "separate", "-g")
+        subprocess.run(["objcopy", "--only-keep-debug", separate, f"{separate}.debug"], check=True)
+        subprocess.run(["objcopy", "-S", f"--add-gnu-debuglink={separate}.debug", separate], check=True)
+        enormous = desk.with_debug_information("grid.c", 1 << 30)
+        for binary in [desk.build("grid.c", "compressed", "-g", "-gz", "-no-pie"), separate, enormous]:
+            with self.subTest(binary):
+                profiled = desk.profile([binary])
+                self.assertEqual([row["line"] for row in named(profiled)[:2]], [13, 23])
+
+    def test_a_damaged_binary_costs_only_lines(self):
+        whole = Path(desk.build("grid.c", "whole", "-g")).read_bytes()
+        (program_headers,), (count,) = struct.unpack_from("Q", whole, 32), struct.unpack_from("H", whole, 56)
+        segments = [struct.unpack_from("8xQ16xQ", whole, program_headers + 56 * i) for i in range(count)]
+        loaded = max(offset + size for offset, size in segments)
+        damaged = [
+            whole[:loaded],
+            whole[: len(whole) - 100],
+            whole[:loaded] + b"\xff" * (len(whole) - loaded),
+        ]
+        for seed in range(3):
+            generator, copy = random.Random(seed), bytearray(whole)
+            for _ in range(60):
+                copy[generator.randrange(loaded, len(whole))] = generator.randrange(256)
+            damaged.append(bytes(copy))
+        for number, content in enumerate(damaged):
+            with self.subTest(number):
+                (binary := desk.path / f"damaged{number}").write_bytes(content)
+                binary.chmod(0o755)
+                report = desk.profile([str(binary)]).report
+                self.assertTrue(report["complete"] and report["peak_bytes"] > 590 * MIB, report)
+
+    def test_a_runtime_is_named_and_not_passed_off_as_a_line(self):
+        top = named(desk.profile(["perl", "-e", "$x = 'x' x (200 << 20); select undef, undef, undef, 0.3"]))[
+            0
+        ]
+        self.assertEqual((top["line"], top["function"], top["library"]), (None, None, True))
+        self.assertEqual((top["process"], top["file"]), ("perl", shutil.which("perl", path="/usr/bin")))
+
+    def test_full_rings_and_vanishing_processes_cost_only_lines(self):
+        (grid,), (faults,) = desk.command("grid.c"), desk.command("faults.c")
+        script = f"kill -STOP $PPID; timeout 0.5 {faults}; kill -CONT $PPID; sleep 0.2; {grid}"
+        outcome = desk.outcome("grid.c", desk.profile(["sh", "-c", script]))
+        self.assertTrue(outcome.top_is_right and outcome.is_sized, outcome)
