@@ -152,8 +152,9 @@ fn so_is_one_whose_slurmstepd_is_killed() {
     });
     assert_has!(job.sacct("comment"), "memprofile[peak=4", "nodes=1/2");
     until("the recorders' end", || recorders().is_empty().then_some(()));
-    // The next step there removes the cgroup that nobody was left to remove.
+    root(&format!("rm /run/slurm/n2/n2_{}.*", job.id));
     job.wait();
+    // The next step there removes the cgroup that nobody was left to remove.
     home.out("srun -N2 --mem-profile=1s true");
     assert_nodes_are_clean();
 }
