@@ -39,6 +39,18 @@ fn real_files_of_format_1_open_whole_from_summaries_and_from_timelines() {
 }
 
 #[test]
+fn folders_of_release_0_1_give_the_figures_that_it_printed() {
+    for job in ["python-kill", "steps", "element", "killed-element", "abort", "run"] {
+        let desk = Desk::new();
+        let fixture = format!("$REPOSITORY/tests/fixtures/format-1/release-0.1/{job}");
+        let mut printed: Value =
+            serde_json::from_str(&desk.out(&format!("cp -r {fixture} job; cat {fixture}.json"))).unwrap();
+        printed["folder"] = desk.path("job").to_str().into();
+        assert_covers(&desk.json("job"), &printed, job);
+    }
+}
+
+#[test]
 fn the_committed_schema_is_current() {
     let ran = Desk::new().sh("memprofile report --schema | diff - $REPOSITORY/docs/report.schema.json");
     assert_eq!(ran.status, 0, "run `memprofile report --schema >docs/report.schema.json`:\n{}", ran.stdout);
