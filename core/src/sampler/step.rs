@@ -52,7 +52,7 @@ impl Step {
     }
 
     pub fn until_due(&self) -> Duration {
-        match self.is_full {
+        match self.is_full || self.source.has_unsampled_kill() {
             true => WHILE_FULL,
             false => self
                 .source
@@ -86,14 +86,19 @@ impl Step {
     /// Takes a sample if one is due and there is room for it.
     pub fn wake(&mut self, log_is_ready: bool, outbox: &mut Outbox) -> Option<Sample> {
         let t = self.source.now();
-        let had_kill = log_is_ready && self.source.read_log();
+        if log_is_ready {
+            self.source.read_log();
+        }
         let is_due = match self.tracker.pace.due(t) {
             Due::Tick => true,
             Due::Extra => self.tracker.pace.take_extra(self.budget.take_turn()),
             Due::Glance => self.tracker.pace.glanced(t, self.source.growth()) && self.budget.take_turn(),
             Due::Nothing => false,
         };
-        if is_due || had_kill || self.tracker.kill_is_due().is_some_and(|due| due <= t) {
+        if is_due
+            || self.source.has_unsampled_kill()
+            || self.tracker.kill_is_due().is_some_and(|due| due <= t)
+        {
             self.owed.get_or_insert(false);
         }
         if self.owed.is_some() || self.is_full {
@@ -110,7 +115,8 @@ impl Step {
         let latest = self.source.now() + SECONDS_TO_WAIT_FOR_NAMES;
         while let Some(due) = self.tracker.kill_is_due().filter(|due| *due <= latest) {
             std::thread::sleep(Duration::from_millis(20));
-            if self.source.read_log() || self.source.now() >= due {
+            self.source.read_log();
+            if self.source.has_unsampled_kill() || self.source.now() >= due {
                 samples.push(self.sample(true, outbox));
             }
         }
@@ -120,7 +126,8 @@ impl Step {
 
     fn sample(&mut self, is_urgent: bool, outbox: &mut Outbox) -> Sample {
         let start = thread_time();
-        let sample = self.source.sample(is_urgent, self.budget.credit());
+        let least_room = self.room.filter(|room| *room < AMPLE && !is_urgent).map(|_| self.headroom.enough);
+        let sample = self.source.sample(is_urgent, self.budget.credit(), least_room);
         outbox.extend(self.tracker.observe(&sample));
         if self.should_abort && !self.aborted && self.tracker.kill_count() > Some(0) {
             self.aborted = true;

@@ -13,7 +13,8 @@ const SECONDS_OF_PATIENCE: f64 = 0.5;
 const FURTHER: Bytes = Bytes::kib(512);
 
 pub struct Headroom {
-    enough: Bytes,
+    /// The least room with which it permits.
+    pub enough: Bytes,
     refused_since: Option<f64>,
 }
 

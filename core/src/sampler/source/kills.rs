@@ -80,14 +80,17 @@ impl KillSource {
         self.read(0.0, true, None)
     }
 
-    /// Returns whether a kill of this user's waits for the next sample.
-    pub fn read_log(&mut self) -> bool {
+    pub fn read_log(&mut self) {
         if let Some(log) = &mut self.log {
             let (kills, has_gap) = log.new_kills();
             self.next.has_gap |= has_gap || self.next.logged.len() + kills.len() > MOST_LINES;
             self.next.logged.extend(kills);
             self.next.logged.truncate(MOST_LINES);
         }
+    }
+
+    /// Among the kills that wait for the next sample.
+    pub fn has_one_of_the_users(&self) -> bool {
         self.next.logged.iter().any(|kill| kill.uid.is_none_or(|uid| uid == self.uid))
     }
 

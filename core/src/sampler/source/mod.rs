@@ -142,7 +142,7 @@ impl Source {
 
     /// What is free or can be reclaimed under the nearest limit. Like the next two, it allocates nothing.
     pub fn room(&self) -> Option<Bytes> {
-        self.metered.as_ref().map_or_else(|| self.surroundings.room(), Metered::room)
+        room(self.metered.as_ref(), &self.surroundings)
     }
 
     /// By how much the step's charge has risen since the last sample.
@@ -150,28 +150,38 @@ impl Source {
         self.metered.as_ref().and_then(Metered::growth).unwrap_or_default()
     }
 
-    /// Keeps the log's new kills for the next sample. Returns whether any is of this user's.
-    pub fn read_log(&mut self) -> bool {
-        self.kills.read_log()
+    /// Keeps the log's new kills for the next sample.
+    pub fn read_log(&mut self) {
+        self.kills.read_log();
+    }
+
+    pub fn has_unsampled_kill(&self) -> bool {
+        self.kills.has_one_of_the_users()
     }
 
     pub fn log(&self) -> Option<BorrowedFd<'_>> {
         self.kills.log_fd()
     }
 
-    /// Reading the processes may take about `allowance`.
-    pub fn sample(&mut self, is_urgent: bool, allowance: Duration) -> Sample {
+    /// Reading the processes may take about `allowance`. The thread can lose its turn at any time, so once there is less
+    /// than `least_room`, the files that are not open yet are left for the next sample.
+    pub fn sample(&mut self, is_urgent: bool, allowance: Duration, least_room: Option<Bytes>) -> Sample {
         let t = self.now().max((self.last_t * 1000.0 + 1.0).round() / 1000.0);
         self.last_t = t;
-        let had_kills = self.kills.read_log();
+        self.kills.read_log();
+        let had_kills = self.has_unsampled_kill();
         let mut sample = Sample { t, is_urgent, limits: self.surroundings.limits(), ..Sample::default() };
         let signs = self.metered.as_mut().map(|metered| metered.read_into(&mut sample)).unwrap_or_default();
-        let wanted = Wanted {
-            all: is_urgent || had_kills || signs.step_has_moved,
-            io: signs.cache_has_moved,
-            allowance,
-        };
-        sample.census = self.processes.census(t, wanted);
+        let (metered, surroundings) = (self.metered.as_ref(), &self.surroundings);
+        let has_room =
+            || least_room.is_none_or(|least| room(metered, surroundings).is_none_or(|room| room >= least));
+        let all = is_urgent || had_kills || signs.step_has_moved;
+        sample.census = self
+            .processes
+            .census(t, Wanted { all, io: signs.cache_has_moved, allowance, has_room: &has_room });
+        if !has_room() {
+            return sample;
+        }
 
         let is_stirring = self.processes.have_moved() || !sample.census.gone.is_empty() || is_urgent;
         if is_stirring || signs.job_has_moved || t - self.node.0 > SECONDS_BETWEEN_NODE_READINGS {
@@ -205,6 +215,10 @@ impl Source {
             (0..2).for_each(|_| self.processes.kill_all());
         }
     }
+}
+
+fn room(metered: Option<&Metered>, surroundings: &Surroundings) -> Option<Bytes> {
+    metered.map_or_else(|| surroundings.room(), Metered::room)
 }
 
 fn reaped() -> (Reaped, Io) {

@@ -42,11 +42,13 @@ pub struct Processes {
 }
 
 #[derive(Clone, Copy)]
-pub struct Wanted {
+pub struct Wanted<'a> {
     /// No process may be left for a later turn.
     pub all: bool,
     pub io: bool,
     pub allowance: Duration,
+    /// Whether a file may be opened now.
+    pub has_room: &'a dyn Fn() -> bool,
 }
 
 impl Processes {
@@ -91,8 +93,10 @@ impl Processes {
         let mut ran = self
             .ask_clocks(&mut census, |index, watched, turn| index % turns == turn || watched.moved.is_some());
         let any_ended = !census.gone.is_empty();
-        self.find_new(&mut census, &ran, any_ended);
-        self.read_those_that_ran(&mut census, t, wanted.io, stop_at);
+        if (wanted.has_room)() {
+            self.find_new(&mut census, &ran, any_ended);
+        }
+        self.read_those_that_ran(&mut census, t, wanted, stop_at);
         self.have_moved = census.read.iter().any(|reading| self.live[&reading.pid].moved >= Some(MOVEMENT));
         if turns > 1 && (self.have_moved || !census.born.is_empty()) {
             ran.extend(self.ask_clocks(&mut census, |index, _, turn| index % turns != turn));
@@ -149,7 +153,7 @@ impl Processes {
         }
     }
 
-    fn read_those_that_ran(&mut self, census: &mut Census, t: f64, wants_io: bool, stop_at: Duration) {
+    fn read_those_that_ran(&mut self, census: &mut Census, t: f64, wanted: Wanted, stop_at: Duration) {
         let unseen =
             |watched: &Watched| Some((Reverse(watched.unseen_time()?), watched.pid, watched.extras_t));
         let mut unseen: Vec<_> = self.live.values().filter_map(unseen).collect();
@@ -164,14 +168,14 @@ impl Processes {
 
         let mut open_files = self.live.values().filter(|watched| watched.file.is_some()).count();
         for (turn, (_, pid, _)) in unseen.into_iter().enumerate() {
-            if turn > 0 && turn % LEAST_READINGS == 0 && thread_time() > stop_at {
+            if turn > 0 && turn % LEAST_READINGS == 0 && thread_time() > stop_at || !(wanted.has_room)() {
                 break;
             }
             let Some(watched) = self.live.get_mut(&pid) else { continue };
             if watched.file.is_none() && watched.was_read() && open_files < MOST_OPEN_FILES {
                 (watched.file, open_files) = (StatFile::open(pid), open_files + 1);
             }
-            match watched.read(wants_io, with_extras.contains(&pid).then_some(t)) {
+            match watched.read(wanted.io, with_extras.contains(&pid).then_some(t)) {
                 Some(reading) => census.read.push(reading),
                 None => census.gone.extend(self.live.remove(&pid).map(|_| pid)),
             }

@@ -5,7 +5,7 @@ use rustix::process::{WaitId, WaitIdOptions, waitid};
 use std::io::Read;
 use std::process::{Child, Command, Stdio};
 
-const ALL: Wanted = Wanted { all: true, io: false, allowance: Duration::from_secs(60) };
+const ALL: Wanted = Wanted { all: true, io: false, allowance: Duration::from_secs(60), has_room: &|| true };
 
 /// A shell that waits, after a census has seen it.
 fn counted_child() -> (Child, Pid, Processes) {

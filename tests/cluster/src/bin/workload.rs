@@ -108,10 +108,10 @@ fn main() {
                 let failed = unsafe { libc::syscall(libc::SYS_set_mempolicy, libc::MPOL_BIND, &mask, 64) };
                 assert_eq!(failed, 0);
             }
-            // One of so many that share a core. Each runs between any two samples, as if it had a core of its own.
+            // One of so many that share a quarter of a core. Each runs between any two samples, as if it had a core of its own.
             "compute" => loop {
                 let began = Instant::now();
-                while began.elapsed() < Duration::from_millis(200) / count() as u32 {}
+                while began.elapsed() < Duration::from_millis(50) / count() as u32 {}
                 std::thread::sleep(Duration::from_millis(200).saturating_sub(began.elapsed()));
             },
             "reserve" => held.push(Mapping::writable(count(), libc::MAP_NORESERVE)),
