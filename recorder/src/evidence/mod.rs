@@ -12,7 +12,7 @@ mod proc;
 mod ram_filesystems;
 mod reading;
 
-use crate::worker::Worker;
+use crate::worker::{Promise, Worker};
 use memprofile_core::destination::Destination;
 use memprofile_core::records::{End, Evidence, Process, Row, Site};
 use memprofile_core::step_info::StepInfo;
@@ -33,6 +33,7 @@ pub struct Gatherer {
     published: Published,
     /// Those that are known before the step begins.
     output_files: Vec<OutputFile>,
+    outputs: Option<Promise<Vec<Vec<String>>>>,
     is_script: bool,
     /// The step's first process. A script sets its `ulimit` after it has been seen.
     first: Option<Subject>,
@@ -54,6 +55,7 @@ impl Gatherer {
             probe: Worker::isolated(move || Probe::new(for_probe, started)),
             published,
             output_files: OutputFile::of(destination, info.is_first_node).into_iter().collect(),
+            outputs: None,
             is_script: info.header.step == StepId::Batch,
             first: None,
             is_first_limited: false,
@@ -144,29 +146,40 @@ impl Gatherer {
         })
     }
 
-    /// Whatever is known by the deadline.
-    pub fn conclude(&mut self, end: &End, deadline: Instant) -> Evidence {
+    /// Begins the last look, which goes on beside the rest of the step's end.
+    pub fn take_end(&mut self, end: &End) {
         let pids = std::mem::take(&mut self.pids);
         self.probe.post(move |probe| probe.look_at_end(&pids));
-        // A probe that hangs leaves the output its share of the time.
-        let now = Instant::now();
-        self.probe.settles_by(now + deadline.saturating_duration_since(now) / 2);
-        let (mut evidence, mut files) = {
-            let found = self.published.lock();
-            (found.evidence.clone(), found.error_files.clone())
-        };
-        // A script goes on after a program has failed.
-        let may_hide_trouble = !evidence.jvms.is_empty()
+        if end.exit_code != Some(0) || self.may_hide_trouble() {
+            self.ask_for_outputs();
+        }
+    }
+
+    /// Whatever is known by the deadline.
+    pub fn conclude(&mut self, deadline: Instant) -> Evidence {
+        self.probe.settles_by(deadline);
+        if self.outputs.is_none() && self.may_hide_trouble() {
+            self.ask_for_outputs();
+        }
+        let outputs = self.outputs.take().and_then(|outputs| outputs.by(deadline)).unwrap_or_default();
+        Evidence { outputs, ..self.published.lock().evidence.clone() }
+    }
+
+    /// A script goes on after a program has failed.
+    fn may_hide_trouble(&self) -> bool {
+        let evidence = &self.published.lock().evidence;
+        !evidence.jvms.is_empty()
             || !evidence.address_spaces.is_empty()
             || !evidence.ram_filesystems.is_empty()
-            || self.is_script && evidence.launchers.contains_key("srun");
-        if end.exit_code != Some(0) || may_hide_trouble {
-            files.retain(|file| self.output_files.iter().all(|known| known.path != file.path));
-            files.splice(0..0, self.output_files.drain(..));
-            let read = move |(): &mut ()| files.iter().filter_map(OutputFile::telling_lines).collect();
-            evidence.outputs = Worker::isolated(|| ()).ask(read).by(deadline).unwrap_or_default();
-        }
-        evidence
+            || self.is_script && evidence.launchers.contains_key("srun")
+    }
+
+    fn ask_for_outputs(&mut self) {
+        let mut files = self.published.lock().error_files.clone();
+        files.retain(|file| self.output_files.iter().all(|known| known.path != file.path));
+        files.splice(0..0, self.output_files.drain(..));
+        let read = move |(): &mut ()| files.iter().filter_map(OutputFile::telling_lines).collect();
+        self.outputs = Some(Worker::isolated(|| ()).ask(read));
     }
 
     fn post(&mut self, task: impl FnOnce(&mut Probe) + Send + 'static) {

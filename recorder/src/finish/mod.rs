@@ -145,9 +145,10 @@ impl Ending {
             && end.totals.oom_kills.unwrap_or(0) == 0;
         let was_polled_out = self.recording.kills_by_polling && was_over && end.signal.is_some();
         self.recording.timeline.end_row();
-        let deadline = self.by(FOR_THE_EVIDENCE);
-        let evidence = self.recording.evidence.conclude(&end, deadline);
+        self.recording.evidence.take_end(&end);
         self.recording.settle(Duration::from_millis(300));
+        let deadline = self.by(FOR_THE_EVIDENCE);
+        let evidence = self.recording.evidence.conclude(deadline);
         self.recording.timeline.add(Record::Evidence(Box::new(evidence)));
         self.recording.timeline.add(Record::End(Box::new(end)));
         if was_polled_out {
