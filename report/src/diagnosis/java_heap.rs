@@ -130,7 +130,9 @@ impl Subject<'_> {
         let has_struggled = |heap: Heap| heap.full_collections >= 2 && !heap.was_collected_on_request;
         let has_failed = !self.job.has_finished_its_work() && self.job.figures.complete;
         let has_output = output::lines(self.job).next().is_some();
-        let is_full = self.jvm.heap.is_some_and(has_struggled) && self.fullness() >= 0.85;
+        let has_struggled = self.jvm.heap.is_some_and(has_struggled);
+        // Once the error has been thrown, a last collection may empty the heap.
+        let is_full = has_struggled && (has_error || self.fullness() >= 0.85);
         match has_error {
             true => is_full || has_failed && self.jvm.heap.is_none_or(|heap| heap.full_collections > 0),
             false => {
@@ -280,6 +282,13 @@ mod tests {
     fn the_counters_tell_where_there_is_no_output_or_the_script_went_on() {
         java("-Xmx200m", 200, 198, 600).exiting(1).assert_finds(Kind::JavaHeap, &["in vain"]);
         java("-Xmx200m", 200, 198, 600).printing(ERROR).assert_finds(Kind::JavaHeap, &["OutOfMemoryError"]);
+    }
+
+    #[test]
+    fn a_heap_that_was_emptied_after_the_error_still_ran_out() {
+        let emptied = java("-Xmx200m", 200, 198, 600)
+            .seeing(|it| it.jvms[0].heap.as_mut().unwrap().old_used_bytes = Bytes::mib(1));
+        emptied.printing(ERROR).assert_finds(Kind::JavaHeap, &["OutOfMemoryError"]);
     }
 
     #[test]
