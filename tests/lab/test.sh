@@ -27,8 +27,9 @@ plan() {
         ;;
     native)
         together basics:: jobs:: totals:: picture:: unharmed:: typed:: peaks::run_ python::run_ figures::run_ figures::separate \
+            causes::uncontained causes::healthy \
             --skip by_cgroup --skip reclaimable_slab --skip under_strace --skip at_a_kill
-        alone site:: faults:: daemons:: snakemake:: code:: --skip files_oom --skip nodes_epilog --skip tmpfs_container \
+        alone site:: faults:: daemons:: snakemake:: ceilings:: code:: --skip files_oom --skip nodes_epilog --skip tmpfs_container \
             --skip in_a_guest
         ;;
     22.05-v1)
@@ -43,7 +44,7 @@ plan() {
         ;;
     24.11)
         together basics:: peaks::with_a_watermark advice:: oom:: figures::a_scratch figures::lazily totals::steps_together \
-            totals::overlapping unharmed::suspending typed::at_a_kill
+            totals::overlapping unharmed::suspending typed::at_a_kill causes::by_cgroup
         alone site::by_default site::a_cancelled site::a_job_costs site::a_job_of_scrontabs filesystems:: recorder:: \
             limits::a_job_above daemons::a_restart oom::forty --skip recorder::a_job_with_one
         ;;

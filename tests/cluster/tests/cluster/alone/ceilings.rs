@@ -1,4 +1,4 @@
-//! The suggestion on sites that bound what a job may ask for. These change the cluster, so they run alone.
+//! The suggestion on sites that bound what a job may ask for.
 
 use memprofile_cluster::admin::reconfigure;
 use memprofile_cluster::{Home, assert_has};

@@ -1,6 +1,5 @@
 //! Each kind of the diagnosis with real programs. Where there is advice to follow, the job is submitted again with it.
 
 mod by_cgroup;
-mod ceilings;
 mod healthy;
 mod uncontained;
