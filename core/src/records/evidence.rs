@@ -78,7 +78,7 @@ stored! {
         pub files_bytes: Bytes,
         /// The most that one process took in through `read` and its like.
         pub taken_in_bytes: Bytes,
-        /// The most of mapped files that a process kept in memory while it computed for longer than it took to load them.
+        /// The most of mapped files that a process kept in memory while it went on computing.
         pub kept_mapped_bytes: Bytes,
     }
 

@@ -79,7 +79,7 @@ impl Readers {
         let has_moved = mapped.distance(before.mapped) > SMALLEST.max(before.mapped.times(0.1));
         if has_moved {
             (now.mapped, now.mapped_cpu_seconds) = (mapped, cpu_seconds);
-        } else if cpu_seconds - now.mapped_cpu_seconds >= FEWEST_CPU_SECONDS.max(now.mapped_cpu_seconds * 0.5)
+        } else if cpu_seconds - now.mapped_cpu_seconds >= FEWEST_CPU_SECONDS.max(now.mapped_cpu_seconds * 0.1)
         {
             self.kept_mapped = self.kept_mapped.max(mapped);
         }
