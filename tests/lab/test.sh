@@ -44,7 +44,7 @@ plan() {
         ;;
     24.11)
         together basics:: peaks::with_a_watermark advice:: oom:: figures::a_scratch figures::lazily totals::steps_together \
-            totals::overlapping unharmed::suspending typed::at_a_kill causes::by_cgroup
+            totals::overlapping unharmed::suspending typed::at_a_kill causes::by_cgroup causes::java causes::programs
         alone site::by_default site::a_cancelled site::a_job_costs site::a_job_of_scrontabs filesystems:: recorder:: \
             limits::a_job_above daemons::a_restart oom::forty --skip recorder::a_job_with_one
         ;;

@@ -2,4 +2,6 @@
 
 mod by_cgroup;
 mod healthy;
+mod java;
+mod programs;
 mod uncontained;

@@ -1,0 +1,66 @@
+//! R, bwa, samtools and sort.
+
+use memprofile_cluster::{Home, assert_has, word_after};
+
+const R: &str = "Rscript --default-packages=base";
+
+#[test]
+fn rs_huge_vector_is_told_with_its_size() {
+    let home = Home::alice();
+    let job = home.batch("--mem=600M", &format!("{R} -e 'x <- numeric(1e11)'"));
+    assert_has!(job.finding("allocation_refused"), "745 GiB");
+    assert_eq!(job.option(), "--mem=600M");
+}
+
+#[test]
+fn mclapply_is_told_how_many_workers_fit() {
+    let home = Home::alice();
+    let script = |cores: &str| {
+        format!(
+            "{R} -e 'work <- function(i) {{ held <- list(); for (n in 1:10) {{ held[[n]] <- rep(i + 0.5, 8e5); Sys.sleep(0.3) }}; \
+             Sys.sleep(3); 1 }}; stopifnot(sum(unlist(parallel::mclapply(1:4, work, mc.cores = {cores}, mc.preschedule = FALSE))) == 4)'"
+        )
+    };
+    let finding = home.batch("-c 4 --mem=240M", &script("4")).finding("parallel_workers");
+    assert_has!(finding, "R (pid", "ran 4 workers");
+    home.batch("-c 4 --mem=240M", &script(word_after(&finding, "room for "))).assert_succeeded();
+}
+
+/// Reads that match nothing, which bwa passes on quickly.
+const READS: &str =
+    "read=$(printf '@r\\n%s\\n+\\n%s' $(printf 'N%.0s' {1..5000}) $(printf 'I%.0s' {1..5000}))";
+
+#[test]
+fn bwa_is_killed_for_what_samtools_took() {
+    let home = Home::alice();
+    home.write("ref.fa", format!(">c\n{}\n", "ACGGTCATTGCA".repeat(50)));
+    home.out("bwa index ref.fa");
+    let script = |setting: &str| {
+        format!(
+            "set -o pipefail; {READS}\nyes \"$read\" | head -n 60000 >reads.fq\n\
+             bwa mem -1 -K 25000000 ref.fa reads.fq | samtools sort -l 0 -m {setting} -o /dev/null"
+        )
+    };
+    let job = home.batch("--mem=190M", &script("300M"));
+    assert_eq!(job.report().each("oom_events")[0]["name"], "bwa");
+    assert_has!(job.finding("other_grower"), "bwa (pid", "Meanwhile samtools (pid");
+    home.batch(&job.option(), &script("300M")).assert_succeeded();
+}
+
+#[test]
+fn a_sorts_setting_above_the_limit_is_lowered_or_given_room() {
+    let home = Home::alice();
+    home.out("yes \"$(printf 'r\\t4\\t*\\t0\\t0\\t*\\t*\\t0\\t0\\t%s\\t*' $(printf 'A%.0s' {1..5000}))\" | head -n 20000 >in.sam");
+    for (tool, option, size, allowed) in [
+        ("samtools sort -l 0 -@ 2 -o out in.sam", "-m", "80M", "160 MiB"),
+        ("sort -o out in.sam", "-S", "150M", "150 MiB"),
+    ] {
+        let script = |size: &str| format!("LC_ALL=C {tool} {option} {size}");
+        let job = home.batch("--mem=80M", &script(size));
+        let finding = job.finding("tool_setting");
+        assert_has!(finding, allowed);
+        home.batch(&job.option(), &script(size)).assert_succeeded();
+        home.batch("--mem=80M", &script(word_after(&finding, &format!("Lower it to {option} "))))
+            .assert_succeeded();
+    }
+}
