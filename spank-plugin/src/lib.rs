@@ -44,8 +44,12 @@ impl Memprofile {
         }));
         match outcome {
             Ok(Ok(())) => {}
-            Ok(Err(error)) => log::problem(&format!("{hook} failed: {error}")),
-            Err(_) => log::problem(&format!("{hook} failed: {}", log::last_panic())),
+            Ok(Err(error)) => log::problem(format!("{hook} failed: {error}")),
+            Err(_) => log::problem(format!("{hook} failed: {}", log::last_panic())),
+        }
+        // In slurmstepd the sampling thread does that, for which nobody waits without a deadline.
+        if spank.context().is_ok_and(|context| context != Context::Remote) {
+            log::tell_the_user();
         }
         Ok(())
     }
@@ -85,7 +89,9 @@ unsafe impl Plugin for Memprofile {
     }
 
     fn task_init(&mut self, spank: &mut SpankHandle) -> Outcome {
-        self.guarded("task_init", spank, |plugin, spank| task::prepare(spank, plugin.step.as_ref()))
+        self.guarded("task_init", spank, |plugin, spank| task::prepare(spank, plugin.step.as_ref()))?;
+        self.step.iter().for_each(task::pass_problems_up);
+        Ok(())
     }
 
     fn task_post_fork(&mut self, spank: &mut SpankHandle) -> Outcome {

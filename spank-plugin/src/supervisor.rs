@@ -16,6 +16,7 @@ use memprofile_core::track::sample::{Opening, Sample};
 use memprofile_core::units::{Bytes, Pid};
 use rustix::process::{self, Resource, Rlimit, kill_process_group, setrlimit};
 use rustix::thread::{sched_getaffinity, sched_setaffinity};
+use serde_json::Value;
 use slurm_spank::{SpankError, SpankHandle};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::{UnixDatagram, UnixStream};
@@ -166,6 +167,40 @@ impl Supervisor {
         self.cgroup.take().map_or(Ok(()), |cgroup| cgroup.remove(deadline))
     }
 
+    fn clean_up_and_log(&mut self, info: &StepInfo, end: Option<&End>, is_done: bool) {
+        let step = format!("step {}.{}", info.header.job, info.header.step);
+        if let Err(error) = self.end_recorder(is_done) {
+            log::to_slurmd(&format!("cannot remove the recorder's cgroup of {step}: {error}"));
+        }
+        for (signal, what) in
+            [(Signal::FilesFailed, "write its files"), (Signal::SlurmFailed, "set the job's comment")]
+        {
+            if self.heard.contains(&signal) {
+                log::to_slurmd(&format!("the recorder of {step} could not {what}"));
+            }
+        }
+        let Some(end) = end else {
+            return log::problem(format!("sampling of {step} failed: {}", log::last_panic()));
+        };
+        if !self.has_started {
+            return;
+        }
+        let append = |path: &Path| {
+            site_log::append(path, info, &self.names, end, self.heard.contains(&Signal::KeepsRequest))
+                .map_err(|error| format!("{}: {error}", path.display()))
+        };
+        if let Some(Err(why)) = info.settings.log.as_deref().map(append) {
+            log::to_slurmd(&format!("cannot log {step} to {why}"));
+        }
+        match &self.problem {
+            Some(why) if info.is_first_node => log::problem(format!("{step} has no full report: {why}")),
+            Some(why) => log::to_slurmd(&format!("{step} has no full report: {why}")),
+            // What held the recorder up may well be the user's stderr.
+            None if !is_done => log::to_slurmd(&format!("the recorder of {step} did not finish in time")),
+            None => {}
+        }
+    }
+
     fn give_up(&mut self, why: String) -> Option<UnixStream> {
         self.problem.get_or_insert(why);
         (self.started, self.requests) = (None, None);
@@ -228,7 +263,15 @@ impl Host for Supervisor {
         let length = rustix::io::read(self.destination_pipe.as_ref()?, &mut json).ok()?;
         self.destination_pipe = None;
         assert!(!self.should_panic, "a fault was injected");
-        serde_json::from_slice(&json[..length]).ok()
+        let said =
+            serde_json::Deserializer::from_slice(&json[..length]).into_iter::<Value>().map_while(Result::ok);
+        let (problems, destinations): (Vec<Value>, _) = said.partition(Value::is_array);
+        log::keep_for_the_user(
+            problems
+                .into_iter()
+                .flat_map(|list| serde_json::from_value::<Vec<String>>(list).unwrap_or_default()),
+        );
+        serde_json::from_value(destinations.into_iter().next()?).ok()
     }
 
     /// The user may have stopped it.
@@ -244,36 +287,7 @@ impl Host for Supervisor {
     }
 
     fn finish(&mut self, info: &StepInfo, end: Option<&End>, is_done: bool) {
-        let step = format!("step {}.{}", info.header.job, info.header.step);
-        if let Err(error) = self.end_recorder(is_done) {
-            log::to_slurmd(&format!("cannot remove the recorder's cgroup of {step}: {error}"));
-        }
-        for (signal, what) in
-            [(Signal::FilesFailed, "write its files"), (Signal::SlurmFailed, "set the job's comment")]
-        {
-            if self.heard.contains(&signal) {
-                log::to_slurmd(&format!("the recorder of {step} could not {what}"));
-            }
-        }
-        let Some(end) = end else {
-            return log::problem(&format!("sampling of {step} failed: {}", log::last_panic()));
-        };
-        if !self.has_started {
-            return;
-        }
-        let append = |path: &Path| {
-            site_log::append(path, info, &self.names, end, self.heard.contains(&Signal::KeepsRequest))
-                .map_err(|error| format!("{}: {error}", path.display()))
-        };
-        if let Some(Err(why)) = info.settings.log.as_deref().map(append) {
-            log::to_slurmd(&format!("cannot log {step} to {why}"));
-        }
-        match &self.problem {
-            Some(why) if info.is_first_node => log::problem(&format!("{step} has no full report: {why}")),
-            Some(why) => log::to_slurmd(&format!("{step} has no full report: {why}")),
-            // What held the recorder up may well be the user's stderr.
-            None if !is_done => log::to_slurmd(&format!("the recorder of {step} did not finish in time")),
-            None => {}
-        }
+        self.clean_up_and_log(info, end, is_done);
+        log::tell_the_user();
     }
 }

@@ -2,12 +2,13 @@
 //!
 //! This is a fork of a process with threads, so it takes no lock, and it touches no filesystem, which might hang.
 
-use crate::Outcome;
 use crate::job::{from_earlier_step, job_label, step_id, text};
 use crate::opener::Door;
 use crate::options::{self, Options};
 use crate::step::Step;
+use crate::{Outcome, log};
 use memprofile_core::destination::{self, Destination};
+use memprofile_core::records::json_line;
 use memprofile_core::units::StepId;
 use memprofile_core::variable;
 use slurm_spank::SpankHandle;
@@ -82,4 +83,13 @@ pub fn prepare(spank: &SpankHandle, profiled: Option<&Step>) -> Outcome {
     // Without events the step only has fewer lines.
     let _ = profiled.and_then(|step| step.door.as_ref()).map(Door::wait_for_events);
     Ok(())
+}
+
+/// In place of the destination, which a task that has failed does not send.
+pub fn pass_problems_up(step: &Step) {
+    let problems: Vec<String> =
+        log::take_untold().into_iter().filter(|it| it.starts_with("task_init")).collect();
+    if !problems.is_empty() {
+        let _ = rustix::io::write(&step.destination_pipe, &json_line(&problems));
+    }
 }

@@ -54,19 +54,22 @@ fn a_frozen_directory_does_not_hold_the_step_up() {
     let _undo = plugin_arguments("");
     let home = Home::alice();
     let disk = mount_disk(&home);
-    let script = "workload take=40 meet=3:all await=go; exit 3";
+    let script = "workload take=40 meet=4:all await=go; exit 3";
     let in_script = home.submit("-w n1 --mem-profile-dir=disk", script);
     let with_stderr = home.submit("-w n1 --mem-profile=1s -o disk/out", script);
+    let failing =
+        home.submit("-w n1 --mem-profile=1s -o disk/other --export=ALL,MEMPROFILE_FAULT=task_exit", script);
     let mut srun =
         home.command(&format!("srun --mem-profile-dir=disk bash -c '{script}' 2>said")).spawn().unwrap();
-    until("three folders", || {
-        (home.list("disk").iter().filter(|name| name.starts_with("memprofile")).count() == 3).then_some(())
+    until("four folders", || {
+        (home.list("disk").iter().filter(|name| name.starts_with("memprofile")).count() == 4).then_some(())
     });
     root(&format!("fsfreeze -f {}/disk", home.path.display()));
     home.write("go", "");
 
     assert_eq!(srun.wait().unwrap().code(), Some(3));
     let (in_script, with_stderr) = (in_script.wait(), with_stderr.wait());
+    assert_eq!(failing.wait().sacct("exitcode"), "3:0");
     assert_has!(home.read("said"), "did not answer in time");
     assert_has!(in_script.output(), "did not answer in time");
     assert_has!(slurmd_log(), format!("the recorder of step {}.batch", with_stderr.id));
