@@ -73,4 +73,9 @@ impl Births {
         let last_pid = self.loadavg.as_ref().and_then(|file| file.parse(last_field));
         std::mem::replace(&mut self.last_pid, last_pid) != last_pid || last_pid.is_none()
     }
+
+    /// As of the last question.
+    pub fn last_pid(&self) -> Option<Pid> {
+        self.last_pid.and_then(|pid| pid.try_into().ok()).map(Pid)
+    }
 }

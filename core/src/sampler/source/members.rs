@@ -26,6 +26,8 @@ pub struct Members {
     strangers: HashSet<Pid>,
     /// A list can miss a process while others exit, so each is made twice.
     list_again: bool,
+    /// The node's newest pid at the last two lists, the earlier first.
+    listed_up_to: [Option<Pid>; 2],
 }
 
 impl Members {
@@ -36,6 +38,7 @@ impl Members {
             kernel_lists_children: process::kernel_lists_children(),
             strangers: HashSet::new(),
             list_again: true,
+            listed_up_to: [None; 2],
         }
     }
 
@@ -59,7 +62,7 @@ impl Members {
             Scope::Session(session) => self.orphans_in(*session, &is_known),
             Scope::Children { .. } => process::children(Pid::own(), false),
         };
-        found.extend(ran.iter().flat_map(|(pid, has_threads)| process::children(*pid, *has_threads)));
+        found.extend(self.children_of(ran, &is_known));
         found.retain(|pid| {
             !is_known(*pid) && !matches!(self.scope, Scope::Children { companion } if companion == Some(*pid))
         });
@@ -69,6 +72,19 @@ impl Members {
             next += 1;
         }
         found.into_iter().map(|pid| (pid, None)).collect()
+    }
+
+    /// Asks the node's new pids for their parent, where they are fewer than the members that would be asked.
+    fn children_of(&mut self, ran: &[(Pid, bool)], is_known: impl Fn(Pid) -> bool) -> Vec<Pid> {
+        let ([since, previous], newest) = (self.listed_up_to, self.births.last_pid());
+        self.listed_up_to = [previous, newest];
+        match since.zip(newest) {
+            Some((Pid(since), Pid(newest))) if (0..ran.len() as i32).contains(&(newest - since)) => {
+                let is_child = |pid: &Pid| Stat::read(*pid).is_some_and(|stat| is_known(stat.parent));
+                (since + 1..=newest).map(Pid).filter(|pid| !is_known(*pid)).filter(is_child).collect()
+            }
+            _ => ran.iter().flat_map(|(pid, has_threads)| process::children(*pid, *has_threads)).collect(),
+        }
     }
 
     /// All that are in the step's cgroup now, where it has one.

@@ -2,7 +2,7 @@
 
 use super::*;
 use rustix::process::{WaitId, WaitIdOptions, waitid};
-use std::io::Read;
+use std::io::{BufRead, BufReader, Read, Write};
 use std::process::{Child, Command, Stdio};
 
 const ALL: Wanted = Wanted { all: true, io: false, allowance: Duration::from_secs(60), has_room: &|| true };
@@ -56,4 +56,23 @@ fn a_process_that_has_the_pid_of_a_member_is_not_killed_for_it() {
     processes.live.get_mut(&pid).unwrap().stat.start_ticks += 1;
     processes.kill_all();
     assert_eq!(std::os::unix::process::ExitStatusExt::signal(&child.wait().unwrap()), Some(libc::SIGKILL));
+}
+
+#[test]
+fn a_new_child_is_found_by_its_parent_or_by_its_pid_whichever_are_fewer() {
+    for others_that_ran in [0, 100_000] {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", "read line; sleep 60 & echo $!; read line; kill $!"]);
+        let mut shell = shell.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let parent = Pid(shell.id() as i32);
+        let mut members = Members::new(Scope::Session(parent));
+        let mut list = |ran: &[(Pid, bool)]| members.candidates(ran, true, |pid| pid == parent);
+        assert_eq!([list(&[]), list(&[])], [[], []]);
+
+        writeln!(shell.stdin.as_mut().unwrap()).unwrap();
+        let child = BufReader::new(shell.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+        let found = list(&vec![(parent, false); 1 + others_that_ran]);
+        assert!(found.contains(&(Pid(child.parse().unwrap()), None)), "{found:?} lacks {child}");
+        shell.wait().unwrap();
+    }
 }
