@@ -25,6 +25,9 @@ const SECONDS_BETWEEN_EXTRAS: f64 = 1.9;
 const EXTRAS_AT_ONCE: usize = 2;
 const EXTRAS_OF_THE_NEW: usize = 16;
 
+/// A walk of a process whose memory still moves is soon out of date, so those may not use this part of the budget.
+const WALKS_KEPT_FOR_THE_SETTLED: Duration = Duration::from_millis(60);
+
 const MOVEMENT: Bytes = Bytes::mib(1);
 
 pub struct Processes {
@@ -62,7 +65,7 @@ impl Processes {
             turn: 0,
             have_moved: false,
             read: Vec::new(),
-            walks: Budget::new(0.001, Duration::from_millis(30), 0),
+            walks: Budget::new(0.001, 2 * WALKS_KEPT_FOR_THE_SETTLED, 0),
         }
     }
 
@@ -196,7 +199,8 @@ impl Processes {
         due.sort_by_key(|watched| Reverse((watched.may_be_lazy, gain(watched))));
         let (mut walks, mut owed) = (Vec::new(), Vec::new());
         for watched in due {
-            if self.walks.credit().is_zero() {
+            let is_moving = watched.moved >= Some(MOVEMENT) && !watched.may_be_lazy;
+            if self.walks.credit() <= if is_moving { WALKS_KEPT_FOR_THE_SETTLED } else { Duration::ZERO } {
                 owed.extend(watched.may_be_lazy.then_some(watched.pid));
                 continue;
             }
