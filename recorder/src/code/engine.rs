@@ -50,6 +50,7 @@ pub struct Engine {
     census: Effort,
     poll: Effort,
     last_sample: u64,
+    last_growth: u64,
     last_search: u64,
 }
 
@@ -76,6 +77,7 @@ impl Engine {
             census: Effort::default(),
             poll: Effort::default(),
             last_sample: 0,
+            last_growth: 0,
             last_search: 0,
         }
     }
@@ -201,10 +203,12 @@ impl Engine {
     fn next_poll(&self, now: u64) -> Option<u64> {
         let is_blind = self.tools.access.method() != CodeMethod::Faults;
         let is_needed = |process: &Process| is_blind || process.is_unsettled() || process.ledger.unseen() > 0;
-        self.processes
-            .values()
-            .any(is_needed)
-            .then(|| self.poll.time + self.pace.poll_interval(now, self.poll.cost))
+        if self.processes.values().any(is_needed) {
+            return Some(self.poll.time + self.pace.poll_interval(now, self.poll.cost));
+        }
+        // A sweep goes on beyond its last sample, by many MiB on huge pages, and only the size shows that.
+        let at_rest = self.last_growth + LONGEST_WAIT;
+        (self.poll.time < at_rest).then(|| at_rest.max(self.poll.time + 100 * self.poll.cost))
     }
 
     /// Says whether there were samples, and whether their stacks were read late.
@@ -223,7 +227,11 @@ impl Engine {
         let spacing =
             if had_samples && self.size() > self.high / 2 { self.poll.cost * 20 } else { SECOND / 5 };
         let is_poll = self.next_poll(now).is_some_and(|time| time <= now) || now > self.poll.time + spacing;
+        let size_before = self.size();
         self.read_sizes(now, is_poll);
+        if self.size() > size_before + MIB {
+            self.last_growth = now;
+        }
         if is_poll && self.tools.access.method() == CodeMethod::Polling {
             self.search(now);
         }
@@ -373,6 +381,7 @@ impl Engine {
         }
         let start = clock::spent();
         self.settle_all(now);
+        let is_the_high = self.is_near_high();
         let mut processes: Vec<&mut Process> = self.processes.values_mut().collect();
         processes.sort_by_key(|process| process.identity);
         let largest = processes
@@ -387,6 +396,10 @@ impl Engine {
             process.take_census(&mut census, &mut self.tools);
         }
         self.census = Effort { time: clock::now(), cost: clock::spent() - start };
+        // Until a census, memory that processes share counts for each that has touched it.
+        if is_the_high {
+            self.high = self.high.min(self.size());
+        }
         self.keep_if_high(now);
     }
 }

@@ -74,7 +74,8 @@ impl Ledger {
 
     /// Growth that no sample stands for, if it is more than sampling leaves behind anyway.
     pub fn unseen(&self) -> u64 {
-        let lag = if self.was_huge { REACH + 4 * MIB } else { 4 * MIB };
+        // Each CPU counts for itself, so a thread that moves can go twice as far.
+        let lag = if self.was_huge { 2 * REACH + 4 * MIB } else { 4 * MIB };
         if self.since.unseen > lag { self.since.unseen } else { 0 }
     }
 

@@ -44,7 +44,9 @@ fn separate_shared_segments_add_up_and_each_counts_once() {
     } else {
         "memprofile run -- bash groups.sh"
     });
-    assert_near(home.report("").peak(), 303.0);
+    let report = home.report("");
+    assert_near(report.peak(), 303.0);
+    assert!(report.mib("code/0/held_bytes") < 330.0, "{}", report["code"]);
 }
 
 #[test]
