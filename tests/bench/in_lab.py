@@ -48,8 +48,10 @@ def in_step(script: str, options: str = "--mem-profile=1s") -> dict[str, float]:
     srun = start(["srun", "--mem=2G", *options.split(), "bash", "-c", script], ".")
     while not (stepds := pids(r"^slurmstepd: \[[0-9]")):
         time.sleep(0.05)
-    time.sleep(SECONDS)
+    time.sleep(SECONDS / 2)
     recorders = pids(RECORDER)
+    writes_of_the_start = sum(map(writes, recorders))
+    time.sleep(SECONDS / 2)
     figures = {
         "plugin": 1000
         * (thread_seconds(stepds[0], "memprofile") + sum(map(cpu_seconds, recorders)))
@@ -57,7 +59,7 @@ def in_step(script: str, options: str = "--mem-profile=1s") -> dict[str, float]:
         "jobacct": 1000 * thread_seconds(stepds[0], "acctg") / SECONDS,
         "stepd": resident_mib(stepds[0]),
         "recorder": sum(map(resident_mib, recorders)),
-        "writes": sum(map(writes, recorders)),
+        "writes": 2 * (sum(map(writes, recorders)) - writes_of_the_start),
     }
     cancel(srun)
     return figures

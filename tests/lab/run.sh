@@ -78,7 +78,7 @@ if [ "$cgroup" = none ]; then
     as_root timeout --foreground -s KILL "${LAB_TIMEOUT:-1500}" unshare --mount --net --uts --ipc --pid --fork --kill-child \
         "$lab/native.sh" "$guest/root" "$work" </dev/null || true
 else
-    # Before 8.1, QEMU can run stale code while the kernel patches itself, which now and then stops a guest.
+    # An emulator that stops the guest's kernel has said nothing about the tests. A test that fails is never repeated.
     for attempt in 1 2 3; do
         if run_guest; then break; fi
         say "The guest's kernel hung or crashed (attempt $attempt of 3): $(grep -a -m 1 -E 'BUG:|Oops|Kernel panic' "$work/console.log" || echo it fell silent)"

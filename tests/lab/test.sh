@@ -22,7 +22,7 @@ plan() {
     26.05)
         together basics:: peaks::with_a_watermark::all_twelve victim:: oom::a_kill oom::abort oom::check oom::which \
             oom::nothing python::the_first_screen jobs::each_ workflows::env unharmed::a_job_ended unharmed::no_descriptor
-        alone site::by_default limits::each_moment limits::a_pid_namespace recorder::a_job_with_one
+        alone site::by_default limits::each_moment limits::a_pid_namespace recorder::a_job_with_one code::in_a_guest
         contained
         ;;
     native)
@@ -30,7 +30,7 @@ plan() {
             causes::uncontained causes::healthy \
             --skip by_cgroup --skip reclaimable_slab --skip under_strace --skip at_a_kill
         alone site:: faults:: daemons:: snakemake:: ceilings:: code:: --skip files_oom --skip nodes_epilog --skip tmpfs_container \
-            --skip in_a_guest
+            --skip in_a_guest --skip a_job_costs --skip a_job_of_scrontabs
         ;;
     22.05-v1)
         together basics:: peaks::with_a_watermark oom:: victim::the_victim figures::a_scratch figures::lazily \

@@ -17,7 +17,8 @@ fn a_job_that_did_not_finish_keeps_its_request() {
         assert_eq!((job.option().as_str(), job.kinds().len()), ("--mem=600M", 0));
         assert_has!(job.words(), "did not finish");
     }
-    let usage = home.out("memprofile usage --by name --csv | grep unfinished");
+    // sacct leaves out the jobs that were submitted in the second in which it is asked.
+    let usage = home.out("sleep 1; memprofile usage --by name --csv | grep unfinished");
     assert!(usage.ends_with(&format!(",{}", 600 << 20)), "{usage}");
 }
 
