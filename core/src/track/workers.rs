@@ -28,7 +28,11 @@ pub fn find(live: &BTreeMap<Pid, Tracked>, unseen: Bytes) -> Option<Workers> {
     let total = |pool: &[&Tracked]| pool.iter().map(|it| size(it)).sum::<Bytes>();
     let mut pool = programs.into_values().filter(|pool| pool.len() > 1).max_by_key(|pool| total(pool))?;
     let largest = *pool.iter().max_by_key(|it| size(it))?;
-    pool.retain(|it| size(it) >= SMALLEST.max(size(largest).times(0.25)));
+    let is_of_like_size = |it: &Tracked| size(it) >= SMALLEST.max(size(largest).times(0.25));
+    // Beside those, a fork of the same parent is a worker that has begun late.
+    let has_like_ones = pool.iter().filter(|it| is_of_like_size(it)).count() > 1;
+    let is_late = |it: &Tracked| it.stat.is_fork && it.stat.parent == largest.stat.parent;
+    pool.retain(|it| is_of_like_size(it) || has_like_ones && is_late(it) && size(it) >= SMALLEST);
 
     let ancestors = |it: &Tracked| {
         std::iter::successors(live.get(&it.stat.parent), |up| live.get(&up.stat.parent))
@@ -82,6 +86,13 @@ mod tests {
         assert_eq!(pool(&make, 0), Some((2, 2, 150, 0)));
         assert_eq!(pool(&[(2, 1, "solve", 90, 0), (3, 1, "solve", 90, 0)], 0), None);
         assert_eq!(pool(&[(2, 1, "sh", 1, 0), (3, 2, "R", 90, 0), (4, 2, "R", 9, 0)], 0), None);
+    }
+
+    #[test]
+    fn a_fork_that_has_begun_late_is_one_of_the_workers() {
+        let forks = [(2, 1, "R", 20, 0), (3, 2, "R", 80, 20), (4, 2, "R", 80, 20), (5, 2, "R", 30, 20)];
+        assert_eq!(pool(&forks, 0), Some((2, 3, 130, 0)));
+        assert_eq!(pool(&[forks[0], forks[1], forks[3]], 0), None);
     }
 
     #[test]
