@@ -137,7 +137,7 @@ fn root_squashed_nfs_simply_works() {
         "-D nfs/alice --mem-profile=1s",
         "workload touch=ready await=go; cat data >/dev/null; rm data; workload touch=done await=end",
     );
-    home.await_file("nfs/alice/ready");
+    home.out("workload await=nfs/alice/ready");
     let stepd = job.slurmstepds()[0];
     signal(stepd, libc::SIGSTOP);
     home.out("cd nfs/alice; touch go; workload await=done");
