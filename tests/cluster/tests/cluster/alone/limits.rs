@@ -70,7 +70,8 @@ fn a_pid_namespace_keeps_the_command_line_and_the_stack() {
     let _undo = reconfigure("slurm.conf:NamespaceType=namespace/linux slurm.conf:PrologFlags=Contain");
     let home = Home::alice();
     home.write("grow.py", "import os, time\nopen('pid', 'w').write(str(os.getpid()))\nheld = [(b'x' * 5000000, time.sleep(0.1)) for _ in range(99)]");
-    let kill = home.batch("--mem=150M", "python3 grow.py; true").report().kill();
+    // Nothing else is in the job, as a second kill (docs/design.md) can take a script that outlives the victim.
+    let kill = home.batch("--mem=150M", "exec python3 grow.py").report().kill();
     assert!(home.read("pid").parse::<u32>().unwrap() < 50, "the job is in no namespace");
     assert_eq!((kill["pid"].to_string(), kill.text("command")), (home.read("pid"), "python3 grow.py"));
     assert!(
