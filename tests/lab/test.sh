@@ -30,7 +30,7 @@ plan() {
             causes::uncontained causes::healthy \
             --skip by_cgroup --skip reclaimable_slab --skip under_strace --skip at_a_kill
         alone site:: faults:: daemons:: snakemake:: ceilings:: code:: --skip files_oom --skip nodes_epilog --skip tmpfs_container \
-            --skip in_a_guest --skip a_job_costs --skip a_job_of_scrontabs
+            --skip in_a_guest --skip a_job_of_scrontabs
         ;;
     22.05-v1)
         together basics:: peaks::with_a_watermark oom:: victim::the_victim figures::a_scratch figures::lazily \
@@ -45,7 +45,7 @@ plan() {
     24.11)
         together basics:: peaks::with_a_watermark advice:: oom:: figures::a_scratch figures::lazily totals::steps_together \
             totals::overlapping unharmed::suspending typed::at_a_kill causes::by_cgroup causes::java causes::programs
-        alone site::by_default site::a_cancelled site::a_job_costs site::a_job_of_scrontabs filesystems:: recorder:: \
+        alone site::by_default site::a_cancelled site::a_job_of_scrontabs filesystems:: recorder:: \
             limits::a_job_above daemons::a_restart oom::forty --skip recorder::a_job_with_one
         ;;
     linux-5.10) together peaks::without_a_watermark basics::a_kill ;;
