@@ -33,6 +33,8 @@ pub struct Evidence {
     pub faulted: Bytes,
     /// The part of that by processes which are gone.
     pub faulted_by_the_dead: Bytes,
+    /// What those held at the first reading.
+    pub held_by_the_dead: Bytes,
     /// The most that can have become cache: by I/O, or by being lazily freed.
     pub cache_inflow: Bytes,
     /// The most that can have been written to tmpfs, which takes no faults.
@@ -122,8 +124,8 @@ fn stands_out(top: Bytes, level: Bytes) -> bool {
 pub struct Estimator {
     last: Option<Reading>,
     peak: Peak,
-    /// Where processes that are gone faulted the most, and how much.
-    suspect: Option<(Window, Bytes)>,
+    /// Where processes that are gone faulted the most, and the evidence of it.
+    suspect: Option<(Window, Evidence)>,
 }
 
 impl Estimator {
@@ -142,8 +144,8 @@ impl Estimator {
         if let Some(bytes) = hidden {
             self.raise(middle(&window), bytes);
         }
-        if evidence.faulted_by_the_dead > self.suspect.map_or(Bytes::ZERO, |(_, faulted)| faulted) {
-            self.suspect = Some((window, evidence.faulted_by_the_dead));
+        if evidence.faulted_by_the_dead > self.suspect.map_or(Bytes::ZERO, |(_, it)| it.faulted_by_the_dead) {
+            self.suspect = Some((window, *evidence));
         }
         hidden.unwrap_or(reading.need)
     }
@@ -158,12 +160,14 @@ impl Estimator {
 
     /// A process that has exited had this maximum RSS, which no sample saw.
     pub fn observe_exit(&mut self, max_rss: Bytes) -> Option<Spike> {
-        let (window, faulted) = self.suspect?;
+        let (window, Evidence { faulted_by_the_dead: faulted, held_by_the_dead, .. }) = self.suspect?;
         // RSS counts mapped files too, and those take few faults.
         if window.from.need + faulted < max_rss.times(0.8) {
             return None;
         }
-        let beside_the_others = window.from.need.min(window.to.need) + max_rss.min(faulted);
+        // Only what lasted through the window is known to have been there at the same time.
+        let others = (window.from.need - held_by_the_dead).min(window.to.need);
+        let beside_the_others = others + max_rss.min(faulted);
         let bytes = beside_the_others.max(max_rss.min(window.from.need + faulted)).min(window.cap());
         let spike = Spike { t: middle(&window), bytes };
         self.raise(spike.t, bytes);

@@ -189,6 +189,16 @@ fn a_child_under_an_older_watermark_is_found_when_it_is_reaped() {
 }
 
 #[test]
+fn a_child_is_not_added_to_those_that_ran_before_and_after_it() {
+    let mut estimator = Estimator::default();
+    let [before, after] = [120, 130].map(|mib| Reading { need: Bytes::mib(mib), ..Reading::default() });
+    let (faulted_by_the_dead, held_by_the_dead) = (Bytes::mib(200), Bytes::mib(20));
+    estimator.observe(before, &Evidence::default());
+    estimator.observe(after, &Evidence { faulted_by_the_dead, held_by_the_dead, ..Evidence::default() });
+    assert_eq!(estimator.observe_exit(Bytes::mib(200)).map(|spike| spike.bytes), Some(Bytes::mib(300)));
+}
+
+#[test]
 fn a_child_that_only_mapped_a_file_is_no_spike() {
     let mut estimator = Estimator::default();
     let reading = Reading { need: Bytes::mib(100), ..Reading::default() };

@@ -102,6 +102,7 @@ impl Levels {
         // The I/O of a process that was skipped is not known, but it is part of the node's.
         evidence.cache_inflow +=
             io.through_cache().max(if census.skipped.is_empty() { Bytes::ZERO } else { node_traffic });
+        evidence.held_by_the_dead = changes.held_by_the_dead;
         evidence.written_elsewhere = io.written_elsewhere();
         evidence.excursion = changes.excursion.as_ref().map(|(_, excursion)| *excursion);
         if !census.gone.is_empty() || !census.read.is_empty() {

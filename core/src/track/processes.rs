@@ -52,6 +52,8 @@ pub struct Sums {
 #[derive(Default)]
 pub struct Changes {
     pub faults_by_the_living: u64,
+    /// What the processes that have ended in it were last seen to hold.
+    pub held_by_the_dead: Bytes,
     pub excursion: Option<(Holder, Excursion)>,
     /// What is remembered of processes that may have changed since.
     pub uncertain: Bytes,
@@ -118,6 +120,10 @@ impl Processes {
     /// `huge_faults` is how many the whole node has had since the last census.
     pub fn update(&mut self, t: f64, census: &Census, huge_faults: u64, out: &mut Vec<Message>) -> Changes {
         self.departed.forget_old(t);
+        let zombies =
+            census.read.iter().filter(|it| it.status.is_some_and(|now| now.watermark == Bytes::ZERO));
+        let dead = census.gone.iter().chain(zombies.map(|it| &it.pid));
+        let held_by_the_dead = dead.filter_map(|pid| self.live.get(pid)).map(Tracked::own).sum();
         census.gone.iter().for_each(|pid| self.bury(*pid, t, out));
         self.live.extend(census.born.iter().map(|(pid, task)| (*pid, Tracked::new(*pid, *task, t))));
         let mut readings = Vec::with_capacity(census.read.len());
@@ -133,7 +139,7 @@ impl Processes {
             self.live.get_mut(pid).into_iter().for_each(|tracked| tracked.take_walk(walk.clone()));
         }
 
-        let mut changes = Changes::default();
+        let mut changes = Changes { held_by_the_dead, ..Changes::default() };
         for (pid, change) in readings {
             let Some(tracked) = self.live.get_mut(&pid) else { continue };
             let has_no_memory = tracked.status.watermark == Bytes::ZERO;
