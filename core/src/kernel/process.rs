@@ -208,7 +208,7 @@ pub fn children(pid: Pid, has_threads: bool) -> Vec<Pid> {
     lists.iter().flat_map(|list| file::pids(list)).collect()
 }
 
-fn threads(pid: Pid) -> impl Iterator<Item = Pid> {
+pub fn threads(pid: Pid) -> impl Iterator<Item = Pid> {
     file::pids_in(format!("/proc/{pid}/task"))
 }
 

@@ -13,6 +13,7 @@ use super::process::{Process, Tools};
 use super::python::join::LONGEST_WAIT;
 use super::{Answer, Question, Request, wording};
 use memprofile_core::faults::events::PERIOD;
+use memprofile_core::kernel::process::children;
 use memprofile_core::records::CodeMethod;
 use memprofile_core::units::Pid;
 use rustc_hash::FxHashMap;
@@ -311,7 +312,7 @@ impl Engine {
             let known: Vec<Pid> = self.processes.keys().copied().collect();
             known
                 .iter()
-                .flat_map(|pid| proc::children(*pid))
+                .flat_map(|pid| children(*pid, false))
                 .chain(known.clone())
                 .for_each(|pid| self.track(pid));
         }

@@ -81,17 +81,6 @@ pub fn is_own(pid: Pid) -> bool {
         .is_ok_and(|about| about.uid() == rustix::process::geteuid().as_raw())
 }
 
-/// Those of its first thread.
-pub fn children(pid: Pid) -> Vec<Pid> {
-    let list = fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
-    list.split_whitespace().filter_map(|child| child.parse().ok().map(Pid)).collect()
-}
-
-pub fn threads(pid: Pid) -> impl Iterator<Item = i32> {
-    let entries = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-}
-
 /// A thread's id as it knows it itself, which in a container is not as we do.
 pub fn inner_tid(pid: Pid, tid: i32) -> Option<i32> {
     let status = fs::read(format!("/proc/{pid}/task/{tid}/status")).ok()?;

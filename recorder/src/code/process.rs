@@ -12,13 +12,14 @@ use super::maps::{self, Mapping};
 use super::naming::Origin;
 use super::native::unwind::{self, CodeMap};
 use super::picture::Portrait;
-use super::proc::{self, Identity, Stat, Status};
+use super::proc::{Identity, Stat, Status};
 use super::python::interpreter::{Interpreter, Runtime};
 use super::python::join::{AT_ONCE, Join};
 use super::python::polling::{LONGEST_GAP, Polling};
 use super::sites::{Site, Sites};
 use super::{Notes, wording};
 use memprofile_core::faults::events::SHALLOW_STACK;
+use memprofile_core::kernel::process::threads;
 use memprofile_core::units::Pid;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -265,7 +266,8 @@ impl Process {
                     )),
                 ))
             };
-            let counts: Vec<_> = proc::threads(pid).take(MOST_THREADS_POLLED).filter_map(count).collect();
+            let counts: Vec<_> =
+                threads(pid).map(|thread| thread.0).take(MOST_THREADS_POLLED).filter_map(count).collect();
             let is_stale = now > std::mem::replace(&mut self.polled.1, now) + LONGEST_GAP;
             if is_stale && counts.len() > 1 && !self.polling.is_active() {
                 return None;

@@ -1,8 +1,8 @@
 //! How the recorder comes by events and by a process's memory: by its own rights, or from root.
 
-use crate::code::proc;
 use memprofile_core::faults::events::{Events, Ring, Start, cpus_of};
 use memprofile_core::faults::link::{Grant, Request};
+use memprofile_core::kernel::process::threads;
 use memprofile_core::records::CodeMethod;
 use memprofile_core::units::Pid;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -89,7 +89,7 @@ impl Access {
         if self.ask_root(Request::Faults(pid)) || self.rings.is_empty() {
             return;
         }
-        for tid in proc::threads(pid) {
+        for tid in threads(pid).map(|thread| thread.0) {
             let _ = self.open_events(tid, Start::OnRequest);
         }
     }

@@ -3,6 +3,7 @@
 
 use crate::code::clock::MILLISECOND;
 use crate::code::proc::{self, Identity};
+use memprofile_core::kernel::process::children;
 use memprofile_core::units::Pid;
 use std::collections::HashSet;
 
@@ -56,7 +57,7 @@ impl Uncovered {
             } else if proc::is_own(pid) {
                 continue;
             }
-            queue.extend(proc::children(pid));
+            queue.extend(children(pid, false));
         }
         found
     }
