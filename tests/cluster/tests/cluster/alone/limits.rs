@@ -38,6 +38,8 @@ fn each_moment_is_set_against_the_limit_of_its_time() {
             &format!("workload take=185 {before} touch=ready await=go sleep=2.2"),
         );
         home.await_file("ready");
+        let limits = format!("memprofile export {} | cut -d, -f9 | uniq | xargs", job.id);
+        until("a row under the first limit", || home.out(&limits).contains("629145600").then_some(()));
         home.out(&format!("scontrol update job {} MinMemoryNode=200", job.id));
         until("the lower limit", || {
             root("cat $(find /sys/fs/cgroup -name memory.max)").contains("209715200").then_some(())
@@ -46,8 +48,7 @@ fn each_moment_is_set_against_the_limit_of_its_time() {
         let job = job.wait();
         assert_has!(words(&job.text()), "600 MiB = --mem=600M, lowered to 200 MiB after", share);
         assert!(suggested.contains(&job.report().mib("suggested_mem_bytes")), "{}", job.text());
-        let limits = home.out(&format!("memprofile export {} | cut -d, -f9 | uniq | xargs", job.id));
-        assert_eq!(limits, "limit_bytes 629145600 209715200");
+        assert_eq!(home.out(&limits), "limit_bytes 629145600 209715200");
     }
 }
 
