@@ -4,7 +4,7 @@
 
 use crate::ownership::Owner;
 use memprofile_core::descriptors::isolate_thread_but;
-use memprofile_core::faults::events::{Events, Ring, Start, cpus_of};
+use memprofile_core::faults::events::{EVENTS_FOR_A_CPU, Events, Ring, Start, cpus_of};
 use memprofile_core::faults::link::{self, Grant, MOST_DESCRIPTORS, Request};
 use memprofile_core::kernel::process::Stat;
 use memprofile_core::step_info::{CodeSampling, StepInfo};
@@ -20,7 +20,7 @@ use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
 /// For the whole step. Each takes about a kilobyte of the kernel's memory for each thread that inherits it.
-const MOST_EVENTS: usize = 40_000;
+const MOST_EVENTS: usize = 60_000;
 
 /// A recorder that asks all the time gets only this many answers a second.
 const TIME_FOR_A_REQUEST: Duration = Duration::from_millis(1);
@@ -190,7 +190,7 @@ impl Opener {
             return Err(io::Error::other("with fs.suid_dumpable=1 they would follow setuid programs"));
         }
         let cpus = cpus_of(tid)?;
-        self.events += 2 * cpus.len();
+        self.events += EVENTS_FOR_A_CPU * cpus.len();
         if self.events > MOST_EVENTS {
             return Err(io::Error::other("there are too many tasks that are not bound to CPUs"));
         }
@@ -198,7 +198,8 @@ impl Opener {
         for cpu in &cpus {
             if !self.rings.contains_key(cpu) {
                 let ring = Ring::open(*cpu, shares)?;
-                Grant::Ring { cpu: *cpu, bytes: ring.bytes() }.send(&self.recorder, &[ring.as_fd()])?;
+                Grant::Ring { cpu: *cpu, bytes: ring.samples.bytes() }
+                    .send(&self.recorder, &ring.descriptors())?;
                 self.rings.insert(*cpu, ring);
             }
         }
@@ -207,7 +208,7 @@ impl Opener {
 
     fn grant(&self, events: &[Events]) {
         let descriptors: Vec<_> =
-            events.iter().flat_map(|events| [events.shallow.as_fd(), events.deep.as_fd()]).collect();
+            events.iter().flat_map(|events| &events.descriptors).map(AsFd::as_fd).collect();
         descriptors.chunks(MOST_DESCRIPTORS).for_each(|some| drop(Grant::Events.send(&self.recorder, some)));
     }
 }

@@ -15,6 +15,10 @@ pub const PERIOD: u64 = 13;
 pub const SHALLOW_STACK: usize = 512;
 const DEEP_PERIOD: u64 = 509;
 const DEEP_STACK: usize = 12 << 10;
+pub const EVENTS_FOR_A_CPU: usize = 3;
+
+/// A stroke of the bell has a header and three words, which makes it longer than a record of lost ones.
+pub const STROKE_BYTES: u64 = 32;
 
 /// The kernel's numbers of the registers that unwinding starts from.
 pub const REGISTERS: Option<u64> = if cfg!(target_arch = "x86_64") {
@@ -36,35 +40,59 @@ pub enum Start {
     OnRequest,
 }
 
-/// Where one CPU's samples arrive. It belongs to an event of our own process that never fires.
+/// Where one CPU's samples arrive.
+///
+/// To wake the reader costs the job several times what a sample does. So samples wake nobody, and the same faults also
+/// ring a bell, which is silent while its buffer is full.
 pub struct Ring {
-    owner: OwnedFd,
-    mapping: NonNull<u8>,
-    bytes: usize,
+    pub samples: Buffer,
+    pub bell: Buffer,
 }
-
-// SAFETY: the mapping is the ring's alone, and belongs to no thread.
-unsafe impl Send for Ring {}
-// SAFETY: its methods change nothing.
-unsafe impl Sync for Ring {}
 
 impl Ring {
     /// As large as its share among `cpus` rings, or as the limit on locked memory allows.
     pub fn open(cpu: usize, cpus: usize) -> io::Result<Self> {
         let mut attr = common(perf::PERF_COUNT_SW_DUMMY);
         attr.set_exclude_kernel(1);
-        let owner = open(&mut attr, std::process::id() as i32, cpu)?;
+        let mut owner = || open(&mut attr, std::process::id() as i32, cpu);
+        let (bell, owner) = (Buffer::map(owner()?, rustix::param::page_size())?, owner()?);
         let mut bytes = (ALL_RINGS / cpus.max(1).next_power_of_two()).clamp(SMALLEST_RING, LARGEST_RING);
         loop {
-            match Self::map(owner.try_clone()?, bytes) {
+            match Buffer::map(owner.try_clone()?, bytes) {
                 Err(_) if bytes > SMALLEST_RING => bytes /= 2,
-                outcome => return outcome,
+                outcome => return Ok(Self { samples: outcome?, bell }),
             }
         }
     }
 
+    /// Of another process's [`Ring::descriptors`], and the size of its buffer for samples.
+    pub fn map([samples, bell]: [OwnedFd; 2], bytes: usize) -> io::Result<Self> {
+        Ok(Self {
+            samples: Buffer::map(samples, bytes)?,
+            bell: Buffer::map(bell, rustix::param::page_size())?,
+        })
+    }
+
+    pub fn descriptors(&self) -> [BorrowedFd<'_>; 2] {
+        [self.samples.as_fd(), self.bell.as_fd()]
+    }
+}
+
+/// It belongs to an event of our own process that never fires.
+pub struct Buffer {
+    owner: OwnedFd,
+    mapping: NonNull<u8>,
+    bytes: usize,
+}
+
+// SAFETY: the mapping is the buffer's alone, and belongs to no thread.
+unsafe impl Send for Buffer {}
+// SAFETY: its methods change nothing.
+unsafe impl Sync for Buffer {}
+
+impl Buffer {
     /// `bytes` leaves out the page of counters before the data.
-    pub fn map(owner: OwnedFd, bytes: usize) -> io::Result<Self> {
+    fn map(owner: OwnedFd, bytes: usize) -> io::Result<Self> {
         let (length, access) = (bytes + rustix::param::page_size(), ProtFlags::READ | ProtFlags::WRITE);
         // SAFETY: the kernel chooses the address, so nothing is overwritten.
         let start = unsafe { mmap(std::ptr::null_mut(), length, access, MapFlags::SHARED, &owner, 0) }?;
@@ -80,23 +108,23 @@ impl Ring {
     }
 }
 
-impl AsFd for Ring {
+impl AsFd for Buffer {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.owner.as_fd()
     }
 }
 
-impl Drop for Ring {
+impl Drop for Buffer {
     fn drop(&mut self) {
-        // SAFETY: this is the range that `map` mapped, and nothing borrows from it beyond the ring's life.
+        // SAFETY: this is the range that `map` mapped, and nothing borrows from it beyond the buffer's life.
         let _ = unsafe { munmap(self.mapping.as_ptr().cast(), self.bytes + rustix::param::page_size()) };
     }
 }
 
 /// Of one thread and its descendants, on one CPU. They end when the last copy is closed.
 pub struct Events {
-    pub shallow: OwnedFd,
-    pub deep: OwnedFd,
+    /// For shallow samples, deep ones and the bell.
+    pub descriptors: [OwnedFd; EVENTS_FOR_A_CPU],
     /// Whether faults inside system calls such as `read` are sampled too, which takes privilege.
     pub sees_system_calls: bool,
 }
@@ -105,11 +133,8 @@ impl Events {
     /// A `tid` of 0 is the calling thread.
     pub fn open(tid: i32, cpu: usize, ring: &Ring, start: Start) -> io::Result<Self> {
         let mut attr = common(perf::PERF_COUNT_SW_PAGE_FAULTS_MIN);
-        let fields = perf::PERF_SAMPLE_TID
-            | perf::PERF_SAMPLE_TIME
-            | perf::PERF_SAMPLE_ADDR
-            | perf::PERF_SAMPLE_REGS_USER
-            | perf::PERF_SAMPLE_STACK_USER;
+        let stroke = perf::PERF_SAMPLE_TID | perf::PERF_SAMPLE_TIME | perf::PERF_SAMPLE_ADDR;
+        let fields = stroke | perf::PERF_SAMPLE_REGS_USER | perf::PERF_SAMPLE_STACK_USER;
         attr.sample_type = (fields | perf::PERF_SAMPLE_DATA_PAGE_SIZE) as u64;
         attr.sample_regs_user = REGISTERS.ok_or(io::ErrorKind::Unsupported)?;
         (attr.sample_period, attr.sample_stack_user) = (DEEP_PERIOD, DEEP_STACK as u32);
@@ -126,26 +151,32 @@ impl Events {
                 outcome => break outcome.map_err(|(_, error)| error)?,
             }
         };
-        (attr.sample_period, attr.sample_stack_user, attr.wakeup_events) = (PERIOD, SHALLOW_STACK as u32, 1);
+        (attr.sample_period, attr.sample_stack_user) = (PERIOD, SHALLOW_STACK as u32);
+
+        let mut bell = attr;
+        (bell.sample_type, bell.wakeup_events) = (stroke as u64, 1);
+        bell.set_sample_id_all(0);
+        let bell = open(&mut bell, tid, cpu)?;
+
         // These add a record for each exec and exit.
         attr.set_comm(1);
         attr.set_comm_exec(1);
-        let events =
-            Self { shallow: open(&mut attr, tid, cpu)?, deep, sees_system_calls: attr.exclude_kernel() == 0 };
-        // SAFETY: the call takes two descriptors, and both are open.
-        events.each(|event| unsafe { ioctls::SET_OUTPUT(event, ring.owner.as_raw_fd()) })?;
-        Ok(events)
+        let descriptors = [open(&mut attr, tid, cpu)?, deep, bell];
+        for (event, buffer) in descriptors.iter().zip([&ring.samples, &ring.samples, &ring.bell]) {
+            // SAFETY: the call takes two descriptors, and both are open.
+            checked(unsafe { ioctls::SET_OUTPUT(event.as_raw_fd(), buffer.owner.as_raw_fd()) })?;
+        }
+        Ok(Self { descriptors, sees_system_calls: attr.exclude_kernel() == 0 })
     }
 
     pub fn enable(&self) -> io::Result<()> {
         // SAFETY: the call takes an open descriptor and a plain number.
-        self.each(|event| unsafe { ioctls::ENABLE(event, 0) })
+        self.descriptors.iter().try_for_each(|event| checked(unsafe { ioctls::ENABLE(event.as_raw_fd(), 0) }))
     }
+}
 
-    fn each(&self, call: impl Fn(i32) -> i32) -> io::Result<()> {
-        let has_failed = [&self.shallow, &self.deep].iter().any(|event| call(event.as_raw_fd()) < 0);
-        if has_failed { Err(io::Error::last_os_error()) } else { Ok(()) }
-    }
+fn checked(outcome: i32) -> io::Result<()> {
+    if outcome < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
 /// Those that a thread may run on. A `tid` of 0 is the calling thread.

@@ -408,7 +408,7 @@ impl Engine {
 /// Says whether there is a request, or word from root.
 fn wait(access: &Access, bell: &OwnedFd, for_samples: bool, until: Option<u64>) -> bool {
     let others: Vec<_> = [bell.as_fd()].into_iter().chain(access.root()).collect();
-    let rings = access.rings().iter().filter(|_| for_samples).map(AsFd::as_fd);
+    let rings = access.rings().iter().filter(|_| for_samples).map(|ring| ring.bell.as_fd());
     let mut waits: Vec<_> =
         others.iter().copied().chain(rings).map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
     let left = until.map(|time| time.saturating_sub(clock::now()));

@@ -1,6 +1,6 @@
 //! How the recorder comes by events and by a process's memory: by its own rights, or from root.
 
-use memprofile_core::faults::events::{Events, Ring, Start, cpus_of};
+use memprofile_core::faults::events::{EVENTS_FOR_A_CPU, Events, Ring, Start, cpus_of};
 use memprofile_core::faults::link::{Grant, Request};
 use memprofile_core::kernel::process::threads;
 use memprofile_core::records::CodeMethod;
@@ -12,7 +12,7 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::Arc;
 
-const MOST_EVENTS: usize = 32_768;
+const MOST_EVENTS: usize = 16_384 * EVENTS_FOR_A_CPU;
 const PATIENCE_WITH_ROOT: Timespec = Timespec { tv_sec: 0, tv_nsec: 500_000_000 };
 
 #[derive(Default)]
@@ -59,15 +59,20 @@ impl Access {
 
     pub(in crate::code) fn descriptors(&self) -> Vec<RawFd> {
         let others = self.events.iter().chain(&self.root).map(AsRawFd::as_raw_fd);
-        self.rings.iter().map(|ring| ring.as_fd().as_raw_fd()).chain(others).collect()
+        self.rings
+            .iter()
+            .flat_map(|ring| ring.descriptors())
+            .map(|owner| owner.as_raw_fd())
+            .chain(others)
+            .collect()
     }
 
     /// Takes what root has sent, and gives its answer if that is about a process's memory.
     pub(in crate::code) fn receive(&mut self) -> Option<(Pid, Option<File>)> {
         loop {
             match Grant::receive(self.root.as_ref()?) {
-                Ok((Grant::Ring { cpu, bytes }, mut owner)) => {
-                    if let Some(Ok(ring)) = owner.pop().map(|owner| Ring::map(owner, bytes)) {
+                Ok((Grant::Ring { cpu, bytes }, owners)) => {
+                    if let Ok(Ok(ring)) = owners.try_into().map(|owners| Ring::map(owners, bytes)) {
                         self.cpus.push(cpu);
                         self.rings.push(Arc::new(ring));
                     }
@@ -145,7 +150,7 @@ impl Access {
                 events.enable()?;
             }
             self.method = if events.sees_system_calls { CodeMethod::Faults } else { CodeMethod::UserFaults };
-            self.events.extend([events.shallow, events.deep]);
+            self.events.extend(events.descriptors);
         }
         Ok(())
     }

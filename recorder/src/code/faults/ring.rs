@@ -1,7 +1,7 @@
 //! Reads all CPUs' rings, in the order in which things happened.
 
 use super::record::{self, Record};
-use memprofile_core::faults::events::Ring;
+use memprofile_core::faults::events::{Buffer, Ring, STROKE_BYTES};
 use perf_event_open_sys::bindings::perf_event_mmap_page;
 use std::mem::offset_of;
 use std::sync::Arc;
@@ -12,6 +12,9 @@ const TAIL: usize = offset_of!(perf_event_mmap_page, data_tail);
 
 /// Gives each record with the index of its ring. A ring that is left full drops what comes, at no cost to the job.
 pub fn drain(rings: &[Arc<Ring>], mut take: impl FnMut(usize, Record)) {
+    // First, so that what this leaves in a ring has rung its bell.
+    rings.iter().for_each(|ring| allow_one_stroke(&ring.bell));
+    let rings: Vec<&Buffer> = rings.iter().map(|ring| &ring.samples).collect();
     let heads: Vec<u64> = rings.iter().map(|ring| counter(ring, HEAD).load(Ordering::Acquire)).collect();
     let mut order = Vec::new();
     for (index, (ring, head)) in rings.iter().zip(&heads).enumerate() {
@@ -32,18 +35,24 @@ pub fn drain(rings: &[Arc<Ring>], mut take: impl FnMut(usize, Record)) {
     let mut bytes = Vec::new();
     for (_, index, position, length) in order {
         bytes.resize(length, 0);
-        copy(&rings[index], position, &mut bytes);
+        copy(rings[index], position, &mut bytes);
         Record::parse(&bytes).into_iter().for_each(|record| take(index, record));
     }
     rings.iter().zip(heads).for_each(|(ring, head)| counter(ring, TAIL).store(head, Ordering::Release));
 }
 
-fn counter(ring: &Ring, offset: usize) -> &AtomicU64 {
+/// The kernel writes up to the byte before the tail.
+fn allow_one_stroke(bell: &Buffer) {
+    let head = counter(bell, HEAD).load(Ordering::Acquire);
+    counter(bell, TAIL).store((head + 2 * STROKE_BYTES).wrapping_sub(bell.bytes() as u64), Ordering::SeqCst);
+}
+
+fn counter(ring: &Buffer, offset: usize) -> &AtomicU64 {
     // SAFETY: both counters are aligned words in the ring's first page, which the kernel also treats as atomic.
     unsafe { AtomicU64::from_ptr(ring.mapping().add(offset).cast().as_ptr()) }
 }
 
-fn copy(ring: &Ring, position: u64, into: &mut [u8]) {
+fn copy(ring: &Buffer, position: u64, into: &mut [u8]) {
     let start = position as usize % ring.bytes();
     let first = into.len().min(ring.bytes() - start);
     let second = (into.len() - first).min(start);
