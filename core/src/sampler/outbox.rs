@@ -11,6 +11,9 @@ const MERGE_FROM: usize = 64;
 const MOST_PROCESSES: usize = 4096;
 const ROWS_TO_REPLAY: usize = 16;
 const SECONDS_OF_ROWS: f64 = 1.9;
+
+/// The recorder looks at the step when a row comes, and needs several looks also at one that is short.
+const SECONDS_OF_SINGLE_ROWS: f64 = 10.0;
 const BATCH_BYTES: usize = 16 << 10;
 
 #[derive(Default)]
@@ -69,7 +72,9 @@ impl Outbox {
             return !self.is_empty();
         };
         self.queue.iter().any(|message| {
-            time(message).zip(time(first)).is_none_or(|(t, first)| t - first > SECONDS_OF_ROWS)
+            time(message)
+                .zip(time(first))
+                .is_none_or(|(t, first)| t < SECONDS_OF_SINGLE_ROWS || t - first > SECONDS_OF_ROWS)
         })
     }
 
