@@ -54,41 +54,39 @@ def lines(desk: Desk) -> None:
             "memprofile": lambda source: ours(source, []),
             "On one CPU": lambda source: ours(source, one_cpu),
             "Polling": lambda source: ours(source, desk.without_perf) if source.endswith(".py") else None,
+            "memray or heaptrack": lambda source: peers.outcome(desk, source),
         }
     )
 
 
-def of_peers(desk: Desk) -> None:
-    table({"memray or heaptrack": lambda source: peers.outcome(desk, source)})
-
-
 def cost(desk: Desk) -> None:
-    """The runs take turns, so that a change in the machine's load meets all alike."""
+    """The machine's speed drifts, so each run is set against one beside it, and they take turns to be first."""
 
-    def seconds(command: list[str], before: list[str]) -> tuple[float, float]:
-        output = desk.run([*before, "time", "--format=took %e %U %S", *command])
-        wall, user, system = map(float, re.findall(r"took (\S+) (\S+) (\S+)", output)[0])
-        return wall, user + system
+    def seconds(command: list[str]) -> float:
+        began = time.perf_counter()
+        desk.run(command)
+        return time.perf_counter() - began
 
-    heading("Program", "Alone", "memprofile: wall, CPU", "memray or heaptrack: wall, CPU")
-    profiler = [desk.memprofile, "run", f"--dir={desk.new_folder()}", "--"]
-    for source in ["ordinary.py", "faults.c", "allocations.cpp"]:
+    def slowdown(command: list[str], profiled: Callable[[], list[str]], pairs: int) -> str:
+        ratios = []
+        for pair in range(pairs):
+            order = -1 if pair % 2 else 1
+            alone, beside = [seconds(each) for each in [command, profiled()][::order]][::order]
+            ratios.append(beside / alone - 1)
+        low, median, high = statistics.quantiles(ratios, method="inclusive")
+        return f"{median:+.1%} ({low:+.1%} to {high:+.1%})"
+
+    def measure(source: str) -> None:
         command = desk.command(source)
-        runs = [
-            (
-                seconds(command, []),
-                seconds(command, profiler),
-                seconds(peers.command(desk, source, desk.new_folder()), []),
-            )
-            for _ in range(RUNS)
-        ]
-        alone, *others = (
-            [statistics.median(run[i][kind] for run in runs) for kind in (0, 1)] for i in range(3)
-        )
-        slower = [
-            ", ".join(f"{a / b - 1:+.1%}" for a, b in zip(other, alone, strict=True)) for other in others
-        ]
-        row(f"`{source}`", f"{alone[0]:.2f} s", *slower)
+        profiler = [desk.memprofile, "run", f"--dir={desk.new_folder()}", "--"]
+        alone = min(seconds(command), seconds(command))
+        ours = slowdown(command, lambda: [*profiler, *command], 4 * RUNS)
+        theirs = slowdown(command, lambda: peers.command(desk, source, desk.new_folder()), max(RUNS, 2))
+        row(f"`{source}`", f"{alone:.1f} s", ours, theirs)
+
+    heading("Program", "Alone", "memprofile", "memray or heaptrack")
+    for source in ["ordinary.py", "faults.c", "allocations.cpp"]:
+        measure(source)
 
 
 def bounds(desk: Desk) -> None:
@@ -126,7 +124,7 @@ def bounds(desk: Desk) -> None:
 
 
 if __name__ == "__main__":
-    parts = {"lines": lines, "peers": of_peers, "cost": cost, "bounds": bounds}
+    parts = {"lines": lines, "cost": cost, "bounds": bounds}
     desk = Desk(Path(os.environ["MEMPROFILE"]))
     with desk.temporary:
         for part in sys.argv[1:] or parts:

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # run.sh [TEST...]: tests the attribution to code natively. PYTHONS names further interpreters to try.
-# run.sh bench [PART...]: its benchmark. The parts are lines, peers, cost and bounds; docs/code.md explains them.
+# run.sh bench [PART...]: its benchmark. The parts are lines, cost and bounds; docs/code.md explains them.
 set -euo pipefail
 # shellcheck source=tests/lab/common.sh
 . "$(dirname "$0")/../lab/common.sh"

@@ -4,7 +4,7 @@
 
 int main() {
     std::map<long, std::string> recent;
-    for (long i = 0; i < 3'000'000; i++) {
+    for (long i = 0; i < 9'000'000; i++) {
         recent.emplace(i, std::string(40 + i % 64, 'x'));
         if (recent.size() > 500'000) recent.erase(recent.begin());
     }

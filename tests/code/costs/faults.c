@@ -2,8 +2,8 @@
 #include <sys/mman.h>
 
 int main(void) {
-    const long length = 512L << 20;
-    for (int round = 0; round < 2; round++) {
+    const long length = 256L << 20;
+    for (int round = 0; round < 12; round++) {
         volatile char *memory = mmap(0, length, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
         madvise((void *)memory, length, MADV_NOHUGEPAGE);
         for (long offset = 0; offset < length; offset += 4096) memory[offset] = 1;
