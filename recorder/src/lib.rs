@@ -8,6 +8,7 @@ mod controller;
 mod evidence;
 mod finish;
 mod inspect;
+mod maps;
 mod recording;
 mod stderr;
 mod wording;

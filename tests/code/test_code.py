@@ -58,6 +58,7 @@ class Python(unittest.TestCase):
             "frames",
             "load",
             "epochs",
+            "shared",
         ]:
             with self.subTest(name):
                 self.assert_right(f"{name}.py")

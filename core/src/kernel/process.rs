@@ -31,11 +31,20 @@ pub struct Stat {
     pub resident_pages: u64,
     /// Changes with each exec, and is 0 until that has put the arguments in place.
     pub arguments_address: u64,
+    /// The same for processes that were forked from one another. Tracking needs neither this nor the next.
+    #[serde(skip)]
+    pub stack_address: u64,
+    #[serde(skip)]
+    pub cpu_ticks: u64,
 }
 
 impl Stat {
     pub fn read(pid: Pid) -> Option<Self> {
         StatFile::open(pid)?.read()
+    }
+
+    pub fn of_thread(pid: Pid, thread: Pid) -> Option<Self> {
+        Counter::open(format!("/proc/{pid}/task/{thread}/stat"))?.parse(Self::parse)
     }
 
     /// The name may hold anything, `) ` and newlines too, so it ends at the last bracket.
@@ -61,6 +70,8 @@ impl Stat {
             start_ticks: values[22],
             resident_pages: values[24],
             arguments_address: if values[51] == 0 { 0 } else { values[48] },
+            stack_address: values[28],
+            cpu_ticks: values[14].saturating_add(values[15]),
         })
     }
 }

@@ -6,12 +6,13 @@ use super::faults::record::Record;
 use super::faults::ring;
 use super::faults::uncovered::Uncovered;
 use super::held::census::Census;
+use super::held::ledger::{self, Ledger};
 use super::pace::Pace;
 use super::picture::{Picture, Portrait};
-use super::proc::{self, Stat};
+use super::proc::{self, Size, SizeFile};
 use super::process::{Process, Tools};
 use super::python::join::LONGEST_WAIT;
-use super::{Answer, Question, Request, wording};
+use super::{Answer, MIB, Question, Request, wording};
 use memprofile_core::faults::events::PERIOD;
 use memprofile_core::kernel::process::children;
 use memprofile_core::records::CodeMethod;
@@ -24,7 +25,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{Receiver, TryRecvError};
 
-const MIB: u64 = 1 << 20;
 const MOST_PROCESSES: usize = 1024;
 const MOST_SMALL: usize = 16_384;
 const MOST_ENDED: usize = 256;
@@ -159,12 +159,13 @@ impl Engine {
     fn watch(&mut self, pid: Pid) {
         let has_samples = self.small.contains_key(&pid) || self.processes.contains_key(&pid);
         let is_sampling = self.tools.access.method() != CodeMethod::Polling;
-        let Some(stat) = Stat::read(pid).filter(|_| !self.pace.allowance.is_spent()) else { return };
+        let Some(stat) = proc::living(pid).filter(|_| !self.pace.allowance.is_spent()) else { return };
         if is_sampling && !has_samples && stat.faults > 50 * PERIOD && self.uncovered.is_new(pid) {
             self.tools.access.cover(pid);
         }
         // Without samples, or with none from system calls, even a small process must be watched for growth.
-        let is_large = || proc::Status::open(pid).and_then(|status| status.resident()) > Some(8 * MIB);
+        let is_large =
+            || SizeFile::open(pid).and_then(|file| file.read()).is_some_and(|size| size.resident > 8 * MIB);
         if !is_sampling || is_large() {
             self.track(pid);
         }
@@ -286,7 +287,7 @@ impl Engine {
     fn read_sizes(&mut self, now: u64, of_all: bool) {
         let start = clock::spent();
         let due = self.processes.iter().filter(|(_, process)| of_all || process.has_new_samples());
-        let sizes: Vec<(Pid, Option<u64>)> = due.map(|(pid, process)| (*pid, process.read_size())).collect();
+        let sizes: Vec<(Pid, Option<Size>)> = due.map(|(pid, process)| (*pid, process.read_size())).collect();
         if of_all {
             self.poll = Effort { time: now, cost: clock::spent() - start };
         }
@@ -327,7 +328,8 @@ impl Engine {
     }
 
     fn is_in_doubt(&self) -> bool {
-        self.processes.values().map(|process| process.ledger.doubt()).sum::<u64>()
+        let ledgers = self.processes.values().map(|process| &process.ledger);
+        ledgers.clone().map(Ledger::doubt).sum::<u64>() + ledger::overlap(ledgers)
             > (self.size() / 25).max(4 * MIB)
     }
 
@@ -382,7 +384,6 @@ impl Engine {
         }
         let start = clock::spent();
         self.settle_all(now);
-        let is_the_high = self.is_near_high();
         let mut processes: Vec<&mut Process> = self.processes.values_mut().collect();
         processes.sort_by_key(|process| process.identity);
         let largest = processes
@@ -397,10 +398,6 @@ impl Engine {
             process.take_census(&mut census, &mut self.tools);
         }
         self.census = Effort { time: clock::now(), cost: clock::spent() - start };
-        // Until a census, memory that processes share counts for each that has touched it.
-        if is_the_high {
-            self.high = self.high.min(self.size());
-        }
         self.keep_if_high(now);
     }
 }

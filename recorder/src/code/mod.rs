@@ -10,7 +10,6 @@ mod clock;
 mod engine;
 mod faults;
 mod held;
-mod maps;
 mod naming;
 mod native;
 mod own_code;
@@ -37,6 +36,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
 use std::time::Duration;
 
+const MIB: u64 = 1 << 20;
 const MOST_REQUESTS: usize = 4096;
 const MOST_NOTES: usize = 4;
 

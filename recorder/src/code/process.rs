@@ -8,18 +8,18 @@ use super::held::census::{Census, Space};
 use super::held::claims::scatter;
 use super::held::ledger::Ledger;
 use super::held::pagemap::Pagemap;
-use super::maps::{self, Mapping};
 use super::naming::Origin;
 use super::native::unwind::{self, CodeMap};
 use super::picture::Portrait;
-use super::proc::{Identity, Stat, Status};
+use super::proc::{self, Identity, Size, SizeFile};
 use super::python::interpreter::{Interpreter, Runtime};
 use super::python::join::{AT_ONCE, Join};
 use super::python::polling::{LONGEST_GAP, Polling};
 use super::sites::{Site, Sites};
 use super::{Notes, wording};
+use crate::maps::{self, Mapping};
 use memprofile_core::faults::events::SHALLOW_STACK;
-use memprofile_core::kernel::process::threads;
+use memprofile_core::kernel::process::{Stat, threads};
 use memprofile_core::units::Pid;
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -47,7 +47,7 @@ pub struct Process {
     pub ledger: Ledger,
     origin: Arc<Origin>,
     family: u64,
-    status: Status,
+    size_file: SizeFile,
     pagemap: Pagemap,
     code: CodeMap,
     next_look_at_maps: u64,
@@ -87,13 +87,13 @@ struct Deep {
 
 impl Process {
     pub fn open(pid: Pid, tools: &mut Tools) -> Option<Self> {
-        let (status, pagemap, stat) = (Status::open(pid)?, Pagemap::open(pid)?, Stat::read(pid)?);
+        let (size_file, pagemap, stat) = (SizeFile::open(pid)?, Pagemap::open(pid)?, proc::living(pid)?);
         let mut process = Self {
-            identity: stat.identity,
-            ledger: Ledger::new(status.resident()?, stat.is_fork),
+            identity: Identity::new(pid, &stat),
+            ledger: Ledger::new(size_file.read()?.resident, stat.is_fork),
             origin: Arc::new(Origin::of(pid, &stat.name)),
-            family: stat.family,
-            status,
+            family: stat.stack_address,
+            size_file,
             pagemap,
             code: CodeMap::default(),
             next_look_at_maps: 0,
@@ -226,23 +226,24 @@ impl Process {
     }
 
     /// `None` once it has ended.
-    pub fn read_size(&self) -> Option<u64> {
-        self.status.resident()
+    pub fn read_size(&self) -> Option<Size> {
+        self.size_file.read()
     }
 
-    pub fn is_fall(&self, resident: u64) -> bool {
+    pub fn is_fall(&self, Size { resident, .. }: Size) -> bool {
         resident + (resident / 50).max(1 << 20) < self.ledger.resident()
     }
 
-    pub fn resize(&mut self, now: u64, resident: u64, sites: &mut Sites) {
-        let grown = resident.saturating_sub(self.ledger.resident());
-        if self.is_fall(resident) {
+    pub fn resize(&mut self, now: u64, size: Size, sites: &mut Sites) {
+        let grown = size.resident.saturating_sub(self.ledger.resident());
+        if self.is_fall(size) {
             self.before_fall = Some((self.last_portrait(now), now));
         } else if grown > 0 {
             self.before_fall = None;
         }
         let has_samples = std::mem::take(&mut self.has_new_samples);
-        self.ledger.resize(resident);
+        self.ledger.resize(size.resident);
+        self.ledger.share(size.shared);
         let is_unseen = !has_samples && (self.polling.is_active() || grown > 0 && self.ledger.is_unsampled());
         let site = is_unseen.then(|| self.poll_stack(now, grown, sites)).flatten();
         self.polling.poll(now, if has_samples { 0 } else { grown }, site, |site, bytes| {
@@ -257,7 +258,7 @@ impl Process {
         let (Python::Found(interpreter), pid) = (&mut self.python, self.origin.pid) else { return None };
         if grown > 0 {
             let count = |tid| {
-                let faults = Stat::of_thread(pid, tid)?.faults;
+                let faults = Stat::of_thread(pid, Pid(tid))?.faults;
                 Some((
                     tid,
                     faults.saturating_sub(std::mem::replace(
@@ -286,7 +287,7 @@ impl Process {
         let space = Space { mappings: &mappings, family: self.family, resident: self.ledger.resident() };
         let count = census.count(&space, &mut self.ledger.claims, |address| self.pagemap.page(address))?;
         // One that saw the process shrink shows neither what was nor what is.
-        self.read_size().filter(|resident| !self.is_fall(*resident))?;
+        self.read_size().filter(|size| !self.is_fall(*size))?;
         self.ledger.take_census(count);
         Some(())
     }

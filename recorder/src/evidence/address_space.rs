@@ -1,6 +1,7 @@
 //! `ulimit -v`, and how near each process came to it.
 
 use super::proc;
+use memprofile_core::kernel::file::field;
 use memprofile_core::records::AddressSpace;
 use memprofile_core::text::from_bytes;
 use memprofile_core::units::{Bytes, Pid};
@@ -19,7 +20,7 @@ pub fn measure(pid: Pid) -> Option<AddressSpace> {
     let limit_bytes = limit(pid)?;
     let status = proc::read(pid, "status");
     let name = from_bytes(proc::read(pid, "comm").trim_ascii_end());
-    Some(AddressSpace { pid, name, limit_bytes, peak_bytes: proc::kib(&status, "VmPeak")? })
+    Some(AddressSpace { pid, name, limit_bytes, peak_bytes: Bytes::kib(field(&status, "VmPeak")?) })
 }
 
 pub fn keep_nearest(kept: &mut Vec<AddressSpace>, new: AddressSpace) {

@@ -2,6 +2,8 @@
 
 use super::leftovers::SHARED_FOLDER;
 use super::proc;
+use memprofile_core::kernel::file::field;
+use memprofile_core::kernel::process::{Stat, Status};
 use memprofile_core::records::{ReadFile, Reading};
 use memprofile_core::text::{from_bytes, shorten};
 use memprofile_core::units::{Bytes, Pid};
@@ -67,12 +69,10 @@ impl Readers {
     }
 
     fn look_at(&mut self, pid: Pid) -> Option<()> {
-        let (status, io) = (proc::read(pid, "status"), proc::read(pid, "io"));
-        let counter =
-            |key| proc::value(&io, key).and_then(|text| text.parse().ok()).map_or(Bytes::ZERO, Bytes);
-        let (mapped, shared) = (proc::kib(&status, "RssFile")?, proc::kib(&status, "RssShmem")?);
-        let (cpu_seconds, traffic) =
-            (cpu_seconds(pid)?, counter("rchar") + counter("wchar") + counter("read_bytes"));
+        let (Status { file: mapped, shmem: shared, .. }, io) = (Status::read(pid)?, proc::read(pid, "io"));
+        let counter = |key| Bytes(field(&io, key).unwrap_or(0));
+        let cpu_seconds = Stat::read(pid)?.cpu_ticks as f64 / rustix::param::clock_ticks_per_second() as f64;
+        let traffic = counter("rchar") + counter("wchar") + counter("read_bytes");
         let before = self.last.get(&pid).copied().unwrap_or_default();
         let mut now = Reader { traffic, shared, ..before };
 
@@ -134,13 +134,6 @@ fn size_of(path: &Path) -> Option<Bytes> {
     let about =
         rustix::fs::statx(CWD, path, AtFlags::STATX_DONT_SYNC, StatxFlags::SIZE | StatxFlags::TYPE).ok()?;
     FileType::from_raw_mode(about.stx_mode.into()).is_file().then_some(Bytes(about.stx_size))
-}
-
-fn cpu_seconds(pid: Pid) -> Option<f64> {
-    let stat = proc::read(pid, "stat");
-    let after_name = str::from_utf8(&stat[stat.iter().rposition(|byte| *byte == b')')?..]).ok()?;
-    let ticks: u64 = after_name.split(' ').skip(12).take(2).filter_map(|word| word.parse::<u64>().ok()).sum();
-    Some(ticks as f64 / rustix::param::clock_ticks_per_second() as f64)
 }
 
 #[cfg(test)]

@@ -122,8 +122,8 @@ impl End {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::code::MIB;
 
-    const MIB: u64 = 1 << 20;
     const PAGES: Pages = Pages { small: 4096, huge: 2 * MIB };
 
     /// Takes the address, page size and weight of each fault, and gives the size of each touch's range.

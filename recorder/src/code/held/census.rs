@@ -2,8 +2,8 @@
 
 use super::claims::{Claims, scatter};
 use super::pagemap::Page;
-use crate::code::maps::{Backing, Mapping};
 use crate::code::sites::{BySite, Site};
+use crate::maps::{Backing, Mapping};
 use std::collections::HashSet;
 use std::ops::Range;
 

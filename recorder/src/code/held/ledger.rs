@@ -3,14 +3,13 @@
 //! A census is exact but dear. In between, touches are added to its result, which stays true until memory is freed.
 
 use super::census::{Count, Hole};
-use super::claims::Claims;
+use super::claims::{Claim, Claims};
+use crate::code::MIB;
 use crate::code::faults::sweeps::Touch;
 use crate::code::sites::{BySite, Site};
 use memprofile_core::faults::events::PERIOD;
 use std::cmp::Reverse;
 use std::ops::Range;
-
-const MIB: u64 = 1 << 20;
 
 /// How far a sweep over huge pages can go beyond its first or last sample.
 const REACH: u64 = PERIOD * 2 * MIB;
@@ -18,10 +17,13 @@ const REACH: u64 = PERIOD * 2 * MIB;
 #[derive(Default)]
 pub struct Ledger {
     pub claims: Claims,
+    /// What was last taken from a site because a sweep was about to go over it.
+    cleared: Option<Claim>,
     held: BySite,
     resident: u64,
     /// Of that, what counts for an older process.
     elsewhere: u64,
+    shared: u64,
     /// Since the last reading of its size.
     just_touched: u64,
     was_huge: bool,
@@ -35,6 +37,7 @@ struct SinceCensus {
     touched: u64,
     grown: u64,
     freed: u64,
+    newly_shared: u64,
     /// Growth that no sample stands for, as from `read` or `MAP_POPULATE`.
     unseen: u64,
     /// The sites under which that was seen to happen.
@@ -111,15 +114,18 @@ impl Ledger {
             self.held.entry(loser).and_modify(|held| *held = held.saturating_sub(bytes));
         };
         // A fault inside another site's range shows that it was freed, and huge pages go far beyond their samples.
-        if touch.is_huge
-            && let Some((old, _)) = self
-                .claims
-                .below(touch.range.end - 1)
-                .filter(|(old, other)| old.end >= touch.range.end && *other != site)
+        let last = touch.range.end - 1;
+        let old = match self.cleared.clone().filter(|(range, _)| range.contains(&last)) {
+            Some((range, loser)) => self.claims.below(range.end).filter(|(_, other)| *other == loser),
+            None => self.claims.below(last),
+        };
+        if let Some((old, loser)) =
+            old.filter(|(old, other)| touch.is_huge && old.end > last && *other != site)
         {
             let beyond = touch.range.start.saturating_sub(REACH).max(old.start)
                 ..(touch.range.end + REACH).min(old.end);
-            self.claims.remove(beyond, &mut displace);
+            self.claims.remove(beyond.clone(), &mut displace);
+            self.cleared = Some((beyond, loser));
         }
         self.claims.set(touch.range.clone(), site, displace);
         *self.held.entry(site).or_default() += touch.bytes;
@@ -143,6 +149,11 @@ impl Ledger {
         (since.grown, since.touched) = (since.grown + grown, since.touched + touched);
         since.unseen = (since.unseen + grown).saturating_sub(touched);
         self.is_changed |= std::mem::replace(&mut self.resident, resident) != resident;
+    }
+
+    /// Takes how much of it is shared memory.
+    pub fn share(&mut self, shared: u64) {
+        self.since.newly_shared += shared.saturating_sub(std::mem::replace(&mut self.shared, shared));
     }
 
     /// The process is gone, so what it touched last cannot have been read in its size.
@@ -240,6 +251,12 @@ impl Ledger {
         self.claims.set(range, site, |_, _| {});
         *self.held.entry(site).or_default() += bytes;
     }
+}
+
+/// The most that can count twice: until a census, shared memory counts for each process that has touched it.
+pub fn overlap<'a>(ledgers: impl Iterator<Item = &'a Ledger> + Clone) -> u64 {
+    let all: u64 = ledgers.clone().map(|ledger| ledger.shared).sum();
+    ledgers.map(|ledger| ledger.since.newly_shared.min(all - ledger.shared)).sum()
 }
 
 /// The site that all of a hole belongs to. `mremap` moves pages without faults, so what a site lost may have gone there.

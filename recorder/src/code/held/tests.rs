@@ -1,15 +1,14 @@
 //! The census and the ledger together, on address spaces that are made up.
 
 use super::census::{Census, Space};
-use super::ledger::Ledger;
+use super::ledger::{Ledger, overlap};
 use super::pagemap::Page;
+use crate::code::MIB;
 use crate::code::faults::sweeps::Touch;
-use crate::code::maps::{Backing, Mapping};
 use crate::code::sites::Site;
+use crate::maps::{Backing, Mapping};
 use std::cell::Cell;
 use std::ops::Range;
-
-const MIB: u64 = 1 << 20;
 
 /// Ranges are in MiB.
 fn touch(ledger: &mut Ledger, mib: Range<u64>, site: u32) {
@@ -60,6 +59,19 @@ fn what_was_freed_is_blamed_on_nothing_even_when_read_fills_its_addresses() {
 }
 
 #[test]
+fn a_sweep_over_huge_pages_leaves_nothing_to_the_array_that_was_there_before() {
+    for length in [100, 126] {
+        let mut ledger = Ledger::new(0, false);
+        touch(&mut ledger, 0..length, 1);
+        for end in (2..length).step_by(26) {
+            let range = end.saturating_sub(26) * MIB..end * MIB;
+            ledger.place(&Touch { time: 0, ip: 0, range, bytes: 26 * MIB, is_huge: true, sweep: 0 }, Site(2));
+        }
+        assert_eq!(held_after(&mut ledger, &[(0..length, Page::Exclusive)]), [(2, length)]);
+    }
+}
+
+#[test]
 fn memory_that_mremap_moved_keeps_its_site() {
     let mut ledger = Ledger::new(0, false);
     touch(&mut ledger, 0..100, 1);
@@ -92,6 +104,18 @@ fn a_fork_counts_only_what_it_has_written() {
             (vec![(Site(site), mib * MIB)], mib * MIB)
         );
     }
+}
+
+#[test]
+fn shared_memory_is_in_doubt_from_when_a_second_process_touches_it_until_a_census() {
+    let mut ledgers = [Ledger::new(0, false), Ledger::new(0, false)];
+    ledgers[0].share(100 * MIB);
+    assert_eq!(overlap(ledgers.iter()), 0);
+    held_after(&mut ledgers[0], &[]);
+    ledgers[1].share(60 * MIB);
+    assert_eq!(overlap(ledgers.iter()), 60 * MIB);
+    held_after(&mut ledgers[1], &[]);
+    assert_eq!(overlap(ledgers.iter()), 0);
 }
 
 #[test]

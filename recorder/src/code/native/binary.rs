@@ -1,8 +1,8 @@
 //! What must be known of an executable or a library at once: where it is loaded, and how to unwind it.
 
-use crate::code::maps::Mapping;
 use crate::code::naming::Origin;
 use crate::code::sites::{Sites, Unit};
+use crate::maps::Mapping;
 use framehop::ExplicitModuleSectionInfo;
 use object::read::elf::ElfFile64;
 use object::{Endianness, Object, ObjectSection, ObjectSegment, ObjectSymbol, ReadCache};

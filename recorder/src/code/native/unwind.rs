@@ -2,9 +2,9 @@
 
 use super::binary::Binaries;
 use crate::code::faults::record::Registers;
-use crate::code::maps::Mapping;
 use crate::code::naming::Origin;
 use crate::code::sites::{Sites, Spot};
+use crate::maps::Mapping;
 use framehop::{CacheNative, FrameAddress, MayAllocateDuringUnwind, Module, Unwinder, UnwinderNative};
 use std::sync::Arc;
 
