@@ -6,6 +6,8 @@ PLUGINDIR ?= $(PREFIX)/$(if $(wildcard /etc/debian_version),lib/$(shell uname -m
 GLIBC ?=
 PROFILE ?= release
 FEATURES ?=
+# For `make wheel`: x86_64, aarch64 or, by default, both.
+ARCH ?=
 # Any of: host packages native 22.05-v1 22.05-v2 24.11 26.05 linux-5.10, or others. docs/testing.md explains them.
 CONFIG ?=
 
@@ -19,7 +21,7 @@ HEADERS := $(wildcard $(addprefix $(SLURM_INCLUDE)/slurm/,spank.h slurm_version.
 VARIANT := $(shell (echo $(PREFIX) $(FEATURES); cat /dev/null $(HEADERS)) | cksum | cut -d' ' -f1)
 PLUGIN := $(OUT)/plugin-$(VARIANT)/memprofile.so
 
-.PHONY: build command install uninstall demo test accuracy bench deb rpm
+.PHONY: build command install uninstall demo test accuracy bench deb rpm wheel
 
 build: command $(PLUGIN)
 
@@ -46,7 +48,8 @@ install: build
 	install -D -m 644 -t $(SHARE)/fish/vendor_completions.d $(OUT)/assets/completions/memprofile.fish
 	install -D -m 644 -t $(SHARE)/doc/memprofile README.md LICENSE-MIT LICENSE-APACHE
 	install -D -m 644 -t $(SHARE)/doc/memprofile/docs docs/*.md docs/*.json
-	install -d $(SHARE)/memprofile
+	install -D -m 755 -t $(SHARE)/memprofile examples/workflows/mail.sh
+	install -m 644 packaging/logrotate $(SHARE)/memprofile/logrotate
 	sed 's|^optional memprofile.so|optional $(PLUGINDIR)/memprofile.so|' plugstack.conf.example >$(SHARE)/memprofile/plugstack.conf
 	chmod 644 $(SHARE)/memprofile/plugstack.conf
 
@@ -68,6 +71,9 @@ accuracy:
 bench:
 	@tests/bench/run.sh
 	@LAB_PROFILE=release tests/code/run.sh bench
+
+wheel:
+	@PROFILE=$(PROFILE) packaging/wheel.sh $(ARCH)
 
 deb rpm:
 	@SLURM_INCLUDE=$(SLURM_INCLUDE) packaging/build.sh $@

@@ -40,10 +40,22 @@ Examples:
     /// Say what a job needed, what was killed, and what to request next time
     #[command(after_help = "Examples:
   memprofile report 8841
-  memprofile report 8841 8842 8850          compare jobs; an array's id compares its elements
+  memprofile report 8841 8842 8850          a table of jobs; an array's id gives its elements
   memprofile report 8841 --html 8841.html
   eval \"$(memprofile report --env)\"")]
     Report(ReportArgs),
+
+    /// Show whether a change helped: two jobs' peaks, curves, and the lines that grew or shrank
+    #[command(after_help = "Examples:
+  memprofile compare 8841 8907
+  memprofile compare 8841 8907 --html fix.html")]
+    Compare(CompareArgs),
+
+    /// Print the memory option for the next run, from your earlier runs
+    #[command(after_help = "Examples:
+  sbatch --mem-profile=1s --job-name=align $(memprofile suggest align --default 4G) job.sh
+  memprofile suggest profiles/align/")]
+    Suggest(SuggestArgs),
 
     /// Follow a running job, with the time left until it reaches its limit
     #[command(after_help = "Example:
@@ -76,6 +88,8 @@ Example, afterwards:
   memprofile usage                          your jobs of the last 7 days, from sacct
   memprofile usage --all-users --since 30d --by account
   memprofile usage --log /var/log/memprofile/*.jsonl --by name --csv
+  memprofile usage --user alice --name align --jobs    the jobs behind a row
+  memprofile usage --user alice --digest
 
 --sacct reads these fields, in any order; JobID and Elapsed will do for the raw ones:
 {SAVE_SACCT}"))]
@@ -122,6 +136,10 @@ pub struct ReportArgs {
     #[arg(long, value_name = "S")]
     pub step: Option<String>,
 
+    /// Print only the opening lines, as for mail
+    #[arg(long, group = "form")]
+    pub brief: bool,
+
     /// Print everything as JSON
     #[arg(long, group = "form")]
     pub json: bool,
@@ -137,6 +155,36 @@ pub struct ReportArgs {
     /// Print the JSON Schema of --json
     #[arg(long, group = "form", conflicts_with_all = ["jobs", "step"])]
     pub schema: bool,
+}
+
+#[derive(Args)]
+pub struct CompareArgs {
+    /// One job: its id, its output file or its folder
+    #[arg(value_hint = ValueHint::AnyPath)]
+    pub before: OsString,
+
+    /// The job after the change
+    #[arg(value_hint = ValueHint::AnyPath)]
+    pub after: OsString,
+
+    /// Print everything as JSON
+    #[arg(long, group = "form")]
+    pub json: bool,
+
+    /// Write an interactive page that needs no network
+    #[arg(long, group = "form", value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub html: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct SuggestArgs {
+    /// The name of your earlier jobs, or a directory that holds their folders
+    #[arg(value_name = "NAME|FOLDER", value_hint = ValueHint::DirPath)]
+    pub work: OsString,
+
+    /// What to ask for on each node when there is no earlier run: 500M, 4G
+    #[arg(long, value_name = "SIZE")]
+    pub default: Option<String>,
 }
 
 #[derive(Args)]
@@ -194,6 +242,26 @@ pub struct UsageArgs {
     #[arg(long)]
     pub all_users: bool,
 
+    /// Only the jobs of these users
+    #[arg(long, value_name = "U", value_delimiter = ',')]
+    pub user: Vec<String>,
+
+    /// Only the jobs of these accounts
+    #[arg(long, value_name = "A", value_delimiter = ',')]
+    pub account: Vec<String>,
+
+    /// Only the jobs in these partitions
+    #[arg(long, value_name = "P", value_delimiter = ',')]
+    pub partition: Vec<String>,
+
+    /// Only the jobs of this name
+    #[arg(long)]
+    pub name: Option<String>,
+
+    /// List the jobs themselves, the most wasteful first
+    #[arg(long, conflicts_with_all = ["digest", "prometheus"])]
+    pub jobs: bool,
+
     /// Read saved output of sacct, also as a spreadsheet saves it; - is standard input
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, num_args = 1.., conflicts_with_all = ["log", "since", "until"])]
     pub sacct: Vec<PathBuf>,
@@ -202,9 +270,17 @@ pub struct UsageArgs {
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath, num_args = 1..)]
     pub log: Vec<PathBuf>,
 
-    /// The most rows in each table of the text
-    #[arg(long, value_name = "N", default_value_t = 20, group = "form")]
+    /// The most rows in each table of the text, and the most groups for --prometheus
+    #[arg(long, value_name = "N", default_value_t = 20, conflicts_with_all = ["csv", "json"])]
     pub top: usize,
+
+    /// Print a short note for each user: the recurring jobs to change, with the option to paste
+    #[arg(long, group = "form")]
+    pub digest: bool,
+
+    /// Print metrics for node_exporter's textfile collector
+    #[arg(long, group = "form")]
+    pub prometheus: bool,
 
     /// Print every row as CSV
     #[arg(long, group = "form")]

@@ -18,6 +18,7 @@ mkdir -p "$dist"
 
 stage() {
     make -s -C "$repository" install DESTDIR="$work/root" PREFIX=/usr PLUGINDIR="$1" GLIBC="$oldest_glibc" SLURM_INCLUDE="$include"
+    install -D -m 644 "$repository/packaging/logrotate" "$work/root/etc/logrotate.d/memprofile"
     gzip -9n "$work"/root/usr/share/man/man1/*
 }
 
@@ -38,6 +39,7 @@ Description: memory profiler for Slurm jobs
  A SPANK plugin for Slurm $slurm, and the command that reads its reports.
  The plugin does nothing until plugstack.conf names it.
 CONTROL
+    echo /etc/logrotate.d/memprofile >"$work/root/DEBIAN/conffiles"
     chmod 755 "$work/root"
     dpkg-deb --root-owner-group -Zgzip --build "$work/root" "$dist"
     ;;

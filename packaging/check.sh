@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Checks the rpm's contents and dependencies, the release's glibc symbols, and `cargo install` without Slurm.
+# Checks the rpm's contents and dependencies, the release's glibc symbols, the wheel, and installs from git without Slurm.
 # The deb is tested by installing it in a guest.
 set -euo pipefail
 # shellcheck source=tests/lab/common.sh
@@ -13,17 +13,18 @@ passes() {
 lacks() { ! grep -E "$1" <<<"$2" >&2; }
 
 need_lab
-need_packages rpm cpio binutils git
+need_packages rpm cpio binutils git logrotate
 "$lab/build-guest.sh" bookworm
 SLURM_INCLUDE=$(guest_folder bookworm)/root/usr/include DIST=$work "$repository/packaging/build.sh" rpm >/dev/null
 ask_rpm() { rpm --dbpath "$work/db" -qp "$@" "$work"/*.rpm; }
 version=$(sed -n 's/^version = "\(.*\)"/\1/p' "$repository/Cargo.toml")
 passes "the rpm's version names ours and Slurm's" test "$(ask_rpm --qf '%{VERSION}-%{RELEASE}')" = "$version-1.slurm22.05"
 files=$(ask_rpm --list)
-for file in bin/memprofile lib64/slurm/memprofile.so man1/memprofile-run.1.gz completions/memprofile memprofile/plugstack.conf; do
+for file in bin/memprofile lib64/slurm/memprofile.so man1/memprofile-run.1.gz completions/memprofile memprofile/plugstack.conf \
+    logrotate.d/memprofile; do
     passes "the rpm holds $file" grep "/$file\$" <<<"$files"
 done
-passes "the rpm activates nothing" lacks '^/etc' "$files"
+passes "the rpm activates nothing" lacks '^/etc/slurm' "$files"
 requirements=$(ask_rpm --requires)
 passes "the rpm requires libc" grep libc.so.6 <<<"$requirements"
 passes "the rpm requires only glibc" lacks . "$(grep -vE '^(rpmlib|rtld|ld-linux|lib(c|m|dl|pthread|rt|util)\.so)' <<<"$requirements")"
@@ -35,6 +36,19 @@ for file in usr/bin/memprofile usr/lib64/slurm/memprofile.so; do
 done
 passes "the released plugin has no fault injection" lacks MEMPROFILE_FAULT "$(strings "$work/usr/lib64/slurm/memprofile.so")"
 
+echo '{}' >"$work/memprofile.jsonl"
+sed "s|/var/log|$work|" "$work/etc/logrotate.d/memprofile" >"$work/rotation"
+logrotate --force --state "$work/state" "$work/rotation"
+passes "logrotate moves the log aside" compgen -G "$work/memprofile.jsonl-2*"
+
+PROFILE=lab DIST=$work "$repository/packaging/wheel.sh" x86_64
+/usr/bin/python3 -m venv "$work/venv"
+pip_gives_a_working_run() {
+    "$work/venv/bin/pip" install --quiet --disable-pip-version-check --force-reinstall "$@" &&
+        (cd "$(mktemp -dp "$work")" && "$work/venv/bin/memprofile" run -- true && grep finished memprofile-run-*/report.txt)
+}
+PATH=/usr/bin:/bin passes "the wheel installs without Rust, and runs" pip_gives_a_working_run --no-index "$work"/*manylinux_2_28_x86_64.whl
+
 # A copy of the working tree, with any use of Slurm's headers or of libclang made to fail.
 mkdir -p "$work/source" "$work/poison/slurm"
 echo '#error' >"$work/poison/slurm/spank.h"
@@ -42,8 +56,8 @@ git -C "$repository" ls-files -z --cached --others --exclude-standard | tar -C "
 (
     cd "$work/source" && git init -q && git add -A && git -c user.name=test -c user.email=test commit -qm test
     cd "$work"
-    CPATH=$work/poison LIBCLANG_PATH=/nonexistent cargo install --quiet --locked --debug --git "file://$work/source" \
-        --root "$work/installed" --target-dir "$target" memprofile
+    export CPATH=$work/poison LIBCLANG_PATH=/nonexistent CARGO_TARGET_DIR=$target MATURIN_PEP517_ARGS='--profile dev'
+    cargo install --quiet --locked --debug --git "file://$work/source" --root "$work/installed" memprofile
     passes "cargo install from git gives a working run" installed/bin/memprofile run -- true
-    passes "that run leaves a report" grep finished memprofile-run-*/report.txt
+    passes "pip install from git does too" pip_gives_a_working_run "git+file://$work/source"
 )

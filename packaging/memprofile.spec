@@ -1,5 +1,5 @@
 # To rebuild against the installed Slurm:
-#   git archive --prefix=memprofile-0.2.0/ -o ~/rpmbuild/SOURCES/memprofile-0.1.0.tar.gz HEAD
+#   git archive --prefix=memprofile-0.2.0/ -o ~/rpmbuild/SOURCES/memprofile-0.2.0.tar.gz HEAD
 #   rpmbuild -bb packaging/memprofile.spec
 # `make rpm` defines `staged` instead, and packs what it has already built.
 %{!?slurm_release: %global slurm_release %(rpm -q --qf '%%{VERSION}' slurm-devel | cut -d. -f1-2)}
@@ -32,6 +32,7 @@ make build PREFIX=%{_prefix} SLURM_INCLUDE=%{_includedir}
 %install
 %if %{undefined staged}
 make install DESTDIR=%{buildroot} PREFIX=%{_prefix} PLUGINDIR=%{_libdir}/slurm SLURM_INCLUDE=%{_includedir}
+install -D -m 644 packaging/logrotate %{buildroot}/etc/logrotate.d/memprofile
 %else
 cp -a %{staged}/. %{buildroot}
 %endif
@@ -44,4 +45,5 @@ cp -a %{staged}/. %{buildroot}
 %{_datadir}/zsh/site-functions/_memprofile
 %{_datadir}/fish/vendor_completions.d/memprofile.fish
 %{_mandir}/man1/memprofile*.1*
+%config(noreplace) /etc/logrotate.d/memprofile
 %doc %{_datadir}/doc/memprofile

@@ -1,10 +1,19 @@
 use crate::args::ExportArgs;
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
+use memprofile_report::summary::Source;
 use memprofile_report::{output, store, views};
 use std::process::ExitCode;
 
 pub fn run(args: ExportArgs) -> Result<ExitCode> {
     let jobs = store::open(&args.named.jobs, None)?;
+    if let Some(job) = jobs.iter().find(|job| job.source == Source::Comment) {
+        let lack = format!(
+            "only the comment of job {0} is left, which has no timeline; try `memprofile report {0}`",
+            job.job
+        );
+        ensure!(jobs.iter().any(|job| job.source == Source::Files), lack);
+        output::warn(&format!("warning: {lack}"));
+    }
     match &jobs[..] {
         _ if args.processes => views::process_csv::write(&jobs, std::io::stdout().lock())?,
         _ if !args.folded => views::csv::write_timelines(&jobs, std::io::stdout().lock())?,

@@ -1,11 +1,13 @@
 //! One file per subcommand.
 
 pub mod check;
+pub mod compare;
 pub mod doctor;
 pub mod export;
 pub mod mark;
 pub mod record;
 pub mod report;
 pub mod run;
+pub mod suggest;
 pub mod usage;
 pub mod watch;

@@ -25,7 +25,7 @@ pub fn run(args: RecordArgs) -> Result<ExitCode> {
     let (mut link, requests) =
         (UnixStream::from(stdin().try_clone_to_owned()?), stdout().try_clone_to_owned()?);
     if args.plugin_version != memprofile_core::VERSION {
-        link.write_all(&[Signal::OtherVersion as u8])?;
+        link.write_all(&[Signal::OtherVersion.to_byte()])?;
         return Ok(ExitCode::FAILURE);
     }
     let null = File::options().read(true).write(true).open("/dev/null")?;

@@ -2,8 +2,7 @@ use crate::args::ReportArgs;
 use anyhow::{Context, Result, anyhow, bail};
 use memprofile_report::summary::{Comparison, JobReport};
 use memprofile_report::views::{self, terminal::Look};
-use memprofile_report::{output, store};
-use std::io::{self, BufWriter, Write};
+use memprofile_report::{output, rerun, store};
 use std::process::ExitCode;
 
 /// The two shapes of `--json`.
@@ -12,13 +11,14 @@ use std::process::ExitCode;
 #[schemars(title = "memprofile report")]
 enum Report {
     Job(Box<JobReport>),
-    Jobs(Comparison),
+    Jobs(Box<Comparison>),
 }
 
 pub fn run(args: ReportArgs) -> Result<ExitCode> {
     if args.schema {
         let schema = schemars::generate::SchemaSettings::default().for_serialize().into_generator();
-        return print_json(&schema.into_root_schema_for::<Report>());
+        output::print_json(&schema.into_root_schema_for::<Report>())?;
+        return Ok(ExitCode::SUCCESS);
     }
     let step = args
         .step
@@ -29,11 +29,14 @@ pub fn run(args: ReportArgs) -> Result<ExitCode> {
     let mut jobs = store::open(&args.jobs, step)?;
     let report = match jobs.len() {
         1 => Report::Job(Box::new(jobs.remove(0))),
-        _ => Report::Jobs(Comparison::new(jobs)),
+        _ => {
+            let rerun = (!args.brief).then(|| rerun::of_array(&jobs)).flatten();
+            Report::Jobs(Box::new(Comparison::new(jobs, rerun)))
+        }
     };
 
     if args.json {
-        return print_json(&report);
+        output::print_json(&report)?;
     } else if args.env {
         let Report::Job(job) = &report else {
             bail!("--env describes one job; name one element, such as 123_4")
@@ -49,17 +52,11 @@ pub fn run(args: ReportArgs) -> Result<ExitCode> {
     } else {
         let look = Look::of_stdout();
         output::print(&match &report {
+            Report::Job(job) if args.brief => views::terminal::brief(job, look),
+            Report::Jobs(comparison) if args.brief => views::terminal::brief_comparison(comparison, look),
             Report::Job(job) => views::terminal::job(job, look),
             Report::Jobs(comparison) => views::terminal::comparison(comparison, look),
         })?;
     }
-    Ok(ExitCode::SUCCESS)
-}
-
-fn print_json(value: &impl serde::Serialize) -> Result<ExitCode> {
-    let mut stdout = BufWriter::new(io::stdout().lock());
-    serde_json::to_writer_pretty(&mut stdout, value)?;
-    writeln!(stdout)?;
-    stdout.flush()?;
     Ok(ExitCode::SUCCESS)
 }

@@ -5,6 +5,7 @@ use crate::child::Child;
 use crate::companion::{Companion, Decoy};
 use anyhow::{Result, anyhow};
 use memprofile_core::destination::{self, Destination};
+use memprofile_core::gpu_grant::GpuGrant;
 use memprofile_core::kernel::hierarchy::StepCgroups;
 use memprofile_core::kernel::node;
 use memprofile_core::records::{FORMAT, Header, Limits};
@@ -92,6 +93,8 @@ fn info(args: &RunArgs, job: Option<String>, interval: Duration) -> StepInfo {
         .or_else(|| times("SLURM_MEM_PER_CPU", "SLURM_CPUS_ON_NODE"));
     let program = Path::new(&args.command[0]).file_name().map(|name| name.to_string_lossy().into_owned());
     let date = || jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S");
+    let numbered_by = ["SLURM_STEP_GPUS", "SLURM_JOB_GPUS"];
+    let gpus = GpuGrant::read(slurm_job().is_some(), &numbered_by, |name| env::var(name).ok());
     let header = Header {
         format: FORMAT,
         cluster: variable("SLURM_CLUSTER_NAME"),
@@ -104,13 +107,19 @@ fn info(args: &RunArgs, job: Option<String>, interval: Duration) -> StepInfo {
         step_nodes: 1,
         job_nodes: 1,
         cpus: rustix::thread::sched_getaffinity(None).ok().map(|cpus| cpus.count()),
-        gpus: number("SLURM_GPUS_ON_NODE").unwrap_or(0),
+        gpus: gpus.count,
         limits: Limits { job_bytes: allocated, ..Limits::default() },
         job_request: allocated.map(|bytes| request(bytes, variable)),
         version: memprofile_core::VERSION.to_owned(),
         ..Header::default()
     };
-    StepInfo { header, uid: rustix::process::geteuid().as_raw(), is_first_node: true, ..StepInfo::default() }
+    StepInfo {
+        header,
+        gpus,
+        uid: rustix::process::geteuid().as_raw(),
+        is_first_node: true,
+        ..StepInfo::default()
+    }
 }
 
 fn destination(args: &RunArgs, job: &str, is_slurm_job: bool) -> Result<Destination> {

@@ -1,9 +1,11 @@
 use crate::args::{self, UsageArgs};
 use anyhow::{Result, ensure};
 use jiff::{ToSpan, ZonedDateTime};
+use memprofile_core::text::count;
 use memprofile_report::output;
 use memprofile_report::usage::ledger::Ledger;
 use memprofile_report::usage::lines::Skipped;
+use memprofile_report::usage::selection::Selection;
 use memprofile_report::usage::views::{self, Usage};
 use memprofile_report::usage::window::Window;
 use memprofile_report::usage::{GroupBy, Source, sacct, site_log};
@@ -14,11 +16,20 @@ use std::process::ExitCode;
 const DEFAULT_DAYS: i64 = 7;
 
 pub fn run(args: UsageArgs) -> Result<ExitCode> {
+    let most = views::MOST_GROUPS;
+    ensure!(
+        !args.prometheus || args.top <= most,
+        "--prometheus gives series to at most {most} groups; lower --top"
+    );
     let usage = read(&args)?;
     let mut stdout = BufWriter::with_capacity(1 << 16, io::stdout().lock());
     if args.csv {
         output::warn(usage.source.caveat());
         views::write_csv(&usage, &mut stdout)?;
+    } else if args.digest {
+        views::write_digest(&usage, &mut stdout)?;
+    } else if args.prometheus {
+        views::write_prometheus(&usage, args.top, &mut stdout)?;
     } else if args.json {
         views::write_json(&usage, &mut stdout)?;
     } else {
@@ -36,7 +47,14 @@ fn read(args: &UsageArgs) -> Result<Usage> {
         args::GroupBy::Account => GroupBy::Account,
         args::GroupBy::Name => GroupBy::Name,
     };
-    let (mut ledger, mut skipped) = (Ledger::new(by), Skipped::default());
+    let selection = Selection {
+        users: args.user.clone(),
+        accounts: args.account.clone(),
+        partitions: args.partition.clone(),
+        names: Vec::from_iter(args.name.clone()),
+    };
+    let selected = selection.in_words();
+    let (mut ledger, mut skipped) = (Ledger::new(by, selection, args.jobs), Skipped::default());
     let source = if args.log.is_empty() { Source::Sacct } else { Source::Log };
     match (source, &args.sacct[..]) {
         (Source::Log, _) => site_log::read(&args.log, &window, &mut ledger, &mut skipped)?,
@@ -52,6 +70,12 @@ fn read(args: &UsageArgs) -> Result<Usage> {
         ensure!(ledger.total().jobs > 0, "found no job, and {complaint}");
         output::warn(&format!("warning: {complaint}"));
     }
+    if ledger.without_partition > 0 {
+        let jobs = count(ledger.without_partition, "job");
+        output::warn(&format!(
+            "warning: left out {jobs} whose partition is not known, as in logs of release 0.1"
+        ));
+    }
     ledger.sort();
-    Ok(Usage { source, window, ledger, skipped_records: skipped.records })
+    Ok(Usage { source, window, selected, ledger, skipped_records: skipped.records })
 }

@@ -12,8 +12,8 @@ const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 pub fn run(args: WatchArgs) -> Result<ExitCode> {
-    let found = store::find(args.job.as_slice())?.or_refuse()?;
-    let ([target], None) = (&found.targets[..], &found.gaps) else {
+    let found = store::find(args.job.as_slice())?.with_files()?;
+    let ([target], [], None) = (&found.targets[..], &found.from_comments[..], &found.gaps) else {
         bail!("watch follows one job, and several were named; name one, such as 123 or 123_4")
     };
     let (look, is_terminal) = (Look::of_stdout(), std::io::stdout().is_terminal());

@@ -3,6 +3,7 @@
 pub mod descriptors;
 pub mod destination;
 pub mod faults;
+pub mod gpu_grant;
 pub mod kernel;
 pub mod records;
 pub mod sampler;

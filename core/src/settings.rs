@@ -18,6 +18,8 @@ pub struct Settings {
     pub log: Option<PathBuf>,
     pub code: Code,
     pub bypass_yama: bool,
+    /// The most for one job.
+    pub retries: u32,
 }
 
 /// Whose page faults are sampled.
@@ -49,6 +51,7 @@ impl Default for Settings {
             log: None,
             code: Code::Request,
             bypass_yama: false,
+            retries: 3,
         }
     }
 }
@@ -95,9 +98,13 @@ impl Settings {
                 }
             }
             "bypass_yama" => self.bypass_yama = switch()?,
+            "retries" => {
+                let none = (parse_switch(value) == Some(false)).then_some(0);
+                self.retries = value.parse().ok().or(none).ok_or("try retries=3, or retries=0 for none")?
+            }
             "recorder" => self.recorder = Some(path()?),
             "log" => self.log = Some(path()?),
-            _ => return Err("the arguments are default, interval, min_interval, files, comment, late_comment, code, bypass_yama, recorder and log".into()),
+            _ => return Err("the arguments are default, interval, min_interval, files, comment, late_comment, code, bypass_yama, retries, recorder and log".into()),
         }
         Ok(())
     }

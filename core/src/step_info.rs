@@ -1,5 +1,6 @@
 //! What the sampler and the recorder are told of a step before it begins.
 
+use crate::gpu_grant::GpuGrant;
 use crate::records::{Header, Per, Request};
 use crate::settings::Settings;
 use crate::units::Bytes;
@@ -14,9 +15,14 @@ pub struct StepInfo {
     pub uid: u32,
     pub is_first_node: bool,
     pub partition: Option<String>,
-    /// `--mem-profile-oom=abort`.
+    /// `--mem-profile-oom=abort`, or `retry`.
     pub aborts: bool,
+    /// `--mem-profile-oom=retry`, in a batch step.
+    pub retries: bool,
+    /// `--mem-profile-max`.
+    pub retry_max: Option<Bytes>,
     pub code: CodeSampling,
+    pub gpus: GpuGrant,
 }
 
 /// How memory is attributed to code.

@@ -181,6 +181,21 @@ pub fn parse_switch(text: &str) -> Option<bool> {
     }
 }
 
+/// Reads a size as `--mem` takes it, and also `4 GB` or `4GiB`, in any letter case.
+pub fn parse_size(text: &str) -> Result<Bytes, String> {
+    let typed = text.trim().to_ascii_uppercase();
+    let (number, unit) = typed.split_at(typed.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(typed.len()));
+    let is_known =
+        unit.get(1..).is_none_or(|rest| ["", "B", "I", "IB"].contains(&rest)) && !unit.starts_with('B');
+    let size = Bytes::from_slurm_size(&format!("{}{}", number.trim_end(), unit.get(..1).unwrap_or_default()));
+    let fault = match size.filter(|_| is_known) {
+        Some(size) if (Bytes::mib(1)..=Bytes::mib(1 << 30)).contains(&size) => return Ok(size),
+        Some(_) => "is not between 1M and 1024T",
+        None => "is not a size",
+    };
+    Err(format!("{text:?} {fault}; try 500M, 4G or 1.5T"))
+}
+
 /// Reads `100ms`, `0.5s`, `1 sec`, `2m`, `1m30s`, `1h` or a bare number of seconds, in any letter case.
 pub fn parse_interval(text: &str) -> Result<Duration, String> {
     let text = text.trim();
@@ -238,6 +253,18 @@ pub fn unix_now() -> f64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_size_is_read_as_people_type_it_or_refused() {
+        for typed in ["1536", "1536M", "1536mb", "1.5G", "1.5 GB", " 1.5GiB\r", "1.5Gi", "1572864k"] {
+            assert_eq!(parse_size(typed), Ok(Bytes::mib(1536)), "{typed}");
+        }
+        for typed in
+            ["", "G", "0", "-1G", "1,5G", "1 5G", "4B", "4Gigs", "1e3", "4G4", "10K", "4é", "4Gé", "9999999P"]
+        {
+            assert!(parse_size(typed).unwrap_err().contains("try 500M"), "{typed}");
+        }
+    }
 
     #[test]
     fn intervals_are_read_in_every_documented_form() {

@@ -18,13 +18,19 @@ const REFUSALS: [&str; 2] = ["scrontab jobs", "has already finished"];
 pub struct JobRecord {
     raw_id: u32,
     /// `123_4` or `123+1`. A plain id can stand for a whole array or all components.
-    exact_id: String,
+    pub exact_id: String,
     pub stopped: Option<Stop>,
     /// The controller refuses to change a job that has ended.
     pub has_ended: bool,
     /// Nor does it change one of scrontab's.
     pub is_from_scrontab: bool,
     pub time_limit_seconds: Option<f64>,
+    pub may_requeue: bool,
+    pub restarts: u32,
+    pub nodes: String,
+    pub user: String,
+    pub account: String,
+    pub qos: String,
     /// One character for each byte, because it need not be UTF-8.
     pub comment: String,
 }
@@ -37,7 +43,8 @@ impl JobRecord {
             // Without this it first asks whether there is a federation.
             "--local",
             // Slurm 22.05 does not know CronJob, and prints only the separator for it.
-            "--Format=JobID:\x1f,JobArrayID:\x1f,State:\x1f,Reason:\x1f,CronJob:\x1f,TimeLimit:\x1f,Comment:\x1e",
+            "--Format=JobID:\x1f,JobArrayID:\x1f,State:\x1f,Reason:\x1f,CronJob:\x1f,TimeLimit:\x1f,\
+            Requeue:\x1f,RestartCnt:\x1f,NodeList:\x1f,UserName:\x1f,Account:\x1f,QOS:\x1f,Comment:\x1e",
             "--jobs",
             &raw_id.to_string(),
         ];
@@ -48,9 +55,9 @@ impl JobRecord {
 
     fn parse(text: &str, raw_id: u32) -> Option<Self> {
         text.split("\x1e\n").find_map(|line| {
-            let [id, exact_id, state, reason, cron, time_limit, comment] =
-                line.splitn(7, '\x1f').collect::<Vec<_>>()[..]
-            else {
+            let fields: Vec<&str> = line.splitn(13, '\x1f').collect();
+            let (&[id, exact_id, state, reason, cron, time_limit], rest) = fields.split_first_chunk()?;
+            let [requeue, restarts, nodes, user, account, qos, comment] = *rest else {
                 return None;
             };
             let stopped = match (state, reason) {
@@ -68,6 +75,12 @@ impl JobRecord {
                 has_ended: stopped.is_some() || ["COMPLETED", "FAILED", "OUT_OF_MEMORY"].contains(&state),
                 is_from_scrontab: cron == "Yes",
                 time_limit_seconds: seconds(time_limit),
+                may_requeue: requeue != "0",
+                restarts: restarts.parse().unwrap_or(u32::MAX),
+                nodes: nodes.to_owned(),
+                user: user.to_owned(),
+                account: account.to_owned(),
+                qos: qos.to_owned(),
                 comment: if comment == "(null)" { String::new() } else { comment.to_owned() },
             })
         })
@@ -135,7 +148,7 @@ mod tests {
     #[test]
     fn the_element_that_has_the_arrays_own_id_is_told_from_the_others() {
         let text =
-            "8;7_1;RUNNING;None;No;UNLIMITED;(null)$\n7;7_2;COMPLETING;TimeLimit;;1-00:02:00;two\nlines$\n"
+            "8;7_1;RUNNING;None;No;UNLIMITED;1;0;n1;u;a;q;(null)$\n7;7_2;COMPLETING;TimeLimit;;1-00:02:00;0;2;n[1-2];u;a;q;two\nlines$\n"
                 .replace(';', "\x1f")
                 .replace('$', "\x1e");
         let record = JobRecord::parse(&text, 7).unwrap();
@@ -144,6 +157,7 @@ mod tests {
             ("7_2", Some(Stop::Timeout), "two\nlines")
         );
         assert_eq!((record.time_limit_seconds, seconds("UNLIMITED")), (Some(86_520.0), None));
+        assert_eq!((record.may_requeue, record.restarts, &*record.nodes), (false, 2, "n[1-2]"));
         assert_eq!(JobRecord::parse(&text, 8).map(|record| record.comment), Some(String::new()));
     }
 }

@@ -7,6 +7,7 @@ mod code;
 mod controller;
 mod evidence;
 mod finish;
+mod gpu;
 mod inspect;
 mod maps;
 mod recording;
@@ -35,7 +36,7 @@ const MOST_ASKERS: usize = 1024;
 /// Until the step ends or the sampler is gone.
 pub fn record(link: UnixStream, requests: Option<OwnedFd>, access: Access, is_replacement: bool) {
     let mut inbox = Inbox { reader: BufReader::new(&link), line: Vec::new() };
-    let tell = |signal: Signal| drop((&link).write_all(&[signal as u8]));
+    let tell = |signal: Signal| drop((&link).write_all(&[signal.to_byte()]));
     // A replacement keeps the lines that there are, and looks for no more: that may be what the first died of.
     let access = (!is_replacement).then_some(access);
     let Some((mut recording, early)) = begin(&mut inbox, access, is_replacement) else { return };

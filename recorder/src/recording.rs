@@ -3,6 +3,7 @@
 use crate::code::Code;
 use crate::controller;
 use crate::evidence::Gatherer;
+use crate::gpu::{self, GpuWatch};
 use crate::inspect::Inspector;
 use crate::inspect::output_tail::{Kill, OutputFile};
 use crate::stderr::JobStderr;
@@ -42,6 +43,7 @@ pub struct Recording {
     pub stderr: JobStderr,
     pub slurm: Worker<()>,
     pub evidence: Gatherer,
+    pub gpus: Option<GpuWatch>,
     inspector: Inspector,
     code: Option<Code>,
     output: Worker<Option<OutputFile>>,
@@ -72,6 +74,7 @@ impl Recording {
         code: Option<Code>,
         is_replacement: bool,
     ) -> Self {
+        let gpus = (!is_replacement).then(|| GpuWatch::start(&info)).flatten();
         let mut slurm = Worker::isolated(|| ());
         let conf =
             info.job_id.and_then(|_| slurm.ask(|()| Conf::find()).by(after(1000))?).unwrap_or_default();
@@ -103,6 +106,7 @@ impl Recording {
             destination,
             disk,
             slurm,
+            gpus,
             inspector: Inspector::new(),
             code,
             output: Worker::isolated(|| output_file),
@@ -113,13 +117,21 @@ impl Recording {
             last_save: None,
             has_lagged: is_replacement,
         };
+        if recording.info.retries && recording.info.header.attempt > 1 && !is_replacement {
+            recording.stderr.say(wording::later_attempt(&recording.info.header));
+        }
+        if is_replacement {
+            let records = gpu::records_of_replacement(recording.timeline.summary());
+            records.into_iter().for_each(|record| _ = recording.timeline.add(record));
+        }
         recording.save(false);
         recording
     }
 
     pub fn take(&mut self, message: Message) {
         match message {
-            Message::Row(row) => {
+            Message::Row(mut row) => {
+                self.gpus.iter().for_each(|gpus| gpus.add_to(&mut row));
                 let t = row.t;
                 self.evidence.take_row(&row);
                 self.timeline.add_row(*row);
@@ -203,6 +215,7 @@ impl Recording {
 
     fn take_process(&mut self, process: Process, start_ticks: u64, is_new_program: bool) {
         self.evidence.take_process(&process, start_ticks, is_new_program);
+        self.gpus.iter_mut().for_each(|gpus| gpus.take_process(&process, start_ticks));
         let is_unnamed =
             || process.ended_t.is_none() && self.inspector.commands().command(process.pid).is_none();
         if is_new_program {
@@ -288,6 +301,8 @@ impl Recording {
                 self.timeline.add(record);
             }
         }
+        let of_gpus = self.gpus.as_mut().map(|gpus| gpus.records(self.timeline.summary()));
+        of_gpus.into_iter().flatten().for_each(|record| _ = self.timeline.add(record));
         if let Some(peak) = self.peak.as_mut() {
             if let Some(holders) = Promise::take_by(&mut peak.holders, deadline) {
                 (peak.detail.holders, peak.is_saved) = (holders, false);

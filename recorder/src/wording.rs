@@ -1,6 +1,6 @@
 //! The wording of the lines on the job's stderr. Only a real kill's may say "Killed": Cromwell retries on it.
 
-use memprofile_core::records::{Header, LimitHit, OomEvent, own_frame};
+use memprofile_core::records::{Header, LimitHit, OomEvent, Retry, own_frame};
 use memprofile_core::text::{count, shorten};
 use memprofile_core::units::Bytes;
 use memprofile_report::summary::JobReport;
@@ -62,6 +62,29 @@ pub fn ending(job: &JobReport, report: Option<&Path>) -> String {
     line.extend(figures.suggested_option.as_ref().map(|option| format!("; next time: {option}")));
     line.extend(report.map(|report| format!("; see {}", report.display())));
     line
+}
+
+pub fn retry(retry: &Retry) -> String {
+    let reason = retry.reason.as_deref().unwrap_or_default();
+    let how = match (&retry.option, retry.requeued) {
+        (Some(option), _) => option.clone(),
+        (None, true) => format!("the same memory, as {reason}"),
+        (None, false) => return format!("no retry, as {reason}"),
+    };
+    format!(
+        "requeued with {how}. The script will start again from its top, and its output will replace this file's \
+         unless the job has --open-mode=append"
+    )
+}
+
+/// The line that told of the retry is probably gone with the earlier attempt's output.
+pub fn later_attempt(header: &Header) -> String {
+    let memory = header.job_request.map(|request| format!(", with {}", request.total())).unwrap_or_default();
+    format!(
+        "attempt {} of job {job}{memory}: the script starts again from its top; `memprofile report {job}` lists the attempts",
+        header.attempt,
+        job = header.job
+    )
 }
 
 #[cfg(test)]

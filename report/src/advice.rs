@@ -1,11 +1,11 @@
-//! What to request next time. The report, the comment and `usage` all ask [`suggest`].
+//! What to request next time. The report, the comment, the log, `usage`, `suggest` and a retry all ask [`suggest`].
 
 use memprofile_core::records::{Per, Request, Site};
 use memprofile_core::units::Bytes;
 use memprofile_core::{stored, words};
 
 /// Runs of one job differ a little.
-const MARGIN: f64 = 1.15;
+pub(crate) const MARGIN: f64 = 1.15;
 
 /// slurmstepd counts against the job's limit, and programs need some cache to run at all.
 const LEAST_OVERHEAD: Bytes = Bytes::mib(32);
@@ -51,6 +51,8 @@ words! {
         StepRequest,
         /// What a finding of the diagnosis calls for.
         Finding,
+        /// The job's comment, which does not say why.
+        Comment,
     }
 
     pub enum Ceiling {
@@ -89,6 +91,8 @@ impl Suggestion {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Outcome {
     pub peak: Option<Bytes>,
+    /// Where earlier runs show how much they differ.
+    pub margin: Option<f64>,
     /// What slurmstepd held under the same limit.
     pub overhead: Option<Bytes>,
     pub request: Option<Request>,
@@ -113,18 +117,30 @@ pub struct Shortage {
 pub struct Need {
     bytes: Bytes,
     basis: Basis,
-    may_raise: bool,
+    form: Form,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Form {
+    AtLeast,
+    NotBelow,
+    Request,
 }
 
 impl Need {
     /// A limit of this much, whatever the job had.
     pub fn at_least(bytes: Bytes, basis: Basis) -> Self {
-        Self { bytes, basis, may_raise: true }
+        Self { bytes, basis, form: Form::AtLeast }
     }
 
     /// The request is not to be lowered below this, but what the job had is known to do.
     pub fn not_below(bytes: Bytes, basis: Basis) -> Self {
-        Self { bytes, basis, may_raise: false }
+        Self { bytes, basis, form: Form::NotBelow }
+    }
+
+    /// What has been suggested already, and needs no more room or rounding.
+    pub fn request_of(bytes: Bytes, basis: Basis) -> Self {
+        Self { bytes, basis, form: Form::Request }
     }
 
     pub fn whole_request(basis: Basis) -> Self {
@@ -142,6 +158,12 @@ pub fn within(limit: Bytes) -> Bytes {
     (limit - LEAST_OVERHEAD).times(1.0 / MARGIN)
 }
 
+/// Whether a run that finished shows what one needed that had too little. With no more room, or a lower peak, it has
+/// not done the same work: it may have had another input, or gone on from a checkpoint.
+pub fn settles(peak: Bytes, limit: Option<Bytes>, too_little: Bytes) -> bool {
+    limit.is_none_or(|limit| limit > too_little) && peak.times(1.05) + Bytes::mib(8) >= too_little
+}
+
 /// `None` when there is nothing to go by.
 pub fn suggest(outcome: &Outcome) -> Option<Suggestion> {
     let Outcome { overhead, request, limit, ref shortages, ref needs, site, .. } = *outcome;
@@ -154,7 +176,8 @@ pub fn suggest(outcome: &Outcome) -> Option<Suggestion> {
         let factor = if was_growing { AFTER_A_KILL_WHILE_GROWING } else { AFTER_A_KILL };
         Need::at_least(too_little.times(factor).max(peak.times(AFTER_A_KILL)), Basis::Kill)
     };
-    let plain = with_room(peak) + (overhead.unwrap_or_default() - LEAST_OVERHEAD);
+    let plain =
+        peak.times(outcome.margin.unwrap_or(MARGIN)) + overhead.unwrap_or_default().max(LEAST_OVERHEAD);
     let plain = Need::at_least(plain, if shortages.is_empty() { Basis::Peak } else { Basis::Kill });
 
     let (per, count) = request.map_or((Per::Node, 1), |request| (request.per, request.count.max(1)));
@@ -163,9 +186,10 @@ pub fn suggest(outcome: &Outcome) -> Option<Suggestion> {
     let to_ask =
         |bytes: Bytes| round_up(bytes.times(1.0 / granted.clamp(0.05, 1.0) / f64::from(count)), count);
     let had = request.map(|request| request.each_bytes).or(limit);
-    let each_for = |need: Need| match need.may_raise {
-        true => Some((to_ask(need.bytes), need.basis)),
-        false => Some((to_ask(need.bytes).min(had?), need.basis)),
+    let each_for = |need: Need| match need.form {
+        Form::AtLeast => Some((to_ask(need.bytes), need.basis)),
+        Form::NotBelow => Some((to_ask(need.bytes).min(had?), need.basis)),
+        Form::Request => Some((Bytes::mib(need.bytes.whole_mib().div_ceil(count.into())), need.basis)),
     };
     let all = [plain].into_iter().chain(shortages.iter().map(step_up)).chain(needs.iter().copied());
     let (each, basis) = all.filter_map(each_for).reduce(|a, b| if b.0 > a.0 { b } else { a })?;

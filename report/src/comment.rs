@@ -1,11 +1,15 @@
 //! The token in the job's comment: `memprofile[peak=3175M limit=4096M oom=0 suggest=3700M]`.
 
 use crate::finding::Kind;
+use memprofile_core::records::Per;
+use memprofile_core::text::shorten;
 use memprofile_core::units::Bytes;
 use std::fmt;
 use std::ops::Range;
 
 const OPENING: &str = "memprofile[";
+
+const LARGEST_SIZE: Bytes = Bytes::mib(1 << 30);
 
 /// slurmctld refuses a longer comment.
 const LONGEST_COMMENT: usize = 1024;
@@ -21,27 +25,61 @@ pub struct Token {
     pub nodes: Option<(u32, u32)>,
     /// The first finding of the diagnosis.
     pub cause: Option<Kind>,
+    /// On the fullest.
+    pub gpu: Option<Bytes>,
+    /// The suggestion for each CPU or GPU, where the job asked in that form.
+    pub suggestion_each: Option<(Per, Bytes)>,
+    /// Those of `oom_kills` that were before a requeue.
+    pub earlier_oom_kills: Option<u64>,
 }
 
 impl Token {
+    /// Without the fields that cannot be read.
     pub fn find(comment: &str) -> Option<Self> {
-        let place = locate(comment)?;
         let mut token = Self::default();
-        for field in comment[place.start + OPENING.len()..place.end - 1].split(' ') {
-            match field.split_once('=') {
-                Some(("peak", size)) => token.peak = Bytes::from_slurm_size(size),
-                Some(("limit", size)) => token.limit = Bytes::from_slurm_size(size),
-                Some(("suggest", size)) => token.suggestion = Bytes::from_slurm_size(size),
-                Some(("cause", word)) => token.cause = Kind::from_word(word),
-                Some(("oom", kills)) => token.oom_kills = kills.parse().ok(),
-                Some(("nodes", ratio)) => {
-                    token.nodes =
-                        ratio.split_once('/').and_then(|(seen, all)| seen.parse().ok().zip(all.parse().ok()));
-                }
-                _ => {}
-            }
-        }
+        fields(comment)?.for_each(|field| _ = token.take(field));
         Some(token)
+    }
+
+    /// `None` for a comment that never had one. An error says what is wrong with it.
+    pub fn find_whole(comment: &str) -> Result<Option<Self>, String> {
+        let Some(mut fields) = fields(comment) else {
+            return if comment.contains(OPENING) {
+                Err("its figures cannot be read".into())
+            } else {
+                Ok(None)
+            };
+        };
+        let mut token = Self::default();
+        match fields.find(|field| token.take(field).is_none()) {
+            Some(field) => Err(format!("{:?} is no figure of ours", shorten(field, 40))),
+            None if token.peak.is_none() && token.oom_kills.is_none() => Err("it has no figures".into()),
+            None if token.earlier_oom_kills > token.oom_kills => Err("its kills do not add up".into()),
+            None => Ok(Some(token)),
+        }
+    }
+
+    /// Keys and causes of later releases are passed over.
+    fn take(&mut self, field: &str) -> Option<()> {
+        let (key, value) = field.split_once('=')?;
+        let size = || Bytes::from_slurm_size(value).filter(|size| *size <= LARGEST_SIZE);
+        match key {
+            "peak" => self.peak = Some(size()?),
+            "limit" => self.limit = Some(size()?),
+            "suggest" => self.suggestion = Some(size()?),
+            "gpu" => self.gpu = Some(size()?),
+            "per_cpu" => self.suggestion_each = Some((Per::Cpu, size()?)),
+            "per_gpu" => self.suggestion_each = Some((Per::Gpu, size()?)),
+            "cause" => self.cause = value.parse().ok(),
+            "oom" => self.oom_kills = Some(value.parse().ok()?),
+            "earlier_oom" => self.earlier_oom_kills = Some(value.parse().ok()?),
+            "nodes" => {
+                let (seen, all) = value.split_once('/')?;
+                self.nodes = Some((seen.parse().ok()?, all.parse().ok()?));
+            }
+            _ => {}
+        }
+        Some(())
     }
 
     /// The comment with this token in it, or `None` when both do not fit. No earlier figure is lowered.
@@ -54,6 +92,10 @@ impl Token {
                     oom_kills: self.oom_kills.max(earlier.oom_kills),
                     suggestion: self.suggestion.max(earlier.suggestion),
                     nodes: self.nodes,
+                    gpu: self.gpu.max(earlier.gpu),
+                    suggestion_each: if earlier.suggestion > self.suggestion { earlier } else { self }
+                        .suggestion_each,
+                    earlier_oom_kills: self.earlier_oom_kills.max(earlier.earlier_oom_kills),
                     cause: self.cause.or(earlier.cause),
                 };
                 format!("{}{token}{}", &comment[..place.start], &comment[place.end..])
@@ -65,8 +107,26 @@ impl Token {
     }
 }
 
+/// For a writer that knows all the attempts, whose advice may be lower than the one after a kill.
+pub fn without_advice(comment: &str) -> String {
+    let Some((place, token)) = locate(comment).zip(Token::find(comment)) else { return comment.to_owned() };
+    let token = Token {
+        suggestion: None,
+        suggestion_each: None,
+        cause: None,
+        oom_kills: token.oom_kills.or(Some(0)),
+        ..token
+    };
+    format!("{}{token}{}", &comment[..place.start], &comment[place.end..])
+}
+
 pub fn has_users_text(comment: &str) -> bool {
     locate(comment).map_or(0, |place| place.len()) < comment.trim().len()
+}
+
+fn fields(comment: &str) -> Option<std::str::Split<'_, char>> {
+    let place = locate(comment)?;
+    Some(comment[place.start + OPENING.len()..place.end - 1].split(' '))
 }
 
 /// Only `key=value` fields make a token, so that a user's own `memprofile[...]` is left alone.
@@ -88,6 +148,11 @@ impl fmt::Display for Token {
             size("suggest", self.suggestion),
             self.nodes.map(|(seen, all)| format!("nodes={seen}/{all}")),
             self.cause.map(|kind| format!("cause={}", kind.word())),
+            size("gpu", self.gpu),
+            self.suggestion_each.and_then(|(per, each)| {
+                size(if per == Per::Gpu { "per_gpu" } else { "per_cpu" }, Some(each))
+            }),
+            self.earlier_oom_kills.map(|kills| format!("earlier_oom={kills}")),
         ];
         write!(f, "{OPENING}{}]", fields.into_iter().flatten().collect::<Vec<_>>().join(" "))
     }
@@ -103,8 +168,7 @@ mod tests {
             limit: Some(Bytes::mib(4096)),
             oom_kills: Some(oom_kills),
             suggestion: Some(Bytes::mib(peak * 2)),
-            nodes: None,
-            cause: None,
+            ..Token::default()
         }
     }
 
@@ -129,6 +193,22 @@ mod tests {
         assert!(with_cause.to_string().ends_with(" cause=java_heap]"));
         assert_eq!(Token::find(&with_cause.to_string()), Some(with_cause));
         assert_eq!(Token::find(&with_cause.to_string().replace("java", "new")), Some(token(1, 0)));
+    }
+
+    #[test]
+    fn every_key_is_read_back_and_a_damaged_one_is_named() {
+        let each = Some((Per::Gpu, Bytes::mib(1)));
+        let full = Token {
+            gpu: Some(Bytes::mib(9)),
+            suggestion_each: each,
+            earlier_oom_kills: Some(1),
+            ..token(1, 2)
+        };
+        assert_eq!(Token::find_whole(&full.to_string()), Ok(Some(full)));
+        assert_eq!(Token::find_whole("my run"), Ok(None));
+        for damaged in ["peak=1M oom", "peak=lots]", "peak=1M oom=-1]", "peak=9999999999M]", "a=b]"] {
+            assert!(Token::find_whole(&format!("memprofile[{damaged}")).is_err(), "{damaged}");
+        }
     }
 
     #[test]

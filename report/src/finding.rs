@@ -1,6 +1,6 @@
 //! What a diagnosis is made of. The rules are in [`crate::diagnosis`].
 
-use memprofile_core::words;
+pub use memprofile_core::records::Kind;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
@@ -12,34 +12,28 @@ pub struct Finding {
     pub advice: String,
 }
 
-words! {
-    /// Later releases may add kinds.
-    pub enum Kind {
-        JavaHeap,
-        AddressSpaceLimit,
-        AllocationRefused,
-        TmpfsFull,
-        ToolSetting,
-        Leak,
-        OtherGrower,
-        CopyOnWrite,
-        ParallelWorkers,
-        LeftBehind,
-        Throttled,
-        ShortOfCache,
-        UnusedNodes,
-        HiddenKill,
-        LazilyFreed,
-    }
-}
-
-impl Kind {
-    /// As in the JSON.
-    pub fn word(self) -> String {
-        serde_json::to_value(self).ok().and_then(|word| Some(word.as_str()?.to_owned())).unwrap_or_default()
-    }
-
-    pub fn from_word(word: &str) -> Option<Self> {
-        serde_json::from_value(word.into()).ok()
+impl Finding {
+    /// Where only the kind is left, as in a job's comment.
+    pub fn without_figures(kind: Kind) -> Self {
+        let (text, advice) = match kind {
+            Kind::JavaHeap => ("The Java heap did not suit the request", "Set -Xmx and --mem together"),
+            Kind::GpuOutOfMemory => ("The GPU's memory ran out", "Use smaller batches; --mem does not help"),
+            Kind::AddressSpaceLimit => ("A limit on address space refused memory", "Raise ulimit -v"),
+            Kind::AllocationRefused => ("One request for memory was refused", "Check its size"),
+            Kind::TmpfsFull => ("A filesystem in RAM was full", "Write to a disk; --mem does not help"),
+            Kind::ToolSetting => ("A tool's setting allows more than the job had", "Lower the setting"),
+            Kind::Leak => ("A process grew steadily until its end", "Look for a leak"),
+            Kind::OtherGrower => ("Another process grew than the one that was killed", "Hold it to less"),
+            Kind::CopyOnWrite => ("Forked workers copied their parent's memory", "Keep the data in an array"),
+            Kind::ParallelWorkers => ("Like workers held most of it", "Change the request with their number"),
+            Kind::LeftBehind => ("Shared memory outlived its process", "Remove it in the script"),
+            Kind::Throttled => ("The job was slowed down above its request", "Ask for more"),
+            Kind::ShortOfCache => ("Its files did not fit, and were read again and again", "Ask for more"),
+            Kind::UnusedNodes => ("It had several nodes, and ran on one", "Ask for one node"),
+            Kind::UnusedGpu => ("A GPU was allocated and never used", "Check that the program finds it"),
+            Kind::HiddenKill => ("The job exited 0 after a kill", "Check that its outputs are whole"),
+            Kind::LazilyFreed => ("Freed memory stayed resident, so other tools show more", "Go by the peak"),
+        };
+        Self { kind, text: format!("{text}."), advice: format!("{advice}.") }
     }
 }

@@ -1,12 +1,21 @@
 //! Standard output and error, without the panics of `println!` on a closed pipe.
 
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use memprofile_core::text::inert;
 use std::io::{self, Write};
+use std::path::PathBuf;
 
 pub fn print(text: &str) -> io::Result<()> {
     let mut stdout = io::stdout().lock();
     stdout.write_all(text.as_bytes())?;
     stdout.flush()
+}
+
+pub fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
+    let mut stdout = io::BufWriter::new(io::stdout().lock());
+    serde_json::to_writer_pretty(&mut stdout, value)?;
+    writeln!(stdout)?;
+    Ok(stdout.flush()?)
 }
 
 /// One line on stderr, in one write so that it cannot mix with the job's own.
@@ -30,14 +39,21 @@ pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
 }
 
 /// A bar on a terminal's stderr that shows up only when the work takes a while.
-pub fn progress(message: &'static str, length: usize) -> indicatif::ProgressBar {
-    if length < 100 {
-        return indicatif::ProgressBar::hidden();
-    }
-    let bar = indicatif::ProgressBar::new(length as u64).with_message(message);
-    match indicatif::ProgressStyle::with_template("{msg} [{bar:40}] {pos}/{len}") {
+pub fn progress(message: &'static str, length: usize) -> ProgressBar {
+    if length < 100 { ProgressBar::hidden() } else { bar(message, length as u64, "{pos}/{len}") }
+}
+
+/// The same for reading these files. A pipe's length is not known, so it gets none.
+pub fn progress_through(files: &[PathBuf]) -> ProgressBar {
+    let length: u64 = files.iter().filter_map(|file| file.metadata().ok()).map(|about| about.len()).sum();
+    if length < 8 << 20 { ProgressBar::hidden() } else { bar("Reading", length, "{percent}%") }
+}
+
+fn bar(message: &'static str, length: u64, figure: &str) -> ProgressBar {
+    let bar = ProgressBar::new(length).with_message(message);
+    match ProgressStyle::with_template(&format!("{{msg}} [{{bar:40}}] {figure}")) {
         Ok(style) => bar.with_style(style.progress_chars("=> ")),
         Err(_) => bar,
     }
-    .with_finish(indicatif::ProgressFinish::AndClear)
+    .with_finish(ProgressFinish::AndClear)
 }

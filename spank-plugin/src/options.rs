@@ -4,7 +4,8 @@ use crate::Outcome;
 use crate::job::from_earlier_step;
 use memprofile_core::settings::{Code, Settings};
 use memprofile_core::step_info::CodeSampling;
-use memprofile_core::units::{parse_interval, parse_switch};
+use memprofile_core::units::{Bytes, parse_interval, parse_size, parse_switch};
+use memprofile_core::variable;
 use slurm_spank::{SpankHandle, SpankOption};
 use std::ffi::OsString;
 use std::time::Duration;
@@ -13,13 +14,19 @@ const PROFILE: &str = "mem-profile";
 const DIR: &str = "mem-profile-dir";
 const CODE: &str = "mem-profile-code";
 const OOM: &str = "mem-profile-oom";
+const MAX: &str = "mem-profile-max";
 
 pub fn register(spank: &mut SpankHandle) -> Outcome {
     for (name, value, usage) in [
         (PROFILE, "interval", "Profile memory at this interval: 1s, 500ms, 2m, on or off"),
         (DIR, "directory", "Put the memory profile's folder here"),
         (CODE, "on|off", "Attribute memory to lines of code"),
-        (OOM, "report|abort", "With abort, the first OOM kill ends the step"),
+        (
+            OOM,
+            "report|abort|retry",
+            "With abort, the first OOM kill ends the step; with retry, a batch job then starts again from its top with more memory",
+        ),
+        (MAX, "size", "The most memory for each node that a retry may ask for"),
     ] {
         spank.register_option(SpankOption::new(name).takes_value(value).usage(usage))?;
     }
@@ -43,7 +50,25 @@ fn value(spank: &SpankHandle, option: &str) -> Option<OsString> {
 }
 
 pub fn for_later_steps(spank: &SpankHandle) -> impl Iterator<Item = (String, Option<OsString>)> {
-    [PROFILE, DIR, CODE, OOM].map(|option| (for_sruns(option), value(spank, option))).into_iter()
+    [PROFILE, DIR, CODE, OOM, MAX].map(|option| (for_sruns(option), value(spank, option))).into_iter()
+}
+
+/// Whether the job around this srun was itself submitted with `retry`.
+pub fn job_retries() -> bool {
+    let names = [variable::spare(&for_sruns(OOM)), for_sruns(OOM)];
+    names
+        .iter()
+        .filter_map(|name| std::env::var(name).ok())
+        .any(|word| word.trim().eq_ignore_ascii_case("retry"))
+}
+
+/// What follows an OOM kill.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Oom {
+    #[default]
+    Report,
+    Abort,
+    Retry,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -54,7 +79,8 @@ pub struct Options {
     pub was_raised: bool,
     pub by_default: bool,
     pub dir: Option<OsString>,
-    pub aborts: bool,
+    pub oom: Oom,
+    pub max: Option<Bytes>,
     pub code: CodeSampling,
 }
 
@@ -67,6 +93,7 @@ impl Options {
             value(DIR),
             text(CODE).as_deref(),
             text(OOM).as_deref(),
+            text(MAX).as_deref(),
             settings,
         )
     }
@@ -76,14 +103,18 @@ impl Options {
         dir: Option<OsString>,
         code: Option<&str>,
         oom: Option<&str>,
+        max: Option<&str>,
         settings: &Settings,
     ) -> Result<Self, String> {
-        let aborts = match oom.map(str::trim) {
-            None => false,
-            Some(word) if word.eq_ignore_ascii_case("report") => false,
-            Some(word) if word.eq_ignore_ascii_case("abort") => true,
+        let after_kill = match oom.map(str::trim) {
+            None => Oom::Report,
+            Some(word) if word.eq_ignore_ascii_case("report") => Oom::Report,
+            Some(word) if word.eq_ignore_ascii_case("abort") => Oom::Abort,
+            Some(word) if word.eq_ignore_ascii_case("retry") => Oom::Retry,
             Some(other) => {
-                return Err(format!("--{OOM}: {other:?} is not known; try --{OOM}=abort or --{OOM}=report"));
+                return Err(format!(
+                    "--{OOM}: {other:?} is not known; try --{OOM}=abort, --{OOM}=retry or --{OOM}=report"
+                ));
             }
         };
         if dir.as_ref().is_some_and(|dir| dir.is_empty()) {
@@ -107,7 +138,8 @@ impl Options {
             was_raised: wanted.is_some_and(|wanted| wanted < settings.min_interval),
             by_default: !is_asked_for,
             dir,
-            aborts,
+            oom: after_kill,
+            max: max.map(parse_size).transpose().map_err(|why| format!("--{MAX}: {why}"))?,
             code: match (settings.code, wants_code) {
                 (Code::Off, _) | (_, Some(false)) => CodeSampling::Off,
                 (Code::Request, None) if !is_asked_for => CodeSampling::Polled,

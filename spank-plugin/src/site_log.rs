@@ -1,7 +1,7 @@
 //! `log=FILE`.
 
 use memprofile_core::records::site_log::LogLine;
-use memprofile_core::records::{End, FORMAT, json_line};
+use memprofile_core::records::{Conclusion, End, FORMAT, json_line};
 use memprofile_core::step_info::StepInfo;
 use std::fs::File;
 use std::io::{self, Write};
@@ -15,7 +15,13 @@ pub struct Names {
 }
 
 /// Opened for each line, so that rotation needs no signal.
-pub fn append(path: &Path, info: &StepInfo, names: &Names, end: &End, keeps_request: bool) -> io::Result<()> {
+pub fn append(
+    path: &Path,
+    info: &StepInfo,
+    names: &Names,
+    end: &End,
+    told: Option<Conclusion>,
+) -> io::Result<()> {
     let (header, totals) = (&info.header, &end.totals);
     let line = LogLine {
         format: FORMAT,
@@ -35,12 +41,11 @@ pub fn append(path: &Path, info: &StepInfo, names: &Names, end: &End, keeps_requ
         limit_bytes: totals.limits.tightest(),
         requested_bytes: header.job_request.map(|request| request.total()),
         oom_kills: totals.oom_kills,
-        request: header.job_request,
-        job_limit_bytes: header.limits.job_bytes,
         partition: info.partition.clone(),
-        overhead_bytes: totals.overhead_bytes,
-        kill_growth_bytes_per_second: totals.kill_growth_bytes_per_second,
-        keeps_request,
+        cpus: header.cpus,
+        end_reason: told.map(|told| told.end_reason),
+        cause: told.and_then(|told| told.cause),
+        suggested_bytes: told.and_then(|told| told.suggestion),
     };
     let mut file = File::options()
         .append(true)

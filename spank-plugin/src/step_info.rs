@@ -1,7 +1,8 @@
 //! What slurmstepd knows of a step. Ids and sizes are Slurm's; names come from the job's environment.
 
 use crate::job::{job_label, text};
-use crate::options::Options;
+use crate::options::{Oom, Options};
+use memprofile_core::gpu_grant::GpuGrant;
 use memprofile_core::kernel::node;
 use memprofile_core::records::{FORMAT, Header, Limits, Request};
 use memprofile_core::settings::Settings;
@@ -37,7 +38,11 @@ pub fn gather(
     let of_step =
         |bytes| if sruns_own.is_some() && !site_default { request(bytes, typed) } else { of_job(bytes) };
     let step_nodes = if is_batch { 1 } else { spank.job_nnodes()? };
-    let listed_gpus = text(spank, if is_batch { "SLURM_JOB_GPUS" } else { "SLURM_STEP_GPUS" });
+    let numbered_by = if is_batch { "SLURM_JOB_GPUS" } else { "SLURM_STEP_GPUS" };
+    let gpus = GpuGrant {
+        library_path: std::env::var("LD_LIBRARY_PATH").ok(),
+        ..GpuGrant::read(true, &[numbered_by], |name| text(spank, name))
+    };
     let arguments = spank.job_argv_os().ok().filter(|_| !is_batch);
     let header = Header {
         format: FORMAT,
@@ -57,9 +62,7 @@ pub fn gather(
             .unwrap_or(0)
             .max(step_nodes),
         cpus: spank.job_ncpus().ok().map(u32::from).filter(|cpus| *cpus > 0),
-        gpus: number("SLURM_GPUS_ON_NODE")
-            .or(listed_gpus.map(|list| list.split(',').count() as u32))
-            .unwrap_or(0),
+        gpus: gpus.count,
         limits: Limits { step_bytes, job_bytes, ..Limits::default() },
         job_request: job_bytes.map(of_job),
         step_request: step_bytes.map(of_step),
@@ -73,7 +76,10 @@ pub fn gather(
         uid: spank.job_uid()?,
         is_first_node: is_batch || spank.job_nodeid()? == 0,
         partition: of_component("SLURM_JOB_PARTITION"),
-        aborts: options.aborts,
+        aborts: options.oom != Oom::Report,
+        retries: options.oom == Oom::Retry && is_batch,
+        retry_max: options.max,
         code: options.code,
+        gpus,
     })
 }

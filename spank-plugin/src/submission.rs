@@ -1,8 +1,9 @@
 //! In srun, sbatch and salloc.
 
-use crate::options::{self, Options};
+use crate::options::{self, Oom, Options};
 use crate::srun_line::SrunLine;
 use crate::{Outcome, log, srun_line};
+use memprofile_core::settings::Settings;
 use memprofile_core::units::format_seconds;
 use memprofile_core::variable;
 use slurm_spank::SpankHandle;
@@ -31,7 +32,11 @@ impl Submission {
             unsafe { libc::_exit(1) }
         });
         let is_in_job = env::var_os("SLURM_JOB_ID").is_some();
-        if is_in_job && !is_allocator {
+        let is_step = is_in_job && !is_allocator;
+        if !(is_step && options::job_retries()) {
+            check_retry(&options, &settings, is_allocator, is_step);
+        }
+        if is_step {
             return;
         }
         if options.was_raised {
@@ -73,6 +78,25 @@ impl Submission {
         set(variable::OUTPUT_START, kept.map(|file| file.len().to_string()).as_deref().map(OsStr::new));
         Ok(())
     }
+}
+
+fn check_retry(options: &Options, settings: &Settings, is_allocator: bool, is_step: bool) {
+    if options.oom != Oom::Retry {
+        if options.max.is_some() && !is_step {
+            log::to_user("--mem-profile-max has no effect without --mem-profile-oom=retry");
+        }
+        return;
+    }
+    // Only the program's name tells salloc from sbatch.
+    let is_salloc = env::current_exe().is_ok_and(|program| program.ends_with("salloc"));
+    let why = match settings.retries {
+        _ if is_step => "only sbatch can ask for a retry, which runs the whole script again",
+        _ if is_salloc || !is_allocator => "there is no batch script to run again",
+        0 => "this site allows no retries",
+        // A job that an attempt submits would take that attempt's number for its own.
+        _ => return set("SLURM_RESTART_COUNT", None),
+    };
+    log::to_user(&format!("--mem-profile-oom=retry acts as abort here: {why}"));
 }
 
 fn set(name: &str, value: Option<&OsStr>) {

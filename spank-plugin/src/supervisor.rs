@@ -8,7 +8,7 @@ use memprofile_core::destination::Destination;
 use memprofile_core::faults::link::DESCRIPTOR;
 use memprofile_core::kernel::hierarchy::StepCgroups;
 use memprofile_core::kernel::process::{Stat, signal};
-use memprofile_core::records::End;
+use memprofile_core::records::{Conclusion, End};
 use memprofile_core::sampler::{Host, Loss, Signal};
 use memprofile_core::settings::only_root_can_change;
 use memprofile_core::step_info::StepInfo;
@@ -68,6 +68,7 @@ pub struct Supervisor {
     deadline: Option<Instant>,
     problem: Option<String>,
     heard: Vec<Signal>,
+    digits: Vec<u8>,
     should_panic: bool,
     tape: Option<Tape>,
 }
@@ -101,6 +102,7 @@ impl Supervisor {
             deadline: None,
             problem: None,
             heard: Vec::new(),
+            digits: Vec::new(),
             should_panic: lab::fault(spank).as_deref() == Some("thread"),
             tape: Tape::if_asked_for(spank),
         })
@@ -186,7 +188,7 @@ impl Supervisor {
             return;
         }
         let append = |path: &Path| {
-            site_log::append(path, info, &self.names, end, self.heard.contains(&Signal::KeepsRequest))
+            site_log::append(path, info, &self.names, end, Conclusion::from_digits(&self.digits))
                 .map_err(|error| format!("{}: {error}", path.display()))
         };
         if let Some(Err(why)) = info.settings.log.as_deref().map(append) {
@@ -281,8 +283,11 @@ impl Host for Supervisor {
     }
 
     fn heard(&mut self, signal: Signal) {
-        if !self.heard.contains(&signal) {
-            self.heard.push(signal);
+        match signal {
+            Signal::Digit(digit) if self.digits.len() < Conclusion::DIGITS => self.digits.push(digit),
+            Signal::Digit(_) => {}
+            _ if self.heard.contains(&signal) => {}
+            _ => self.heard.push(signal),
         }
     }
 

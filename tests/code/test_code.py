@@ -1,10 +1,12 @@
 """Lines of code at native speed, under an unprivileged `run`. run.sh starts these."""
 
+import json
 import os
 import random
 import shutil
 import struct
 import subprocess
+import sys
 import unittest
 from pathlib import Path
 
@@ -68,6 +70,18 @@ class Python(unittest.TestCase):
             with self.subTest(name):
                 self.assert_right(f"{name}.py", desk.without_perf)
         self.assertIn("Page faults could not be sampled", text(desk.profile(["true"], desk.without_perf)))
+
+    def test_compare_finds_the_lines_again_after_an_edit_has_moved_them(self):
+        kept, cut = "kept = b'k' * (100 << 20)\n", "cut = b'c' * (size << 20)\n"
+        folders = []
+        for name, source in [("old.py", f"size = 300\n{kept}{cut}"), ("new.py", f"size = 0\n\n{cut}{kept}")]:
+            script = Path(desk.temporary.name, name)
+            script.write_text(f"import time\ntime.sleep(0.3)\n{source}time.sleep(0.5)\n")
+            folders.append(str(desk.profile([sys.executable, str(script)]).folder))
+        code = json.loads(desk.run([desk.memprofile, "compare", *folders, "--json"]))["code"]
+        first, same = (next(row for row in code if row["source"] == line.strip()) for line in [cut, kept])
+        self.assertEqual((first, first["after_bytes"]), (code[0], 0))
+        self.assertEqual((same["before_line"], same["after_line"]), (4, 6))
 
     def test_a_librarys_frames_are_beneath_the_users_line(self):
         profiled = desk.profile(desk.command("frames.py"))

@@ -1,10 +1,15 @@
 //! The `memprofile` command, run as users run it. Nothing here needs Slurm or root.
 
+mod arrays;
+mod comments;
+mod compare;
 mod damage;
 mod formats;
+mod gpus;
 mod job_names;
 mod run;
 mod stored_words;
+mod suggest;
 mod usage;
 mod views;
 
@@ -40,12 +45,27 @@ impl Desk {
         self.0.path().join(name)
     }
 
+    fn write(&self, name: &str, text: &str) {
+        std::fs::write(self.path(name), text).unwrap();
+    }
+
+    /// From now on sacct knows these jobs, whatever it is asked. Each is an ordinary job 7 but for its own fields.
+    fn with_sacct(&self, jobs: &[&[(&str, &str)]]) {
+        let ordinary = "JobID=7 JobIDRaw=7 State=COMPLETED ExitCode=0:0 Start=2026-03-01T08:00:00 ElapsedRaw=60 \
+            AllocTRES=mem=1024M,node=1";
+        let fields = |own: &&[(&str, &str)]| -> Value {
+            ordinary.split(' ').filter_map(|field| field.split_once('=')).chain(own.iter().copied()).collect()
+        };
+        self.write("jobs.json", &jobs.iter().map(fields).collect::<Value>().to_string());
+        self.out("mkdir -p bin; cp $REPOSITORY/tests/command/sacct.py bin/sacct");
+    }
+
     fn command(&self, script: &str) -> Command {
         let binaries = Path::new(env!("CARGO_BIN_EXE_memprofile")).parent().unwrap().display();
         let mut command = Command::new("bash");
         command.args(["-c", script]).current_dir(&self.0).env_clear().env("TZ", "UTC");
         command
-            .env("PATH", format!("{binaries}:{binaries}/examples:/usr/bin:/bin"))
+            .env("PATH", format!("bin:{binaries}:{binaries}/examples:/usr/bin:/bin"))
             .env("REPOSITORY", env!("CARGO_MANIFEST_DIR"));
         command
     }

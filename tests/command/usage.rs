@@ -483,3 +483,82 @@ fn damaged_log_lines_cost_only_themselves() {
     assert_eq!(usage["skipped_records"], 5);
     assert_has(&usage["total"], json!({"jobs": 1, "wasted_gib_hours": 3.0}));
 }
+
+fn two_partitions() -> Site {
+    let lines = [
+        step(
+            json!({"partition": "cpu", "end_reason": "exit", "suggested_bytes": 3 * GIB / 2, "cause": "leak"}),
+        ),
+        step(
+            json!({"job_id": 2, "partition": "gpu", "end_reason": "timeout", "cause": "of_a_later_release"}),
+        ),
+        step(json!({"job_id": 3, "partition": "gpu", "uid": 1001, "user": "bob", "peak_bytes": 2 * GIB})),
+        step(json!({"job_id": 4, "job_name": "plot"})),
+    ];
+    Site::new().with_log("log", &lines)
+}
+
+#[test]
+fn jobs_are_chosen_by_user_partition_and_name_and_listed() {
+    let site = two_partitions();
+    let listed = |choice: &str| {
+        let usage = site.json(&format!("--log log --jobs {choice}"));
+        usage["jobs"].as_array().unwrap().iter().map(|job| job["job"].as_str().unwrap()).collect::<String>()
+    };
+    assert_eq!(
+        ["", "--user Bob", "--partition gpu", "--user alice --name align"].map(listed),
+        ["1243", "3", "23", "12"]
+    );
+    assert!(site.usage("--log log --partition gpu").stderr.contains("left out 1 job"));
+    assert_eq!(site.usage("--log log --user eve").stdout, "No finished jobs of user eve.\n");
+
+    let jobs = &site.json("--log log --jobs")["jobs"];
+    assert_has(&jobs[0], json!({"cause": "leak", "suggested_mem_bytes": 3 * GIB / 2, "partition": "cpu"}));
+    assert_has(&jobs[1], json!({"cause": null, "end_reason": "timeout"}));
+    let csv = site.usage("--log log --jobs --csv").stdout;
+    let mut columns: Vec<&str> = csv.lines().next().unwrap().split(',').collect();
+    columns.sort_unstable();
+    assert!(columns.iter().eq(jobs[0].as_object().unwrap().keys()), "{csv}");
+    Site::new().with_records(JOBS).refuses("--sacct saved --partition gpu", "lacks Partition");
+}
+
+#[test]
+fn unrelated_wrapped_jobs_are_not_one_recurring_job() {
+    let usage = Site::new().with_records(&JOBS.replace("align", "wrap")).json("--sacct saved");
+    assert_eq!((&usage["recurring"], &usage["total"]["jobs"]), (&json!([]), &json!(5)));
+}
+
+#[test]
+fn a_later_success_settles_the_kills_of_its_name_and_an_earlier_one_does_not() {
+    let kill =
+        "5;bob;OUT_OF_MEMORY;60;1;mem=800M;a;fit;memprofile[peak=799M limit=800M oom=1 suggest=1600M]\n";
+    for (id, option) in [(6, "--mem=1100M"), (4, "--mem=1600M")] {
+        let fit =
+            format!("{id};bob;COMPLETED;60;1;mem=1600M;a;fit;memprofile[peak=906M oom=0 suggest=1100M]\n");
+        let usage = Site::new().with_records(&(fit + kill)).json("--sacct saved");
+        assert_eq!(usage["recurring"][0]["suggested_option"], option);
+    }
+}
+
+#[test]
+fn the_digest_gives_each_user_the_options_to_paste() {
+    let site = Site::new().with_records(JOBS);
+    let [alice, bob] =
+        ["alice", "bob"].map(|user| site.usage(&format!("--sacct saved --digest --user {user}")).stdout);
+    crate::assert_has(&alice, &["up to 16 GiB", "at most 4 GiB in 2 runs", "62 GiB-hours", "--mem=4800M"]);
+    crate::assert_has(&bob, &["ran out of memory in 2 of 2 runs", "--mem=6G"]);
+    assert_eq!(site.usage("--sacct saved --digest").stdout, format!("{alice}\n{bob}"));
+    assert!(site.usage("--sacct saved --digest --user carol").stdout.starts_with("No recurring job"));
+}
+
+#[test]
+fn prometheus_gets_a_bounded_number_of_series_that_add_up() {
+    let lines: Vec<Value> =
+        (1..=300).map(|id| step(json!({"job_id": id, "job_name": format!("n{id}")}))).collect();
+    let site = Site::new().with_log("log", &lines);
+    let metrics = site.usage("--log log --by name --prometheus --top 5").stdout;
+    let jobs = metrics.lines().filter(|line| line.starts_with("memprofile_usage_jobs{"));
+    let jobs: Vec<u32> = jobs.map(|line| line.rsplit(' ').next().unwrap().parse().unwrap()).collect();
+    assert_eq!(jobs, [1, 1, 1, 1, 1, 295]);
+    site.refuses("--log log --prometheus --top 5000", "at most 1000");
+}

@@ -85,7 +85,8 @@ fn a_need_beyond_the_node_is_said() {
 #[test]
 fn every_subcommand_has_examples_a_man_page_and_completions() {
     let (desk, assets) = (Desk::new(), env!("MEMPROFILE_ASSETS"));
-    for name in ["run", "report", "watch", "export", "check", "mark", "usage", "doctor"] {
+    for name in ["run", "report", "compare", "suggest", "watch", "export", "check", "mark", "usage", "doctor"]
+    {
         assert_has(&desk.out(&format!("memprofile {name} --help")), &["Example"]);
         assert_has(&desk.out(&format!("cat {assets}/man/memprofile-{name}.1")), &[".SH SYNOPSIS"]);
         let completed = format!(

@@ -37,7 +37,29 @@ class Docs(unittest.TestCase):
         with self.assertRaises(jsonschema.ValidationError):
             jsonschema.validate(report(FIXTURES / "oom") | {"end_reason": "boredom"}, schema)
 
+    def test_promtool_accepts_the_metrics_whatever_the_names(self):
+        line = {"format": 1, "step": "batch", "peak_bytes": 1 << 20, "requested_bytes": 1 << 30, "cause": "leak"}
+        names = ['a"b', "a\nb", "a\\nb", "", "肝\x1b}"]
+        jobs = [line | {"job_id": job, "job_name": name, "end_reason": "exit"} for job, name in enumerate(names, 1)]
+        for by in ["user", "account", "name"]:
+            command = ["memprofile", "usage", "--log", "-", "--prometheus", "--by", by]
+            metrics = subprocess.check_output(command, input="\n".join(map(json.dumps, jobs)), text=True)
+            subprocess.run(["promtool", "check", "metrics"], input=metrics, text=True, check=True)
+            series = [line.rsplit(" ", 1)[0] for line in metrics.splitlines() if not line.startswith("#")]
+            self.assertEqual(len(series), len(set(series)))
+        self.assertEqual(metrics.count("memprofile_usage_jobs{user="), len(names))
+
+    def test_every_link_leads_to_a_file_and_a_heading(self):
+        for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+            for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+                target = page.parent / path if path else page
+                self.assertTrue(target.exists(), f"{page.name}: {path}")
+                if anchor:
+                    headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+                    anchors = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+                    self.assertIn(anchor, anchors, f"{page.name}: {path}")
+
     def test_the_recipes_in_the_docs_are_the_files_that_are_tested(self):
-        text = (ROOT / "docs/workflows.md").read_text()
+        text = "".join((ROOT / "docs" / page).read_text() for page in ["workflows.md", "admin.md"])
         for recipe in (ROOT / "examples/workflows").iterdir():
             self.assertIn(recipe.read_text(), text, recipe.name)

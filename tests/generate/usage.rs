@@ -1,8 +1,8 @@
 //! Writes made-up jobs for `memprofile usage` to read. Both forms tell of the same jobs, on every run.
 
 use clap::{Parser, ValueEnum};
-use memprofile_core::records::FORMAT;
 use memprofile_core::records::site_log::LogLine;
+use memprofile_core::records::{EndReason, FORMAT, Kind};
 use memprofile_core::units::{Bytes, StepId};
 use memprofile_report::advice::{self, Outcome, Shortage};
 use memprofile_report::comment::Token;
@@ -68,17 +68,20 @@ impl Job {
         }
     }
 
-    fn write_record(&self, out: &mut impl Write) -> io::Result<()> {
+    fn suggestion(&self) -> Option<Bytes> {
         let shortages = Vec::from_iter(self.killed.then(Shortage::default));
         let outcome =
             Outcome { peak: Some(self.peak), limit: Some(self.request), shortages, ..Outcome::default() };
+        advice::suggest(&outcome).map(|suggestion| suggestion.per_node)
+    }
+
+    fn write_record(&self, out: &mut impl Write) -> io::Result<()> {
         let token = Token {
-            cause: None,
             peak: Some(self.peak),
             limit: Some(self.request),
             oom_kills: Some(self.killed.into()),
-            suggestion: advice::suggest(&outcome).map(|suggestion| suggestion.per_node),
-            nodes: None,
+            suggestion: self.suggestion(),
+            ..Token::default()
         };
         let (nodes, memory) = (self.nodes, self.request.times(self.nodes as f64).slurm_size());
         let fields: [&str; 9] = [
@@ -99,6 +102,7 @@ impl Job {
     fn write_log_lines(&self, out: &mut impl Write) -> io::Result<()> {
         let srun = (0..self.nodes).filter(|_| self.nodes > 1).map(|node| (StepId::Srun(0), node));
         for (step, node) in srun.chain([(StepId::Batch, 0)]) {
+            let is_batch = step == StepId::Batch;
             let line = LogLine {
                 format: FORMAT,
                 cluster: Some("cluster".to_owned()),
@@ -116,8 +120,12 @@ impl Job {
                 job_peak_bytes: Some(self.peak),
                 limit_bytes: Some(self.request),
                 requested_bytes: Some(self.request),
-                oom_kills: Some((self.killed && step == StepId::Batch).into()),
-                ..LogLine::default()
+                oom_kills: Some((self.killed && is_batch).into()),
+                partition: Some("main".to_owned()),
+                cpus: Some(4),
+                end_reason: is_batch.then_some(if self.failed { EndReason::Oom } else { EndReason::Exit }),
+                cause: (is_batch && self.killed && !self.failed).then_some(Kind::HiddenKill),
+                suggested_bytes: self.suggestion().filter(|_| is_batch),
             };
             serde_json::to_writer(&mut *out, &line)?;
             writeln!(out)?;

@@ -65,6 +65,25 @@ test("an array shows each element's peak", () =>
     assert.match(await page.innerText("#tip"), /Job 8850_17\s+at least 4 GiB/);
   }));
 
+test("an array's rerun command can be copied", () =>
+  withPage("array 200", async (page) => assert.match(await page.innerText("p.to-paste"), /^sbatch --array=17,114 .*Copy$/s)));
+
+const STORED = new URL("../fixtures/format-1/", import.meta.url).pathname;
+
+test("a comparison draws both curves, and tells of both under the pointer", () =>
+  withPage(`${STORED}release-0.1/python-kill against ${STORED}release-0.1/element`, async (page) => {
+    await pointAt(page, 0.1);
+    assert.match(await page.innerText("#tip"), /Before: job.*\n.*MiB\nAfter: job.*\n.*MiB/);
+    assert.match(await page.innerText("h1"), /The peak fell from at least/);
+  }));
+
+test("GPU memory has a chart of its own, with the device's curve", () =>
+  withPage(`${STORED}gpu`, async (page) => {
+    await page.locator("#gpus .u-over").hover();
+    assert.match(await page.innerText("#tip"), /Tesla T4.*\n.*GiB/);
+    assert.match(await page.innerText("#gpu-legend"), /11.7 GiB of 16 GiB/);
+  }));
+
 test("markup in names, arguments, marks and output stays text", () =>
   withPage("hostile", async (page) => {
     await pointAt(page, 0.66);

@@ -16,13 +16,14 @@ after(async () => {
 
 const files = new Map();
 
-/** `job` is the arguments of `generate`, such as "array 200", or the path of a stored job. */
+/** `job` is the arguments of `generate`, such as "array 200", or the path of a stored job, or two of those to compare. */
 function fileOf(job) {
   if (!files.has(job)) {
     const folder = mkdtempSync(join(scratch, "job"));
     const [file, isStored, [story, ...sizes]] = [join(folder, "report.html"), job.includes("/"), job.split(" ")];
     if (!isStored) execFileSync("generate", [story, folder, ...sizes]);
-    execFileSync("memprofile", ["report", isStored ? job : folder, "--html", file]);
+    const jobs = isStored ? job.split(" against ") : [folder];
+    execFileSync("memprofile", [jobs.length > 1 ? "compare" : "report", ...jobs, "--html", file]);
     assert.ok(statSync(file).size < 5e6);
     files.set(job, file);
   }

@@ -71,6 +71,18 @@ need_tools() {
     touch "$stamp"
 }
 
+# Unpacked, because installing Debian's package would start a server.
+need_promtool() {
+    [ ! -x "$tools/bin/promtool" ] || return 0
+    local work
+    work=$(mktemp -d)
+    say "Unpacking promtool into $tools"
+    as_root apt-get update -qq
+    (cd "$work" && { apt-get download -qq promtool 2>/dev/null || apt-get download -qq prometheus; } && dpkg-deb -x ./*.deb .)
+    mv "$work/usr/bin/promtool" "$tools/bin"
+    rm -r "$work"
+}
+
 # What is built for the guests and for packages runs on RHEL 8's glibc, whatever the host has.
 oldest_glibc=2.28
 triple=$(uname -m)-unknown-linux-gnu

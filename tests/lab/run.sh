@@ -67,6 +67,8 @@ cp "$tests" "$payload/usr/local/bin/cluster-tests"
 cp "$target/$triple/lab/"{workload,accuracy} "$payload/usr/local/bin"
 mkdir -p "$payload/lab/"{files,out}
 cp -r "$lab/guest" "$repository/examples" "$payload/lab"
+cp "$repository/tests/gpu/job.sh" "$payload/lab/gpu-job.sh"
+python3 -m ziglang cc -target "x86_64-linux-gnu.$oldest_glibc" -shared -fPIC "$repository/tests/gpu/nvml.c" -o "$payload/lab/libnvidia-ml.so.1"
 [ $# = 0 ] || cp -a "$@" "$payload/lab/files"
 printf '%s\n' "$command" >"$payload/lab/command"
 printf 'export LAB_CONFIGURATION=%s LAB_CGROUP=%s LAB_INIT=%s\n' "$configuration" "$cgroup" "$init" >"$payload/lab/environment"

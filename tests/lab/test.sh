@@ -21,15 +21,16 @@ plan() {
     case $1 in
     26.05)
         together basics:: peaks::with_a_watermark::all_twelve victim:: oom::a_kill oom::abort oom::check oom::which \
-            oom::nothing python::the_first_screen jobs::each_ workflows::env unharmed::a_job_ended unharmed::no_descriptor
+            oom::nothing python::the_first_screen jobs::each_ workflows::env workflows::rerun unharmed::a_job_ended unharmed::no_descriptor
         alone site::by_default limits::each_moment limits::a_pid_namespace recorder::a_job_with_one code::in_a_guest
+        alone retry::by_cgroup_an_array
         contained
         ;;
     native)
         together basics:: jobs:: totals:: picture:: unharmed:: typed:: peaks::run_ python::run_ figures::run_ figures::separate \
             causes::uncontained causes::healthy \
             --skip by_cgroup --skip reclaimable_slab --skip under_strace --skip at_a_kill
-        alone site:: faults:: daemons:: snakemake:: ceilings:: code:: --skip files_oom --skip nodes_epilog --skip tmpfs_container \
+        alone site:: faults:: daemons:: snakemake:: ceilings::under code:: retry:: every_job:: gpus:: --skip by_cgroup --skip files_oom --skip nodes_epilog --skip tmpfs_container \
             --skip in_a_guest --skip a_job_of_scrontabs
         ;;
     22.05-v1)
@@ -40,13 +41,13 @@ plan() {
     22.05-v2)
         together basics:: peaks::with_a_watermark::all_twelve totals::by_cgroup totals::reclaimable workflows:: python::with_enough \
             picture::a_job_under
-        alone site::files_oom site::the_nodes_epilog kernel:: limits::a_kill_by_numa faults::a_killed tmpfs_container packages::
+        alone site::files_oom site::the_nodes_epilog kernel:: limits::a_kill_by_numa faults::a_killed tmpfs_container packages:: retry::by_cgroup ceilings::slurm_accepts
         ;;
     24.11)
         together basics:: peaks::with_a_watermark advice:: oom:: figures::a_scratch figures::lazily totals::steps_together \
             totals::overlapping unharmed::suspending typed::at_a_kill causes::by_cgroup causes::java causes::programs
         alone site::by_default site::a_cancelled site::a_job_of_scrontabs filesystems:: recorder:: \
-            limits::a_job_above daemons::a_restart oom::forty --skip recorder::a_job_with_one
+            limits::a_job_above daemons::a_restart every_job::an_array gpus:: oom::forty --skip recorder::a_job_with_one
         ;;
     linux-5.10) together peaks::without_a_watermark basics::a_kill ;;
     esac
@@ -67,7 +68,7 @@ snakemake_folder() {
 }
 
 on_host() {
-    need_packages build-essential time
+    need_packages build-essential time python3
     cargo test --locked && "$repository/tests/html/run.sh" && "$repository/tests/docs/run.sh" && "$repository/tests/code/run.sh"
 }
 

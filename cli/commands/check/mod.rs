@@ -71,6 +71,13 @@ fn read(names: &[OsString]) -> Result<Findings> {
     findings.unread.extend(found.gaps.map(|gaps| format!("cannot tell: {gaps}")));
     findings.unread.extend(failures.iter().map(|error| format!("{error:#}")));
     jobs.iter().for_each(|(step, job)| findings.add(job, *step));
+    found.from_comments.iter().for_each(|job| findings.add(job, None));
+    if !found.from_comments.is_empty() {
+        let jobs = count(found.from_comments.len() as u64, "job");
+        output::warn(&format!(
+            "for {jobs} without files, this goes by the comment, which its owner can edit"
+        ));
+    }
     Ok(findings)
 }
 

@@ -4,8 +4,10 @@
 //! `t` is always seconds since the header's `started`.
 
 mod code;
+mod conclusion;
 mod events;
 mod evidence;
+mod gpu;
 mod header;
 pub mod layout;
 pub mod reader;
@@ -14,8 +16,10 @@ pub mod site_log;
 mod totals;
 
 pub use code::*;
+pub use conclusion::*;
 pub use events::*;
 pub use evidence::*;
+pub use gpu::*;
 pub use header::*;
 pub use row::*;
 pub use totals::*;
@@ -48,10 +52,13 @@ pub enum Record {
     },
     /// Replaces the earlier one.
     Evidence(Box<Evidence>),
+    /// Replaces the earlier one.
+    Gpus(Box<Gpus>),
     /// The figures so far.
     Totals(Box<Totals>),
     End(Box<End>),
     Job(JobFacts),
+    Retry(Retry),
     Limits(LimitChange),
     /// Nothing more will be recorded, although the step has not ended.
     Lost,

@@ -1,3 +1,4 @@
+use super::GpuRow;
 use crate::stored;
 use crate::units::{Bytes, Pid};
 
@@ -35,6 +36,8 @@ stored! {
         /// Once a step has had more large processes than `top` takes: those whose size has changed, as of `t`.
         #[serde(skip_serializing_if = "Vec::is_empty")]
         pub resized: Vec<(Pid, Bytes)>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub gpus: Option<Box<GpuRow>>,
     }
 
     /// Memory by kind. The first four add up to the peak; hugetlb pages and cache are outside it.
@@ -113,7 +116,10 @@ impl Row {
         let earlier: Vec<_> =
             earlier.filter(|(pid, _)| resized.iter().all(|(later, _)| later != pid)).collect();
         resized.extend(earlier);
+        let mut gpus = self.gpus.take();
+        next.gpus.iter().for_each(|later| gpus.get_or_insert_default().absorb(later));
         *self = Row {
+            gpus,
             resized,
             bytes,
             sampled_bytes: (sampled != bytes).then_some(sampled),

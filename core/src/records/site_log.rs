@@ -1,6 +1,6 @@
 //! One line of the `log=FILE` that root keeps: a step on a node.
 
-use super::Request;
+use super::{EndReason, Kind};
 use crate::units::{Bytes, StepId};
 use serde::{Deserialize, Serialize};
 
@@ -29,13 +29,17 @@ pub struct LogLine {
     /// What Slurm allocated to the job on this node.
     pub requested_bytes: Option<Bytes>,
     pub oom_kills: Option<u64>,
-    /// The rest is what else a suggestion goes by. Release 0.1 did not write it.
-    pub request: Option<Request>,
-    /// The job's, before any change.
-    pub job_limit_bytes: Option<Bytes>,
+    /// Release 0.1 did not write the rest.
     pub partition: Option<String>,
-    pub overhead_bytes: Option<Bytes>,
-    pub kill_growth_bytes_per_second: Option<Bytes>,
-    /// The recorder's word that the peak understates the job's need.
-    pub keeps_request: bool,
+    /// The step's, on this node.
+    pub cpus: Option<u32>,
+    /// These three are the recorder's word on the whole job, in the line of the step that wrote its report.
+    pub end_reason: Option<EndReason>,
+    #[serde(deserialize_with = "known_kind")]
+    pub cause: Option<Kind>,
+    pub suggested_bytes: Option<Bytes>,
+}
+
+fn known_kind<'a, D: serde::Deserializer<'a>>(deserializer: D) -> Result<Option<Kind>, D::Error> {
+    Ok(Option::<String>::deserialize(deserializer)?.and_then(|word| word.parse().ok()))
 }

@@ -36,8 +36,6 @@ stored! {
         pub lazily_freed_bytes: Option<Bytes>,
         /// Time in which some process waited for memory.
         pub stalled_seconds: Option<f64>,
-        /// The fastest that the step grew before a kill.
-        pub kill_growth_bytes_per_second: Option<Bytes>,
         /// Shared memory and files in tmpfs that the job's cgroup held on this node at the last sample.
         pub last_shared_bytes: Option<Bytes>,
         pub workers: Option<Workers>,
@@ -82,6 +80,15 @@ stored! {
         pub stopped: Option<Stop>,
         #[serde(skip_serializing_if = "Option::is_none")]
         pub time_limit_seconds: Option<f64>,
+    }
+
+    /// What `--mem-profile-oom=retry` did at the end of an attempt.
+    pub struct Retry {
+        pub requeued: bool,
+        /// What the next attempt asks for.
+        pub option: Option<String>,
+        /// Why there is no attempt with more memory.
+        pub reason: Option<String>,
     }
 }
 

@@ -47,28 +47,33 @@ pub struct Growth {
 
 /// All that the recorder can say to the sampler. Root takes no text from it, only these single bytes.
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[repr(u8)]
 pub enum Signal {
-    SampleNow = b'S',
-    Done = b'D',
-    /// The job needs more than its peak shows, which the site's log is to know.
-    KeepsRequest = b'K',
+    SampleNow,
+    Done,
     /// Problems that it could not tell the user of.
-    FilesFailed = b'F',
-    SlurmFailed = b'C',
-    OtherVersion = b'V',
+    FilesFailed,
+    SlurmFailed,
+    OtherVersion,
+    /// Of a [`Conclusion`](crate::records::Conclusion).
+    Digit(u8),
 }
 
 impl Signal {
+    pub fn to_byte(self) -> u8 {
+        match self {
+            Self::SampleNow => b'S',
+            Self::Done => b'D',
+            Self::FilesFailed => b'F',
+            Self::SlurmFailed => b'C',
+            Self::OtherVersion => b'V',
+            Self::Digit(digit) => digit | 128,
+        }
+    }
+
     pub fn from_byte(byte: u8) -> Option<Self> {
-        let all = [
-            Self::SampleNow,
-            Self::Done,
-            Self::KeepsRequest,
-            Self::FilesFailed,
-            Self::SlurmFailed,
-            Self::OtherVersion,
-        ];
-        all.into_iter().find(|signal| *signal as u8 == byte)
+        let digit = Self::Digit(byte & 127);
+        let all =
+            [Self::SampleNow, Self::Done, Self::FilesFailed, Self::SlurmFailed, Self::OtherVersion, digit];
+        all.into_iter().find(|signal| signal.to_byte() == byte)
     }
 }

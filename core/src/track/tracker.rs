@@ -31,7 +31,6 @@ pub struct Tracker {
     has_warned: bool,
     /// What the step held when they were looked for, which is at each new high.
     workers: (Bytes, Option<Workers>),
-    kill_growth: Option<Bytes>,
 }
 
 impl Tracker {
@@ -50,7 +49,6 @@ impl Tracker {
             told_peaks: Default::default(),
             has_warned: false,
             workers: Default::default(),
-            kill_growth: None,
         }
     }
 
@@ -88,7 +86,6 @@ impl Tracker {
                 kill,
                 if is_at_kill || top.total() > self.last.1.total() { top } else { &self.last.1 },
             );
-            self.kill_growth = self.kill_growth.max(kill.growth_bytes_per_second);
             out.push(Message::Kill(Box::new(kill)));
         }
         let (level_now, level_before) = (now.total(), self.last.1.total());
@@ -145,7 +142,6 @@ impl Tracker {
             oom_kills: self.kills.count,
             limits: self.limits,
             workers: self.workers.1.clone(),
-            kill_growth_bytes_per_second: self.kill_growth,
             processes_seen: self.processes.seen,
             tasks: self.processes.task_peaks(),
             ..self.levels.totals()

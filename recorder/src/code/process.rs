@@ -245,8 +245,8 @@ impl Process {
         self.ledger.resize(size.resident);
         self.ledger.share(size.shared);
         let is_unseen = !has_samples && (self.polling.is_active() || grown > 0 && self.ledger.is_unsampled());
-        let site = is_unseen.then(|| self.poll_stack(now, grown, sites)).flatten();
-        self.polling.poll(now, if has_samples { 0 } else { grown }, site, |site, bytes| {
+        let stack = is_unseen.then(|| self.poll_stack(now, grown, sites)).flatten();
+        self.polling.poll(now, if has_samples { 0 } else { grown }, stack, |site, bytes| {
             self.ledger.place_polled(site, bytes);
             sites.count(site, bytes);
             self.latest = Some((site, now));
@@ -254,7 +254,7 @@ impl Process {
     }
 
     /// Of a thread that has faulted since the poll before, drawn in proportion to its faults.
-    fn poll_stack(&mut self, now: u64, grown: u64, sites: &mut Sites) -> Option<Site> {
+    fn poll_stack(&mut self, now: u64, grown: u64, sites: &mut Sites) -> Option<(i32, Site)> {
         let (Python::Found(interpreter), pid) = (&mut self.python, self.origin.pid) else { return None };
         if grown > 0 {
             let count = |tid| {
@@ -276,10 +276,11 @@ impl Process {
             let mut lot = scatter(now) % counts.iter().map(|(_, faults)| faults).sum::<u64>().max(1);
             let drawn =
                 counts.iter().find(|(_, faults)| lot.checked_sub(*faults).map(|rest| lot = rest).is_none());
-            self.polled.0 = drawn.map_or(self.polled.0, |(tid, _)| *tid);
+            // A fault is counted a moment after its pages are.
+            self.polled.0 = drawn.or(counts.first().filter(|_| counts.len() == 1))?.0;
         }
         let spots = interpreter.stack(self.polled.0, now, sites)?;
-        Some(sites.site(&self.origin, &spots)).filter(|site| site.is_known())
+        Some((self.polled.0, sites.site(&self.origin, &spots))).filter(|(_, site)| site.is_known())
     }
 
     pub fn take_census(&mut self, census: &mut Census, tools: &mut Tools) -> Option<()> {

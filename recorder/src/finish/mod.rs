@@ -3,8 +3,10 @@
 //! A profiled batch script writes its job's report. Without one, the node that finishes a step last does.
 
 mod election;
+mod retry;
 
 use crate::controller::{self, JobRecord};
+use crate::gpu::GpuWatch;
 use crate::recording::Recording;
 use crate::wording;
 use crate::worker::Promise;
@@ -12,12 +14,11 @@ use crate::write::files::Files;
 use crate::write::folder::Folder;
 use election::{Candidate, Progress};
 use memprofile_core::records::layout::{Entry, REPORT};
-use memprofile_core::records::{End, JobFacts, Record, Stop};
+use memprofile_core::records::{Conclusion, End, JobFacts, Record, Retry, Stop};
 use memprofile_core::sampler::Signal;
 use memprofile_core::settings::Files as Keep;
 use memprofile_core::units::StepId;
-use memprofile_report::advice::Basis;
-use memprofile_report::comment::has_users_text;
+use memprofile_report::comment::{has_users_text, without_advice};
 use memprofile_report::summary::{JobReport, NodeSummary};
 use memprofile_report::views::terminal::{self, Look};
 use memprofile_report::{diagnosis, store};
@@ -31,6 +32,7 @@ const FOR_OTHER_NODES: u64 = 1500;
 const FOR_THE_SUMMARY: u64 = 2200;
 const FOR_THE_JOBS_STATE: u64 = 2700;
 const FOR_THE_REPORT: u64 = 3200;
+const FOR_THE_RETRY: u64 = 3450;
 const FOR_THE_COMMENT: u64 = 3600;
 const FOR_STDERR: u64 = 3800;
 
@@ -45,7 +47,7 @@ struct Ending {
     /// False once the filesystem has failed or hung.
     has_files: bool,
     has_exited_well: bool,
-    keeps_request: bool,
+    conclusion: Option<Conclusion>,
 }
 
 /// Returns what root is to hear, such as the problems that the user could not be told of.
@@ -84,7 +86,7 @@ impl Ending {
             recording,
             began: Instant::now(),
             has_exited_well: false,
-            keeps_request: false,
+            conclusion: None,
         }
     }
 
@@ -92,7 +94,8 @@ impl Ending {
         let deadline = self.by(FOR_STDERR);
         self.recording.slurm.settles_by(deadline);
         let problems = self.recording.stderr.finish(deadline);
-        problems.into_iter().chain(self.keeps_request.then_some(Signal::KeepsRequest)).collect()
+        let digits = self.conclusion.into_iter().flat_map(Conclusion::to_digits);
+        problems.into_iter().chain(digits.map(Signal::Digit)).collect()
     }
 
     fn is_alone(&self) -> bool {
@@ -130,7 +133,8 @@ impl Ending {
     /// Without a comment to set, the controller is asked only if it may have been what ended the step.
     fn ask_slurm(&mut self) -> Option<Question> {
         let (job_id, deadline) = (self.recording.info.job_id?, self.by(FOR_THE_JOBS_STATE));
-        let is_needed = self.recording.info.settings.comment || !self.has_exited_well;
+        let is_needed =
+            self.recording.info.settings.comment || self.recording.info.retries || !self.has_exited_well;
         // Where Slurm's own messages go. A worker has no stderr.
         let messages = std::fs::read_link("/proc/self/fd/2").ok().filter(|path| path.is_absolute());
         Some(self.recording.slurm.ask(move |()| {
@@ -144,6 +148,7 @@ impl Ending {
         let was_over = end.totals.limits.tightest().is_some_and(|limit| largest > limit)
             && end.totals.oom_kills.unwrap_or(0) == 0;
         let was_polled_out = self.recording.kills_by_polling && was_over && end.signal.is_some();
+        self.recording.gpus.iter_mut().for_each(GpuWatch::finish);
         self.recording.timeline.end_row();
         self.recording.evidence.take_end(&end);
         self.recording.settle(Duration::from_millis(300));
@@ -213,7 +218,7 @@ impl Ending {
                 && folder.entries().any(|(_, entry)| entry == Entry::Report))
         };
         if self.on_disk(FOR_THE_SUMMARY, is_late) == Some(true) {
-            self.write_report(false);
+            self.write_report(false, FOR_THE_REPORT);
         }
     }
 
@@ -235,14 +240,23 @@ impl Ending {
             self.recording.timeline.add(Record::Job(JobFacts { stopped, time_limit_seconds }));
             self.save_summary(FOR_THE_REPORT);
         }
-        let written = self.write_report(stopped.is_some() && self.summary().header.step == StepId::Batch);
+        let waits_for_steps = stopped.is_some() && self.summary().header.step == StepId::Batch;
+        let written = self.write_report(waits_for_steps, FOR_THE_REPORT);
         let (job, is_kept) =
             written.unwrap_or_else(|| (diagnosis::report(vec![self.summary().clone()], &|_| None), false));
 
-        self.keeps_request = !matches!(job.figures.suggestion_grounds.basis, Basis::Peak | Basis::Kill);
+        let retry = record.clone().and_then(|record| self.retry(&job, record));
+
+        self.conclusion = Some(job.conclusion());
         if !is_by_default(&job) || job.figures.ran_out() {
             let report = self.recording.destination.folder().join(REPORT);
             self.recording.stderr.say(wording::ending(&job, is_kept.then_some(&report)));
+        }
+        if let Some(retry) = retry {
+            self.recording.stderr.say(wording::retry(&retry));
+            self.recording.timeline.add(Record::Retry(retry));
+            self.save_summary(FOR_STDERR);
+            self.write_report(false, FOR_STDERR);
         }
         if let Some(Err(why)) =
             record.filter(|_| self.recording.info.settings.comment).map(|record| self.comment(record?, &job))
@@ -253,13 +267,24 @@ impl Ending {
         }
     }
 
+    /// After the report is written, so that a death in here does not cost that too.
+    fn retry(&mut self, job: &JobReport, record: Result<JobRecord, String>) -> Option<Retry> {
+        if !self.recording.info.retries || !memprofile_report::retry::is_due(job) {
+            return None;
+        }
+        let (job, info, deadline) = (job.clone(), self.recording.info.clone(), self.by(FOR_THE_RETRY));
+        let retry = self.recording.slurm.ask(move |()| retry::run(&job, &info, record, deadline));
+        let no_answer = || Retry { reason: Some("Slurm did not answer in time".into()), ..Retry::default() };
+        Some(retry.by(deadline + Duration::from_millis(100)).unwrap_or_else(no_answer))
+    }
+
     /// Returns the whole job, and whether its files are kept.
-    fn write_report(&mut self, waits_for_steps: bool) -> Option<(JobReport, bool)> {
+    fn write_report(&mut self, waits_for_steps: bool, deadline: u64) -> Option<(JobReport, bool)> {
         let job_folder = self.recording.destination.job_folder.clone();
         let only_after_kills = self.recording.info.settings.files == Keep::Oom;
         let (patience, last_round) =
             (self.by(if waits_for_steps { FOR_OTHER_NODES } else { 0 }), self.by(FOR_THE_SUMMARY));
-        self.on_disk(FOR_THE_REPORT, move |files| {
+        self.on_disk(deadline, move |files| {
             let folder = files.folder().ok_or(std::io::ErrorKind::NotFound)?;
             loop {
                 let progress = Progress::of(folder, None);
@@ -282,7 +307,7 @@ impl Ending {
         })
     }
 
-    fn comment(&mut self, record: JobRecord, job: &JobReport) -> Result<(), String> {
+    fn comment(&mut self, mut record: JobRecord, job: &JobReport) -> Result<(), String> {
         // Workflow managers read their own comments back.
         let is_left_alone = is_by_default(job) && has_users_text(&record.comment);
         if is_left_alone
@@ -290,6 +315,9 @@ impl Ending {
             || record.has_ended && !self.recording.info.settings.late_comment
         {
             return Ok(());
+        }
+        if job.attempt > 1 && job.earlier_attempts.len() as u32 + 1 == job.attempt {
+            record.comment = without_advice(&record.comment);
         }
         let (token, deadline) = (job.comment_token(), self.by(FOR_THE_COMMENT));
         let set = move |(): &mut ()| match record.has_ended {

@@ -2,7 +2,9 @@
 
 use crate::finding::{Finding, Kind};
 use crate::summary::{Curve, JobReport, NodeSummary};
-use memprofile_core::records::{Evidence, Holder, LimitHit, Limits, OomEvent, Per, Process, Request, Stop};
+use memprofile_core::records::{
+    Evidence, Gpu, Gpus, Holder, LimitHit, Limits, OomEvent, Per, Process, Request, Stop,
+};
 use memprofile_core::units::{Bytes, Pid, StepId};
 
 #[derive(Clone)]
@@ -60,6 +62,25 @@ impl Case {
                 ..Process::default()
             });
             summary.curves.push(Curve { pid: Pid(pid), points });
+        })
+    }
+
+    /// It was given these, and held so much on each, or never used it.
+    pub fn on_gpus(self, peaks: &[Option<u64>]) -> Self {
+        let device = |(number, peak): (usize, &Option<u64>)| Gpu {
+            uuid: format!("GPU-{number}"),
+            name: "T4".into(),
+            total_bytes: Some(Bytes::mib(16_384)),
+            peak_bytes: Some(Bytes::mib(peak.unwrap_or(0))),
+            was_given: true,
+            was_used: peak.is_some(),
+            stayed_idle: peak.is_none(),
+            ..Gpu::default()
+        };
+        let devices = peaks.iter().enumerate().map(device).collect();
+        self.with(|summary| {
+            summary.header.gpus = peaks.len() as u32;
+            summary.gpus = Some(Gpus { devices, watched_seconds: summary.totals.t, ..Gpus::default() });
         })
     }
 

@@ -6,8 +6,9 @@
 mod address_space_limit;
 mod allocation_refused;
 #[cfg(test)]
-mod case;
+pub(crate) mod case;
 mod copy_on_write;
+mod gpu_out_of_memory;
 mod hidden_kill;
 mod java_heap;
 mod lazily_freed;
@@ -22,6 +23,7 @@ mod short_of_cache;
 mod throttled;
 mod tmpfs_full;
 mod tool_setting;
+mod unused_gpu;
 mod unused_nodes;
 
 use crate::advice::{Basis, Need};
@@ -33,7 +35,8 @@ use ruling::Ruling;
 pub const MOST_SHOWN: usize = 3;
 
 /// The most important first: what ended the job, what filled its memory, what slowed it, and what is good to know.
-const RULES: [fn(&JobReport) -> Option<Ruling>; 15] = [
+const RULES: [fn(&JobReport) -> Option<Ruling>; 17] = [
+    gpu_out_of_memory::rule,
     java_heap::rule,
     allocation_refused::rule,
     address_space_limit::rule,
@@ -47,6 +50,7 @@ const RULES: [fn(&JobReport) -> Option<Ruling>; 15] = [
     throttled::rule,
     short_of_cache::rule,
     unused_nodes::rule,
+    unused_gpu::rule,
     hidden_kill::rule,
     lazily_freed::rule,
 ];

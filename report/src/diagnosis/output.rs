@@ -4,7 +4,7 @@ use crate::summary::JobReport;
 use memprofile_core::units::Bytes;
 
 /// An error that ended a program is among its last lines, with a shell's and Slurm's after it.
-const LAST_LINES: usize = 12;
+pub const LAST_LINES: usize = 12;
 
 /// A request for memory that failed, and ended the program.
 #[derive(Debug, PartialEq)]
@@ -15,7 +15,7 @@ pub struct Refusal {
 }
 
 /// Each output's lines, without the labels of `srun --label`.
-fn outputs(job: &JobReport) -> impl Iterator<Item = Vec<&str>> {
+pub fn outputs(job: &JobReport) -> impl Iterator<Item = Vec<&str>> {
     let all = job.parts().filter_map(|part| part.details.evidence.as_ref()).flat_map(|it| &it.outputs);
     all.map(|lines| lines.iter().map(|line| without_label(line).trim()).collect())
 }
@@ -42,7 +42,16 @@ pub fn refusal(job: &JobReport) -> Option<Refusal> {
     })
 }
 
-fn is_an_error(line: &str) -> bool {
+/// Whether a line in lower case names a GPU or its runtime.
+pub fn is_of_a_gpu(line: &str) -> bool {
+    let mut words = line.split(|c: char| !c.is_ascii_alphanumeric());
+    words.any(|word| {
+        word == "hip"
+            || ["cuda", "gpu", "hiperror", "hipmalloc", "rocm", "xpu"].iter().any(|it| word.starts_with(it))
+    })
+}
+
+pub fn is_an_error(line: &str) -> bool {
     let first = line.split([' ', ':']).next().unwrap_or_default();
     ["Error", "Exception", "what()"].iter().any(|ending| first.ends_with(ending))
 }
@@ -50,6 +59,9 @@ fn is_an_error(line: &str) -> bool {
 fn refusal_at(lines: &[&str], at: usize) -> Option<Refusal> {
     let (line, before) = (lines[at], &lines[..at]);
     let after = |words: &str| line.split_once(words).map(|(_, rest)| rest);
+    if ["cudaError", "hipError"].iter().any(|code| line.contains(code)) {
+        return None;
+    }
     let class = line.split(':').next().unwrap_or_default();
     let (error, size) = if class.ends_with("MemoryError")
         && !class.ends_with("OutOfMemoryError")
@@ -85,7 +97,7 @@ fn refusal_at(lines: &[&str], at: usize) -> Option<Refusal> {
 }
 
 /// `7.45 GiB ...`, `745.1 Gb`, `800 bytes`. R's units are binary too.
-fn size(text: &str) -> Option<Bytes> {
+pub fn size(text: &str) -> Option<Bytes> {
     let mut words = text.split(' ');
     let count = words.next()?.parse::<f64>().ok().filter(|count| *count > 0.0)?;
     let power = "BKMGTPE".find(words.next()?.chars().next()?.to_ascii_uppercase())?;

@@ -13,7 +13,7 @@ pub fn output<S: AsRef<OsStr>>(program: &str, arguments: &[S], deadline: Instant
     let mut command = Command::new(program);
     // Users set these to change what the commands list and how.
     for (name, _) in std::env::vars_os() {
-        if ["SQUEUE_", "SACCT_", "SCONTROL_"]
+        if ["SQUEUE_", "SACCT_", "SCONTROL_", "SLURM_TIME_FORMAT"]
             .iter()
             .any(|prefix| name.as_encoded_bytes().starts_with(prefix.as_bytes()))
         {

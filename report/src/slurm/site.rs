@@ -36,6 +36,15 @@ pub fn of_job(conf: &Conf, partition: Option<&str>, header: &Header) -> Site {
     }
 }
 
+/// What these nodes can give, if slurm.conf describes them all.
+pub fn sizes_of(conf: &Conf, nodes: &str) -> Option<Vec<Bytes>> {
+    let nodes: HashSet<String> = names(nodes).collect();
+    let each =
+        kinds(conf).into_iter().flat_map(|kind| names(kind.names).map(move |name| (name, kind.memory)));
+    let sizes: Vec<Bytes> = each.filter(|(name, _)| nodes.contains(name)).map(|(_, memory)| memory).collect();
+    (!sizes.is_empty() && sizes.len() >= nodes.len()).then_some(sizes)
+}
+
 /// The job's constraints are not known, so a node suits it only if it has all that this one has.
 fn largest_node(conf: &Conf, members: Option<&str>, header: &Header) -> Option<(Bytes, Option<u32>)> {
     let kinds = kinds(conf);

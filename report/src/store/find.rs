@@ -3,8 +3,10 @@
 use super::folders::Directory;
 use super::job_id::{FORMS, IdList, JobId, Step, Wanted};
 use super::load::Target;
+use super::remembered::Remembered;
 use super::search::{self, Search};
 use super::{output_file, owner};
+use crate::summary::JobReport;
 use anyhow::{Result, bail};
 use memprofile_core::records::layout::{self, Entry};
 use memprofile_core::units::StepId;
@@ -22,6 +24,8 @@ const MOST_NAMED_AS_MISSING: usize = 10;
 #[derive(Default)]
 pub struct Found {
     pub targets: Vec<Target>,
+    /// The jobs of which only accounting knows.
+    pub from_comments: Vec<JobReport>,
     /// Why each other name gave none.
     pub failures: Vec<String>,
     /// Which elements of a range have no report. That is no mistake: they may not have started.
@@ -53,12 +57,15 @@ pub fn find(names: &[OsString]) -> Result<Found> {
         }
     }
     let mut search = Search::nearby(hints);
-    let mut searched = wanted.iter().zip(search.run(&wanted)?);
+    let mut searched = search.run(&wanted)?;
+    let remembered = Remembered::beyond(&wanted, &mut searched);
+    let mut searched = wanted.iter().zip(searched);
     let (mut missing, mut extern_steps) = (Vec::new(), Vec::new());
     for (folders, ids) in in_order {
         found.add(folders, None);
         for (job, folders) in searched.by_ref().take(ids) {
             match job.step {
+                _ if folders.is_empty() && remembered.answers(job) => {}
                 _ if folders.is_empty() => missing.push(job),
                 Some(Step::Extern) => extern_steps.push((job.id, folders)),
                 Some(Step::Profiled(step)) => found.add(folders, Some(step)),
@@ -70,7 +77,9 @@ pub fn find(names: &[OsString]) -> Result<Found> {
     for (id, _) in extern_steps.iter().filter(|(_, folders)| !whole_jobs.contains(&folders[0])) {
         found.failures.push(format!("{id}.extern has no tasks, so it is never profiled; name job {id}"));
     }
-    found.add_missing(&missing, &search);
+    found.gaps = remembered.gaps().filter(|_| missing.is_empty());
+    found.add_missing(&missing, &search, &remembered);
+    found.from_comments = remembered.jobs;
     owner::become_owner_of(found.targets.iter().map(|target| target.folder.as_path()))?;
     Ok(found)
 }
@@ -82,6 +91,17 @@ impl Found {
             bail!("{}", self.failures.join("\n"));
         }
         Ok(self)
+    }
+
+    /// For the commands that need a timeline.
+    pub fn with_files(self) -> Result<Self> {
+        if let Some(job) = self.from_comments.first().filter(|_| self.targets.is_empty()) {
+            bail!(
+                "only the comment of job {0} is left, which has no timeline; try `memprofile report {0}`",
+                job.job
+            );
+        }
+        self.or_refuse()
     }
 
     fn add(&mut self, folders: Vec<PathBuf>, step: Option<StepId>) {
@@ -99,7 +119,7 @@ impl Found {
         whole
     }
 
-    fn add_missing(&mut self, missing: &[&Wanted], search: &Search) {
+    fn add_missing(&mut self, missing: &[&Wanted], search: &Search, remembered: &Remembered) {
         let Some(first) = missing.first() else { return };
         let mut ids: Vec<String> = missing.iter().map(|job| job.to_string()).collect();
         ids.dedup();
@@ -108,15 +128,18 @@ impl Found {
         if ids.len() > MOST_NAMED_AS_MISSING {
             jobs += &format!(" and {} more", ids.len() - MOST_NAMED_AS_MISSING);
         }
-        if missing.iter().all(|job| job.is_from_range) && !self.targets.is_empty() {
+        if missing.iter().all(|job| job.is_from_range)
+            && !(self.targets.is_empty() && remembered.jobs.is_empty())
+        {
             self.gaps = Some(format!("no report for {jobs}"));
             return;
         }
         self.failures.push(format!(
-            "no report for {jobs}: there is no {}{} in {}\nIf it is somewhere else, name the folder. {HOW_TO_PROFILE}",
+            "no report for {jobs}: there is no {}{} in {}{}\nIf it is somewhere else, name the folder. {HOW_TO_PROFILE}",
             layout::job_folder_name(&first.id.to_string(), false),
             if first.cluster.is_some() { " of that cluster" } else { "" },
-            search.places()
+            search.places(),
+            remembered.why_not(first).map_or_else(String::new, |why| format!("\n{why}")),
         ));
     }
 }

@@ -2,6 +2,8 @@
 
 use super::JobReport;
 use crate::advice::Suggestion;
+use crate::history;
+use crate::rerun::Rerun;
 use memprofile_core::records::FORMAT;
 use memprofile_core::stored;
 use memprofile_core::units::Bytes;
@@ -17,9 +19,13 @@ stored! {
         /// The jobs whose peak lies far from the others'.
         pub outliers: Vec<String>,
         pub oom_kills: Option<u64>,
-        /// Enough for every job.
+        /// Enough for every job. A later success settles earlier kills of the same work.
         pub suggested_mem_bytes: Option<Bytes>,
         pub suggested_option: Option<String>,
+        /// The sbatch command for the elements of an array that ran out.
+        pub rerun: Option<String>,
+        #[serde(skip)]
+        pub rerun_words: Rerun,
         pub jobs: Vec<JobReport>,
     }
 
@@ -62,10 +68,11 @@ impl Spread {
 }
 
 impl Comparison {
-    pub fn new(jobs: Vec<JobReport>) -> Self {
+    pub fn new(jobs: Vec<JobReport>, rerun: Option<Rerun>) -> Self {
         let figures = jobs.iter().map(|job| &job.figures);
         let spread = Spread::of(figures.clone().filter_map(|figures| figures.peak_bytes));
-        let suggestion = Suggestion::covering(figures.clone().filter_map(|figures| figures.suggestion()));
+        let suggestion =
+            Suggestion::covering(history::unsettled(&jobs).filter_map(|job| job.figures.suggestion()));
         let is_outlier = |job: &&JobReport| {
             spread.zip(job.figures.peak_bytes).is_some_and(|(spread, peak)| spread.is_outlier(peak))
         };
@@ -78,6 +85,8 @@ impl Comparison {
             oom_kills: figures.filter_map(|figures| figures.oom_kills).reduce(u64::saturating_add),
             suggested_mem_bytes: suggestion.map(|suggestion| suggestion.per_node),
             suggested_option: suggestion.map(|suggestion| suggestion.option()),
+            rerun: rerun.as_ref().map(|rerun| rerun.words.join(" ")),
+            rerun_words: rerun.unwrap_or_default(),
             jobs,
         }
     }

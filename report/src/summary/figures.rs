@@ -1,8 +1,8 @@
 use super::NodeSummary;
-use crate::advice::{Grounds, Shortage, Suggestion};
-use memprofile_core::records::{LimitHit, OomEvent, Stop, Usage};
+use crate::advice::{self, Grounds, Shortage, Suggestion};
+use memprofile_core::records::{EndReason, LimitHit, OomEvent, Stop, Usage};
+use memprofile_core::stored;
 use memprofile_core::units::Bytes;
-use memprofile_core::{stored, words};
 
 const MOST_MERGED_EVENTS: usize = 64;
 
@@ -40,32 +40,6 @@ stored! {
         /// Whether Slurm's `OverMemoryKill` ended it, which is no kill by the kernel.
         pub over_memory_kill: bool,
         pub usage: Option<Usage>,
-    }
-}
-
-words! {
-    #[derive(Default)]
-    pub enum EndReason {
-        #[default]
-        Unknown,
-        Exit,
-        Signal,
-        Oom,
-        Cancelled,
-        Timeout,
-    }
-}
-
-impl EndReason {
-    pub fn word(self) -> &'static str {
-        match self {
-            Self::Unknown => "unknown",
-            Self::Exit => "exit",
-            Self::Signal => "signal",
-            Self::Oom => "oom",
-            Self::Cancelled => "cancelled",
-            Self::Timeout => "timeout",
-        }
     }
 }
 
@@ -149,13 +123,13 @@ impl Figures {
         }
     }
 
-    pub(super) fn suggest(&mut self, suggestion: Option<Suggestion>) {
+    pub(crate) fn suggest(&mut self, suggestion: Option<Suggestion>) {
         self.suggested_mem_bytes = suggestion.map(|suggestion| suggestion.per_node);
         self.suggested_option = suggestion.map(|suggestion| suggestion.option());
         self.suggestion_grounds = suggestion.map(|suggestion| suggestion.grounds).unwrap_or_default();
     }
 
-    pub(super) fn suggestion(&self) -> Option<Suggestion> {
+    pub(crate) fn suggestion(&self) -> Option<Suggestion> {
         Suggestion::from_option(
             self.suggested_option.as_deref()?,
             self.suggested_mem_bytes?,
@@ -172,6 +146,20 @@ impl Figures {
             growth_per_second: kill.growth_bytes_per_second.unwrap_or_default(),
         };
         self.oom_events.iter().map(of_kill).collect()
+    }
+
+    /// The highest limit that it ran out of.
+    pub(crate) fn too_little(&self) -> Option<Bytes> {
+        let limit = self.shortages().iter().filter_map(|shortage| shortage.limit).max();
+        limit.or(self.peak_bytes).filter(|_| self.ran_out())
+    }
+
+    /// Whether this later run of the same work shows what one that ran out needed.
+    pub(crate) fn settles(&self, earlier: &Self) -> bool {
+        let both = self.peak_bytes.zip(earlier.too_little());
+        let has_fitted = self.has_finished_its_work() && !self.ran_out();
+        has_fitted
+            && both.is_some_and(|(peak, too_little)| advice::settles(peak, self.limit_bytes, too_little))
     }
 
     /// After a kill the peak is only a floor.

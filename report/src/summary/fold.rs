@@ -4,8 +4,8 @@ use super::Overview;
 use super::curves::{self, Curve};
 use super::overlay::Layer;
 use memprofile_core::records::{
-    CodeProfile, End, Evidence, FORMAT, Header, LimitChange, Limits, LineGrowth, OomEvent, PeakDetail,
-    Process, Record, Row, Stop, Totals, Usage,
+    CodeProfile, End, Evidence, FORMAT, GpuRow, Gpus, Header, LimitChange, Limits, LineGrowth, MOST_GPUS,
+    OomEvent, PeakDetail, Process, Record, Retry, Row, Stop, Totals, Usage, raise_largest,
 };
 use memprofile_core::stored;
 use memprofile_core::units::{Bytes, Pid};
@@ -30,6 +30,7 @@ stored! {
         pub aborted: bool,
         pub stopped: Option<Stop>,
         pub time_limit_seconds: Option<f64>,
+        pub retry: Option<Retry>,
         pub totals: Totals,
         /// After the header's.
         pub limit_changes: Vec<LimitChange>,
@@ -53,6 +54,9 @@ stored! {
         pub notes: Vec<String>,
         pub overview: Overview,
         pub last_row: Option<Row>,
+        pub gpus: Option<Gpus>,
+        /// In the order of the devices.
+        pub gpu_overviews: Vec<Overview>,
     }
 
     /// From one `memprofile mark` to the next.
@@ -99,9 +103,29 @@ impl NodeSummary {
     }
 
     pub fn overview_layer(&self, job_started: f64) -> Layer<Bytes> {
-        let spans = self.overview.spans().take_while(|(from, ..)| *from < self.totals.t);
+        self.layer_of(&self.overview, job_started)
+    }
+
+    pub(super) fn layer_of(&self, overview: &Overview, job_started: f64) -> Layer<Bytes> {
+        let spans = overview.spans().take_while(|(from, ..)| *from < self.totals.t);
         let values = spans.map(|(_, to, bytes)| (to.min(self.totals.t), bytes)).collect();
         Layer { began: self.header.started - job_started, values }
+    }
+
+    /// Rows are written more often than the devices are.
+    fn add_gpu_row(&mut self, from: f64, to: f64, row: &GpuRow) {
+        for (index, bytes) in row.bytes.iter().enumerate().take(MOST_GPUS) {
+            if self.gpu_overviews.len() == index {
+                self.gpu_overviews.push(Overview::new(self.header.interval_seconds));
+            }
+            self.gpu_overviews[index].paint(from, to, bytes.unwrap_or_default());
+        }
+        let Some(gpus) = &mut self.gpus else { return };
+        for (gpu, bytes) in gpus.devices.iter_mut().zip(&row.bytes).filter(|it| *it.1 > Some(Bytes::ZERO)) {
+            (gpu.peak_bytes, gpu.was_used, gpu.stayed_idle) = (gpu.peak_bytes.max(*bytes), true, false);
+        }
+        let most = gpus.processes.len().max(MOST_PROCESSES);
+        raise_largest(&mut gpus.processes, row.top.iter().copied(), most);
     }
 
     /// The most that is known to have been held between two Unix times.
@@ -178,6 +202,8 @@ impl Fold {
                 summary.limit_changes.truncate(MOST_LIMIT_CHANGES - 1);
                 summary.limit_changes.push(change);
             }
+            Record::Retry(retry) => summary.retry = Some(retry),
+            Record::Gpus(gpus) => summary.gpus = Some(*gpus),
             Record::Lost => summary.lost = true,
             Record::Job(facts) => {
                 (summary.stopped, summary.time_limit_seconds) = (facts.stopped, facts.time_limit_seconds)
@@ -192,6 +218,7 @@ impl Fold {
         let began = summary.last_row.as_ref().map_or(0.0, |last| last.t).min(row.t);
         summary.overview.paint(began, row.t, row.bytes);
         curves::extend(&mut summary.curves, &row);
+        row.gpus.iter().for_each(|gpus| summary.add_gpu_row(began, row.t, gpus));
         self.byte_seconds += row.mean().0 as f64 * (row.t - began);
         summary.mean_bytes = Some(Bytes((self.byte_seconds / row.t) as u64));
         summary.most_hugetlb_bytes = summary.most_hugetlb_bytes.max(row.kinds.hugetlb_bytes);

@@ -1,13 +1,13 @@
 //! Merges the summaries of one attempt of one job.
 
 use super::overlay::{Layer, each_stretch};
-use super::{CodeView, EndReason, Figures, NodeSummary, Phase};
+use super::{CodeView, EndReason, Figures, GpuTotal, NodeSummary, Phase};
 use crate::advice::{Outcome, Shortage, Suggestion};
 use crate::comment::Token;
 use crate::finding::Finding;
-use memprofile_core::records::{CodeLine, FORMAT, Peak, Request, Row, Stop};
-use memprofile_core::stored;
+use memprofile_core::records::{CodeLine, Conclusion, FORMAT, Peak, Per, Request, Retry, Row, Stop};
 use memprofile_core::units::{Bytes, StepId};
+use memprofile_core::{stored, words};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Counters of one job's cgroup and of its only step differ by this much without meaning anything.
@@ -17,10 +17,13 @@ stored! {
     /// `memprofile report --json` for one job.
     pub struct JobReport {
         pub format: u32,
+        pub source: Source,
         pub job: String,
         pub component: Option<String>,
         pub job_name: Option<String>,
         pub cluster: Option<String>,
+        /// Of the first process that was killed, or else of the largest.
+        pub command: Option<String>,
         pub attempt: u32,
         #[serde(flatten)]
         pub figures: Figures,
@@ -37,8 +40,13 @@ stored! {
         /// What each line held at the peak, or at the first kill, the largest first. The row with a null file is what
         /// could not be attributed. Empty if code was not sampled.
         pub code: Vec<CodeLine>,
+        pub gpus: Vec<GpuTotal>,
+        /// The most that the job held on any one of them.
+        pub gpu_peak_bytes: Option<Bytes>,
         /// The attempts before a requeue.
         pub earlier_attempts: Vec<Attempt>,
+        /// Null unless a retry was asked for, and memory ran out.
+        pub retry: Option<Retry>,
         pub output_file: Option<String>,
         pub folder: Option<String>,
         /// Files that were damaged or missing.
@@ -74,6 +82,19 @@ stored! {
         pub attempt: u32,
         #[serde(flatten)]
         pub figures: Figures,
+        pub retry: Option<Retry>,
+    }
+}
+
+words! {
+    /// What a report was made from.
+    #[derive(Default)]
+    #[schemars(rename = "ReportSource")]
+    pub enum Source {
+        #[default]
+        Files,
+        /// Only accounting knew the job.
+        Comment,
     }
 }
 
@@ -120,7 +141,12 @@ impl JobReport {
         let mut job = Self { format: FORMAT, figures, steps, warnings, ..Self::default() };
         job.take_identity();
         job.take_ending();
+        let retry = job.parts().find_map(|part| part.details.retry.clone());
+        job.retry = retry;
         job.total_the_nodes(rows);
+        job.gpus = job.total_the_gpus(rows);
+        job.gpu_peak_bytes = job.fullest_gpu().and_then(|gpu| gpu.peak_bytes);
+        job.command = job.main_command();
         job.code = CodeView::of(&job).map_or_else(Vec::new, |view| view.rows());
         job
     }
@@ -139,6 +165,13 @@ impl JobReport {
         let on_peak_node =
             self.parts().filter(|part| self.peak_node.as_ref().is_none_or(|node| *node == part.node));
         killed.or_else(|| on_peak_node.max_by_key(|part| part.figures.peak_bytes))
+    }
+
+    fn main_command(&self) -> Option<String> {
+        let of_victim = self.figures.oom_events.first().and_then(|kill| kill.command.as_ref());
+        let of_largest = self.main_part()?.details.processes.iter().filter_map(|it| it.command.as_ref());
+        // Slurm's copy of the script has another path in each job.
+        of_victim.into_iter().chain(of_largest).find(|command| !command.contains("/slurm_script")).cloned()
     }
 
     /// All marked phases, timed from the job's start. A batch script's phase includes the steps that ran in it.
@@ -170,12 +203,15 @@ impl JobReport {
         phases
     }
 
-    /// What to request must also cover what earlier attempts needed.
+    /// What to request must also cover what earlier attempts needed, unless this one has shown how much that was.
     pub fn add_earlier_attempts(&mut self, earlier: Vec<JobReport>) {
-        let all = earlier.iter().chain([&*self]).filter_map(|attempt| attempt.figures.suggestion());
+        let open = earlier.iter().filter(|attempt| !self.figures.settles(&attempt.figures));
+        let all = open.chain([&*self]).filter_map(|attempt| attempt.figures.suggestion());
         self.figures.suggest(Suggestion::covering(all));
-        self.earlier_attempts =
-            earlier.into_iter().map(|job| Attempt { attempt: job.attempt, figures: job.figures }).collect();
+        self.earlier_attempts = earlier
+            .into_iter()
+            .map(|job| Attempt { attempt: job.attempt, figures: job.figures, retry: job.retry })
+            .collect();
     }
 
     /// Without those that were lost: given up, or without an end in a step that other nodes have ended.
@@ -187,7 +223,19 @@ impl JobReport {
         (self.nodes.len() - lost.map(|part| &part.node).collect::<BTreeSet<_>>().len()) as u32
     }
 
+    pub fn conclusion(&self) -> Conclusion {
+        Conclusion {
+            end_reason: self.figures.end_reason,
+            cause: self.diagnosis.first().map(|finding| finding.kind),
+            suggestion: self.figures.suggested_mem_bytes,
+        }
+    }
+
     pub fn comment_token(&self) -> Token {
+        let earlier = self.earlier_attempts.iter().filter_map(|attempt| attempt.figures.oom_kills);
+        // sbatch refuses --mem beside a script's --mem-per-cpu, so the form matters where the user chose one.
+        let is_chosen = self.request.is_some_and(|request| !request.site_default);
+        let in_form = self.figures.suggestion().filter(|it| is_chosen && it.per != Per::Node);
         let (seen, all) = (self.nodes_seen(), self.nodes_allocated);
         let attempts = self.earlier_attempts.iter().map(|attempt| &attempt.figures).chain([&self.figures]);
         Token {
@@ -196,6 +244,9 @@ impl JobReport {
             oom_kills: attempts.filter_map(|figures| figures.oom_kills).reduce(u64::saturating_add),
             suggestion: self.figures.suggested_mem_bytes,
             nodes: (seen < all).then_some((seen, all)),
+            suggestion_each: in_form.map(|suggestion| (suggestion.per, suggestion.each)),
+            earlier_oom_kills: earlier.reduce(u64::saturating_add).filter(|kills| *kills > 0),
+            gpu: self.gpu_peak_bytes,
             cause: self.diagnosis.first().map(|finding| finding.kind),
         }
     }
@@ -333,7 +384,7 @@ fn job_peak_on_node(parts: &[&NodeReport], job_started: f64, rows: RowSource) ->
     Some(peak)
 }
 
-fn overlap(summaries: &[&NodeSummary]) -> bool {
+pub(super) fn overlap(summaries: &[&NodeSummary]) -> bool {
     let mut spans: Vec<_> =
         summaries.iter().map(|summary| (summary.header.started, summary.ended())).collect();
     spans.sort_by(|a, b| a.0.total_cmp(&b.0));

@@ -1,11 +1,13 @@
 //! Records fold into a [`NodeSummary`], summaries merge into a [`JobReport`], and jobs into a [`Comparison`].
 //! All of it is pure.
 
+mod change;
 mod code;
 mod compare;
 mod curves;
 mod figures;
 mod fold;
+mod gpus;
 mod job;
 pub mod overlay;
 mod overview;
@@ -13,11 +15,14 @@ mod ranks;
 mod running;
 mod suggestion;
 
+pub use change::{Change, LineChange, Measure};
 pub use code::CodeView;
 pub use compare::{Comparison, Spread};
 pub use curves::Curve;
-pub use figures::{EndReason, Figures};
+pub use figures::Figures;
 pub use fold::{Fold, NodeSummary, Phase};
-pub use job::{Attempt, JobReport, NOISE, NodeReport, NodeTotal, RowSource, StepReport};
+pub use gpus::GpuTotal;
+pub use job::{Attempt, JobReport, NOISE, NodeReport, NodeTotal, RowSource, Source, StepReport};
+pub use memprofile_core::records::EndReason;
 pub use overview::Overview;
 pub use ranks::Ranks;

@@ -1,6 +1,7 @@
 //! Lays the steps of one node over each other in time. Whoever adds up steps does it through here.
 
 /// One step's values. Each holds from the end of the one before, or from the step's beginning, until its time.
+#[derive(Clone, Debug, PartialEq)]
 pub struct Layer<T> {
     /// Seconds since the job began.
     pub began: f64,

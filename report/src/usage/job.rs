@@ -1,5 +1,6 @@
 //! One finished job, whichever source told of it.
 
+use memprofile_core::records::{EndReason, Kind};
 use memprofile_core::text::shorten;
 use memprofile_core::units::Bytes;
 use std::num::NonZeroU32;
@@ -51,10 +52,16 @@ pub struct Identity {
     pub user: Name,
     pub account: Name,
     pub name: Name,
+    /// Empty where the source does not say.
+    pub partition: Name,
 }
 
 /// Sizes are per node.
 pub struct Job {
+    /// Only where jobs are to be listed.
+    pub id: Option<Name>,
+    /// The number in its id, which is higher for a later job.
+    pub order: u32,
     pub identity: Identity,
     pub nodes: u32,
     pub seconds: f64,
@@ -64,11 +71,19 @@ pub struct Job {
     pub oom_kills: Option<u32>,
     /// Whether the way it ended tells of a lack of memory.
     pub ending_shows_oom: bool,
+    /// Whether it exited 0.
+    pub has_finished: bool,
+    pub end_reason: EndReason,
+    pub cause: Option<Kind>,
 }
 
 impl Job {
     pub fn ran_out(&self) -> bool {
         self.ending_shows_oom || self.oom_kills > Some(0)
+    }
+
+    pub fn wasted_gib_hours(&self) -> Option<f64> {
+        self.gib_hours().map(|(requested, needed)| requested - needed)
     }
 
     /// Requested and needed. A job that ran out needed all it had, whatever its peak.

@@ -1,10 +1,16 @@
 //! Adds jobs up by user, account or name.
 
 use super::job::{Job, Mib, Name, Names};
+use super::next_request::NextRequest;
+use super::selection::Selection;
+use crate::history::is_generic_name;
 use crate::usage::GroupBy;
 use indexmap::IndexMap;
+use memprofile_core::records::Kind;
 use memprofile_core::units::Bytes;
 use serde::Serialize;
+use std::collections::BTreeMap;
+use std::fmt::Display;
 
 #[derive(Default)]
 struct Tally {
@@ -14,7 +20,7 @@ struct Tally {
     needed_gib_hours: f64,
     request: Option<Mib>,
     peak: Option<Mib>,
-    suggestion: Option<Mib>,
+    next: NextRequest,
     oom_jobs: u32,
     oom_kills: Option<u32>,
     hidden_oom_kills: u32,
@@ -31,7 +37,7 @@ impl Tally {
             self.request = self.request.max(job.request);
         }
         self.peak = self.peak.max(job.peak);
-        self.suggestion = self.suggestion.max(job.suggestion);
+        self.next.add(job);
         if let Some(kills) = job.oom_kills {
             self.oom_kills = Some(self.oom_kills.unwrap_or(0).saturating_add(kills));
             if !job.ending_shows_oom {
@@ -42,10 +48,6 @@ impl Tally {
 
     fn wasted_gib_hours(&self) -> f64 {
         self.requested_gib_hours - self.needed_gib_hours
-    }
-
-    fn is_recurring(&self) -> bool {
-        self.measured_jobs > 1
     }
 
     fn row(&self) -> Row<'static> {
@@ -110,6 +112,12 @@ impl Row<'_> {
 pub struct Ledger {
     pub by: GroupBy,
     pub names: Names,
+    pub selection: Selection,
+    /// `None` unless they are to be listed.
+    pub jobs: Option<Vec<Job>>,
+    pub causes: BTreeMap<Kind, u32>,
+    /// Those that a choice of partitions left out, as their source does not say.
+    pub without_partition: u64,
     total: Tally,
     by_user_or_account: IndexMap<Name, Tally>,
     /// Two users' `train.sh` have nothing in common, so a name counts together with its user.
@@ -117,8 +125,12 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(by: GroupBy) -> Self {
+    pub fn new(by: GroupBy, selection: Selection, lists_jobs: bool) -> Self {
         Self {
+            selection,
+            jobs: lists_jobs.then(Vec::new),
+            causes: BTreeMap::new(),
+            without_partition: 0,
             by,
             names: Names::default(),
             total: Tally::default(),
@@ -127,8 +139,23 @@ impl Ledger {
         }
     }
 
-    pub fn add(&mut self, job: &Job) {
+    /// `id` is spelled out only where jobs are listed.
+    pub fn add(&mut self, job: Job, id: impl Display) {
+        if !self.selection.takes(&job, &self.names) {
+            let is_unknown =
+                !self.selection.partitions.is_empty() && self.names.text(job.identity.partition).is_empty();
+            self.without_partition += u64::from(is_unknown);
+            return;
+        }
+        self.count(&job);
+        if let Some(jobs) = &mut self.jobs {
+            jobs.push(Job { id: Some(self.names.add(&id.to_string())), ..job });
+        }
+    }
+
+    fn count(&mut self, job: &Job) {
         let identity = job.identity;
+        job.cause.into_iter().for_each(|kind| *self.causes.entry(kind).or_default() += 1);
         self.total.add(job);
         self.by_user_and_name.entry((identity.user, identity.name)).or_default().add(job);
         match self.by {
@@ -140,6 +167,10 @@ impl Ledger {
 
     /// The most wasteful first, and equals by name.
     pub fn sort(&mut self) {
+        let waste = |job: &Job| job.wasted_gib_hours().unwrap_or(-1.0);
+        if let Some(jobs) = &mut self.jobs {
+            jobs.sort_unstable_by(|a, b| waste(b).total_cmp(&waste(a)).then(a.order.cmp(&b.order)));
+        }
         let by_waste = |a: &Tally, b: &Tally| b.wasted_gib_hours().total_cmp(&a.wasted_gib_hours());
         let by_text = |a: Name, b: Name| self.names.text(a).cmp(self.names.text(b));
         self.by_user_or_account
@@ -166,12 +197,12 @@ impl Ledger {
     pub fn recurring(&self) -> impl Iterator<Item = Row<'_>> {
         self.by_user_and_name
             .iter()
-            .filter(|(_, tally)| tally.is_recurring())
+            .filter(|((_, name), tally)| tally.measured_jobs > 1 && !is_generic_name(self.names.text(*name)))
             .map(|entry| self.named_row(entry))
     }
 
     fn named_row(&self, (&(user, name), tally): (&(Name, Name), &Tally)) -> Row<'_> {
-        let suggestion = tally.suggestion.map(Mib::bytes);
+        let suggestion = tally.next.size().map(Mib::bytes);
         Row {
             user: Some(self.names.text(user)),
             name: Some(self.names.text(name)),

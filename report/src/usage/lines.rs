@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, bail};
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use indicatif::ProgressBar;
 use memprofile_core::text::count;
 use std::collections::VecDeque;
 use std::fs::File;
@@ -41,12 +42,12 @@ impl Lines {
     }
 
     /// `-` is standard input.
-    pub fn open(path: &Path) -> Result<Self> {
+    pub fn open(path: &Path, progress: &ProgressBar) -> Result<Self> {
         if path == Path::new("-") {
             return Ok(Self::new("standard input", io::stdin()));
         }
         let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
-        Ok(Self::new(path.display().to_string(), file))
+        Ok(Self::new(path.display().to_string(), progress.wrap_read(file)))
     }
 
     pub fn source(&self) -> &str {

@@ -6,7 +6,9 @@ pub mod job;
 pub mod ledger;
 pub mod lines;
 mod log_advice;
+mod next_request;
 pub mod sacct;
+pub mod selection;
 pub mod site_log;
 pub mod views;
 pub mod window;
@@ -33,7 +35,9 @@ impl Source {
             Self::Sacct => {
                 "Peaks and kills come from job comments, which users can edit: do not bill by them."
             }
-            Self::Log => "The figures are root's own. The names come from jobs, whose users can choose them.",
+            Self::Log => {
+                "Peaks and kills are root's own. Names and suggestions come from jobs, whose users can choose them."
+            }
         }
     }
 }

@@ -6,12 +6,13 @@
 use super::job::{Identity, Job, Mib, Name, Names, small_count};
 use super::ledger::Ledger;
 use super::lines::{Lines, Skipped};
-use super::log_advice::Adviser;
+use super::log_advice;
 use super::window::Window;
+use crate::output;
 use anyhow::Result;
 use indexmap::IndexMap;
-use memprofile_core::records::FORMAT;
 use memprofile_core::records::site_log::LogLine;
+use memprofile_core::records::{EndReason, FORMAT, Kind};
 use memprofile_core::units::{Bytes, StepId};
 use std::collections::HashSet;
 use std::num::NonZeroU32;
@@ -26,8 +27,9 @@ const SHRINK_EVERY: usize = 1 << 17;
 pub fn read(files: &[PathBuf], window: &Window, ledger: &mut Ledger, skipped: &mut Skipped) -> Result<()> {
     let mut merger = Merger::default();
     let mut text = Vec::new();
+    let progress = output::progress_through(files);
     for file in files {
-        let mut lines = Lines::open(file)?;
+        let mut lines = Lines::open(file, &progress)?;
         while lines.read(&mut text)? {
             match parse(&text) {
                 Ok(line) => merger.add(&line, &mut ledger.names),
@@ -37,9 +39,9 @@ pub fn read(files: &[PathBuf], window: &Window, ledger: &mut Ledger, skipped: &m
         }
     }
     let mut jobs = merger.jobs;
-    while let Some((_, merged)) = jobs.pop() {
+    while let Some((key, merged)) = jobs.pop() {
         if window.overlaps(merged.started, merged.ended) {
-            ledger.add(&merged.job());
+            ledger.add(merged.job(key.job_id), key.job_id);
         }
         if jobs.len().is_multiple_of(SHRINK_EVERY) {
             jobs.shrink_to_fit();
@@ -73,7 +75,6 @@ struct Merger {
     further_nodes: HashSet<(u32, Name)>,
     /// The lines that would count twice if logs overlap, but for each job's first batch step.
     added: HashSet<(u32, StepId, Name, u64)>,
-    adviser: Adviser,
 }
 
 impl Merger {
@@ -97,7 +98,6 @@ impl Merger {
         };
         if !is_repeat {
             job.add_step(line, names);
-            job.suggestion = job.suggestion.max(self.adviser.suggest(line).map(Mib::new));
         }
     }
 }
@@ -117,7 +117,13 @@ struct Merged {
     failed: bool,
     request_on_all_nodes: Option<Mib>,
     peak: Option<Mib>,
-    suggestion: Option<Mib>,
+    /// What its recorders concluded, and what root's figures alone suggest.
+    told: Option<Mib>,
+    reckoned: Option<Mib>,
+    end_reason: Option<EndReason>,
+    cause: Option<Kind>,
+    /// When the step that told ended.
+    told_second: u32,
     /// Two fields take less room than an `Option`.
     oom_kills: u32,
     counts_kills: bool,
@@ -136,7 +142,11 @@ impl Merged {
             failed: false,
             request_on_all_nodes: request(line).map(Mib::new),
             peak: None,
-            suggestion: None,
+            told: None,
+            reckoned: None,
+            end_reason: None,
+            cause: None,
+            told_second: 0,
             oom_kills: 0,
             counts_kills: false,
         }
@@ -167,22 +177,50 @@ impl Merged {
         self.started = self.started.min(line.started);
         self.ended = self.ended.max(line.started + line.elapsed_seconds);
         self.peak = self.peak.max(peak(line).map(Mib::new));
+        self.reckoned = self.reckoned.max(log_advice::suggest(line).map(Mib::new));
+        self.take_conclusion(line);
         if let Some(kills) = line.oom_kills {
             (self.oom_kills, self.counts_kills) = (self.oom_kills.saturating_add(small_count(kills)), true);
         }
     }
 
-    fn job(&self) -> Job {
+    /// A script's recorder knows all steps and attempts before it. Without a script, no suggestion is lowered.
+    fn take_conclusion(&mut self, line: &LogLine) {
+        let (second, told) =
+            ((line.started + line.elapsed_seconds) as u32, line.suggested_bytes.map(Mib::new));
+        if line.step != StepId::Batch {
+            self.told = self.told.max(told);
+        }
+        if line.end_reason.is_some() && second >= self.told_second {
+            (self.told_second, self.end_reason, self.cause) = (second, line.end_reason, line.cause);
+            if line.step == StepId::Batch {
+                (self.told, self.failed) = (told, line.exit_code != Some(0));
+            }
+        }
+    }
+
+    fn job(&self, job_id: u32) -> Job {
+        let request =
+            self.request_on_all_nodes.map(|all| Mib::new(Bytes(all.bytes().0 / u64::from(self.nodes))));
+        let by_status = match self.failed {
+            true if self.oom_kills > 0 => EndReason::Oom,
+            true => EndReason::Unknown,
+            false => EndReason::Exit,
+        };
         let span = (self.ended - self.started).min(MOST_SECONDS);
         Job {
             identity: self.identity,
             nodes: self.nodes,
             seconds: if self.first_batch_second.is_some() { self.batch_seconds.into() } else { span },
-            request: self
-                .request_on_all_nodes
-                .map(|all| Mib::new(Bytes(all.bytes().0 / u64::from(self.nodes)))),
+            request,
             peak: self.peak,
-            suggestion: self.suggestion,
+            // A recorder without files knows nothing of the other nodes.
+            suggestion: self.told.filter(|told| Some(*told) >= self.peak.min(request)).or(self.reckoned),
+            id: None,
+            order: job_id,
+            has_finished: !self.failed,
+            end_reason: self.end_reason.unwrap_or(by_status),
+            cause: self.cause,
             oom_kills: self.counts_kills.then_some(self.oom_kills),
             ending_shows_oom: self.failed && self.oom_kills > 0,
         }
@@ -201,6 +239,7 @@ fn identity(line: &LogLine, names: &mut Names) -> Identity {
         },
         account: names.add(line.account.as_deref().unwrap_or_default()),
         name: names.add(line.job_name.as_deref().unwrap_or_default()),
+        partition: names.add(line.partition.as_deref().unwrap_or_default()),
     }
 }
 

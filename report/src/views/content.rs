@@ -1,6 +1,7 @@
 //! What a report says, apart from how it is laid out. Text becomes inert and bounded on its way in.
 
 use super::words::{clip, duration, thousands};
+use memprofile_core::text::inert;
 use memprofile_core::units::Bytes;
 
 const LONGEST_TEXT: usize = 600;
@@ -23,6 +24,8 @@ pub enum Block {
     Facts(Vec<Fact>),
     Table(Table),
     Sentence(String),
+    /// To be pasted whole. Each word is quoted for a shell.
+    Command(Vec<String>),
 }
 
 impl Block {
@@ -30,11 +33,16 @@ impl Block {
         Self::Sentence(clip(text.as_ref(), LONGEST_TEXT))
     }
 
+    pub fn command(words: &[String]) -> Self {
+        Self::Command(words.iter().map(|word| inert(word)).collect())
+    }
+
     fn is_empty(&self) -> bool {
         match self {
             Self::Facts(facts) => facts.is_empty(),
             Self::Table(table) => table.rows.is_empty(),
             Self::Sentence(text) => text.is_empty(),
+            Self::Command(words) => words.is_empty(),
         }
     }
 }

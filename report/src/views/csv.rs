@@ -30,6 +30,7 @@ struct Line<'a> {
     processes: u32,
     threads: u32,
     open_files: u32,
+    gpu_bytes: Option<Bytes>,
 }
 
 /// Text that a spreadsheet will not run as a formula.
@@ -75,6 +76,7 @@ pub fn write_timelines(jobs: &[JobReport], destination: impl Write) -> Result<()
                 processes: row.processes,
                 threads: row.threads,
                 open_files: row.open_files,
+                gpu_bytes: row.gpus.as_ref().and_then(|gpus| gpus.sum()),
             })?;
         }
     }

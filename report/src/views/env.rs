@@ -17,6 +17,7 @@ pub fn render(job: &JobReport) -> String {
         ("LIMIT_BYTES", bytes(figures.limit_bytes)),
         ("PEAK_MB", mib(figures.peak_bytes)),
         ("PEAK_BYTES", bytes(figures.peak_bytes)),
+        ("GPU_PEAK_MB", mib(job.gpu_peak_bytes)),
         ("OOM_KILLS", figures.oom_kills.map(|kills| kills.to_string())),
         ("STEP", step.map(|step| step.to_string())),
         ("EXIT_CODE", ending.exit_code.map(|code| code.to_string())),

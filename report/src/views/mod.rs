@@ -2,12 +2,15 @@
 //!
 //! [`verdict`] and [`sections`] choose the words, as a [`content`] that [`terminal`] and [`html`] only lay out.
 
+mod change;
 mod code;
 mod content;
 pub mod csv;
 pub mod env;
 pub mod folded;
+mod gpus;
 pub mod html;
+mod inputs;
 mod labels;
 mod node_curves;
 pub mod process_csv;

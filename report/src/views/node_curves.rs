@@ -1,6 +1,6 @@
 //! A job's memory over time on each node, from the summaries' overviews alone.
 
-use crate::summary::overlay::each_stretch;
+use crate::summary::overlay::{Layer, each_stretch};
 use crate::summary::{JobReport, NodeReport, NodeTotal};
 use memprofile_core::units::Bytes;
 use std::collections::HashMap;
@@ -48,15 +48,20 @@ pub fn of_hungriest(job: &JobReport, grid: Grid) -> Vec<Bytes> {
     of_each_node(job, grid).fold(vec![Bytes::ZERO; grid.spans], higher)
 }
 
-fn of_node(node: &NodeTotal, parts: &[&NodeReport], job_started: f64, grid: Grid) -> Vec<Bytes> {
-    let layers: Vec<_> = parts.iter().map(|part| part.details.overview_layer(job_started)).collect();
-    // The maxima of two steps' spans need not have been at one time, so their sum may pass the true peak.
-    let peak = node.peak.unwrap_or_default();
+/// The maxima of two steps' spans need not have been at one time, so their sum is held to the peak.
+pub fn of_layers(layers: &[Layer<Bytes>], peak: Bytes, grid: Grid) -> Vec<Bytes> {
     let mut curve = vec![Bytes::ZERO; grid.spans];
-    each_stretch(&layers, |from, to, running| {
-        let level = running.iter().map(|(_, bytes)| *bytes).sum::<Bytes>().min(peak.bytes);
+    each_stretch(layers, |from, to, running| {
+        let level = running.iter().map(|(_, bytes)| *bytes).sum::<Bytes>().min(peak);
         curve[grid.spans_between(from, to)].iter_mut().for_each(|most| *most = level.max(*most));
     });
+    curve
+}
+
+fn of_node(node: &NodeTotal, parts: &[&NodeReport], job_started: f64, grid: Grid) -> Vec<Bytes> {
+    let layers: Vec<_> = parts.iter().map(|part| part.details.overview_layer(job_started)).collect();
+    let peak = node.peak.unwrap_or_default();
+    let mut curve = of_layers(&layers, peak.bytes, grid);
     // What earlier steps left in tmpfs is in no step's overview.
     if curve.iter().all(|bytes| *bytes < peak.bytes) {
         curve[grid.span_at(peak.t)] = peak.bytes;

@@ -10,8 +10,19 @@ use memprofile_core::units::{Bytes, Pid};
 use std::collections::{BTreeMap, HashMap};
 use std::io::Write;
 
-const COLUMNS: [&str; 10] =
-    ["job", "step", "node", "time", "elapsed_seconds", "pid", "rank", "bytes", "name", "command"];
+const COLUMNS: [&str; 11] = [
+    "job",
+    "step",
+    "node",
+    "time",
+    "elapsed_seconds",
+    "pid",
+    "rank",
+    "bytes",
+    "name",
+    "command",
+    "gpu_bytes",
+];
 
 pub fn write(jobs: &[JobReport], destination: impl Write) -> Result<()> {
     let mut writer = csv::Writer::from_writer(destination);
@@ -27,7 +38,7 @@ pub fn write(jobs: &[JobReport], destination: impl Write) -> Result<()> {
         let header = &part.details.header;
         let (id, step, node) = (cell(&job.job), header.step.to_string(), cell(&part.node));
         let ranks = Ranks::of(header, &processes);
-        each_size(&rows, &processes, |t, pid, process, bytes| {
+        each_size(&rows, &processes, |t, pid, process, [bytes, gpu_bytes]| {
             let text = |of: fn(&Process) -> &str| process.map(|process| cell(of(process)));
             let names = (text(|it| &it.name), text(|it| command_or_name(it.command.as_deref(), &it.name)));
             let rank = process.and_then(|process| ranks.of_process(process));
@@ -42,17 +53,21 @@ pub fn write(jobs: &[JobReport], destination: impl Write) -> Result<()> {
                 bytes,
                 names.0,
                 names.1,
+                gpu_bytes,
             ))
         })?;
     }
     Ok(writer.flush()?)
 }
 
+/// On the host, and on the GPUs.
+type Sizes = [Option<Bytes>; 2];
+
 /// A size that a row gives only when it changes holds until the next, or until its process ends.
 fn each_size<E>(
     rows: &[Row],
     processes: &[Process],
-    mut visit: impl FnMut(f64, Pid, Option<&Process>, Bytes) -> Result<(), E>,
+    mut visit: impl FnMut(f64, Pid, Option<&Process>, Sizes) -> Result<(), E>,
 ) -> Result<(), E> {
     let mut lives: HashMap<Pid, Vec<&Process>> = HashMap::new();
     for process in processes {
@@ -67,8 +82,14 @@ fn each_size<E>(
     for row in rows {
         held.extend(row.resized.iter().filter_map(|&(pid, bytes)| Some((pid, (bytes, life(pid, row.t)?)))));
         held.retain(|_, (_, process)| process.ended_t.is_none_or(|ended| ended > row.t));
-        let mut sizes: BTreeMap<Pid, Bytes> = held.iter().map(|(pid, (bytes, _))| (*pid, *bytes)).collect();
-        sizes.extend(row.top.iter().copied());
+        let mut sizes: BTreeMap<Pid, Sizes> = BTreeMap::new();
+        for (pid, bytes) in held.iter().map(|(pid, (bytes, _))| (*pid, *bytes)).chain(row.top.iter().copied())
+        {
+            sizes.insert(pid, [Some(bytes), None]);
+        }
+        for (pid, bytes) in row.gpus.iter().flat_map(|gpus| &gpus.top) {
+            sizes.entry(*pid).or_default()[1] = Some(*bytes);
+        }
         sizes.into_iter().try_for_each(|(pid, bytes)| visit(row.t, pid, life(pid, row.t), bytes))?;
     }
     Ok(())
@@ -92,7 +113,7 @@ mod tests {
             &[row(1.0, &[5]), row(2.0, &[]), row(3.0, &[7]), row(4.0, &[])],
             &[small],
             |_, _, _, bytes| {
-                seen.push(bytes.0);
+                seen.push(bytes[0].unwrap().0);
                 Ok::<_, ()>(())
             },
         )

@@ -29,8 +29,10 @@ impl Trend {
         // The job's counter lies a little above its only step's, which the peak takes for noise.
         let bytes = bytes.min(job.figures.peak_bytes.unwrap_or(bytes));
         let kills = job.figures.oom_kills.filter(|kills| *kills > 0);
+        let on_gpus = part.details.last_row.as_ref().and_then(|row| row.gpus.as_ref()?.sum());
+        let on_gpus = on_gpus.map_or_else(String::new, |bytes| format!(", {bytes} of GPU memory"));
         let now = format!(
-            "{bytes}{} on {} after {}{}",
+            "{bytes}{} on {} after {}{on_gpus}{}",
             limit.map_or_else(String::new, |limit| format!(" of {limit}")),
             clip(&part.node, 20),
             duration(job.figures.elapsed_seconds),

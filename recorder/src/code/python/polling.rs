@@ -18,6 +18,7 @@ pub struct Polling {
 #[derive(Clone, Copy)]
 struct Reading {
     site: Site,
+    thread: i32,
     /// Growth just before it, which is its own if more follows.
     owed: u64,
     /// When growth was last seen both before and after a reading of this site.
@@ -29,8 +30,15 @@ impl Polling {
         self.last.is_some()
     }
 
-    /// `grown` is the growth since the poll before. `site` is `None` if no stack was read.
-    pub fn poll(&mut self, time: u64, grown: u64, site: Option<Site>, mut place: impl FnMut(Site, u64)) {
+    /// `grown` is the growth since the poll before. `stack` is a thread and its site, if one was read.
+    pub fn poll(
+        &mut self,
+        time: u64,
+        grown: u64,
+        stack: Option<(i32, Site)>,
+        mut place: impl FnMut(Site, u64),
+    ) {
+        let (thread, site) = stack.unzip();
         let is_soon = time <= std::mem::replace(&mut self.last_poll, time) + LONGEST_GAP;
         let last = self.last.take();
         let goes_on = last.filter(|last| Some(last.site) == site);
@@ -43,11 +51,13 @@ impl Polling {
             self.last = Some(Reading { owed: 0, confirmed: Some(time), ..last });
         } else {
             let mut owed = if is_soon { grown } else { 0 };
-            if let Some(last) = last.filter(|last| is_soon && (site.is_some() || last.confirmed.is_some())) {
+            // A thread's few small faults can be drawn beside another's huge pages, so one reading of it proves nothing.
+            let has_moved_on = |last: &Reading| Some(last.thread) == thread || last.confirmed.is_some();
+            if let Some(last) = last.filter(|last| is_soon && has_moved_on(last)) {
                 owed = grown / 2;
                 place(last.site, last.owed + grown - owed);
             }
-            self.last = site.map(|site| Reading { site, owed, confirmed: None });
+            self.last = stack.map(|(thread, site)| Reading { site, thread, owed, confirmed: None });
         }
     }
 }
@@ -56,12 +66,17 @@ impl Polling {
 mod tests {
     use super::*;
 
-    /// Takes the growth and the site of polls that are 2 ms apart.
+    /// Takes the growth and the site of polls that are 2 ms apart. Sites from 10 are a second thread's.
     fn blamed(polls: &[(u64, u32)]) -> [u64; 3] {
         let (mut polling, mut blamed) = (Polling::default(), [0; 3]);
         for (number, (grown, site)) in (0..).zip(polls) {
             let place = |site: Site, bytes| blamed[site.0 as usize] += bytes;
-            polling.poll(number * 2 * MILLISECOND, *grown, Some(Site(*site)), place);
+            polling.poll(
+                number * 2 * MILLISECOND,
+                *grown,
+                Some((*site as i32 / 10, Site(*site % 10))),
+                place,
+            );
         }
         blamed
     }
@@ -69,6 +84,11 @@ mod tests {
     #[test]
     fn the_line_after_the_last_growth_gets_nothing() {
         assert_eq!(blamed(&[(10, 0), (10, 0), (10, 1), (10, 1), (10, 2), (0, 2)]), [25, 20, 0]);
+    }
+
+    #[test]
+    fn the_line_that_starts_a_thread_does_not_get_its_growth() {
+        assert_eq!(blamed(&[(10, 0), (10, 11), (10, 11)]), [0, 20, 0]);
     }
 
     #[test]

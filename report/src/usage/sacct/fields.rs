@@ -3,14 +3,13 @@
 use super::header::{Column, Header};
 use super::records::Record;
 use crate::comment::Token;
+use crate::slurm::accounting;
+use memprofile_core::records::EndReason;
 use memprofile_core::text::{from_bytes, shorten};
 use memprofile_core::units::Bytes;
 use std::borrow::Cow;
 
 const TOKEN_OPENING: &str = "memprofile[";
-
-/// The database gets a job's comment when the job ends. After the last two, a later record tells of the job.
-const UNFINISHED: [&str; 5] = ["PENDING", "RUNNING", "SUSPENDED", "REQUEUED", "RESIZING"];
 
 /// A finished job.
 #[derive(PartialEq)]
@@ -19,8 +18,9 @@ pub struct Fields<'a> {
     pub id: Cow<'a, str>,
     pub user: Cow<'a, str>,
     pub account: Cow<'a, str>,
+    pub partition: Cow<'a, str>,
     pub name: Cow<'a, str>,
-    pub is_out_of_memory: bool,
+    pub end_reason: EndReason,
     pub has_completed: bool,
     pub seconds: u32,
     pub nodes: u32,
@@ -113,10 +113,9 @@ fn parse<'a>(
     if user.is_empty() || id.contains('.') {
         return Ok(None);
     }
-    let is_in = |name: &str| state.get(..name.len()).is_some_and(|start| start.eq_ignore_ascii_case(name));
     if !state.starts_with(|c: char| c.is_ascii_alphabetic()) {
         return Err(fault("State", &state, "a job's state"));
-    } else if UNFINISHED.into_iter().any(is_in) || resources.is_empty() {
+    } else if !accounting::has_ended(&state) || resources.is_empty() {
         return Ok(None);
     } else if !resources.contains('=') {
         return Err(fault("AllocTRES", &resources, "a list such as cpu=4,mem=16G"));
@@ -159,9 +158,10 @@ fn parse<'a>(
         id,
         user,
         account: word(Column::Account),
+        partition: word(Column::Partition),
         name: text(Column::Name),
-        is_out_of_memory: is_in("OUT_OF_MEMORY"),
-        has_completed: is_in("COMPLETED"),
+        end_reason: accounting::end_reason(&state),
+        has_completed: accounting::is_in(&state, &["COMPLETED"]),
         seconds,
         nodes: nodes.max(1),
         allocated,

@@ -17,12 +17,13 @@ pub enum Column {
     Nodes,
     Resources,
     Account,
+    Partition,
     Name,
     Comment,
 }
 
 /// A name comes before those that it begins with.
-const NAMES: [(&str, Column); 13] = [
+const NAMES: [(&str, Column); 14] = [
     ("JobIDRaw", Column::RawId),
     ("JobID", Column::Id),
     ("Cluster", Column::Cluster),
@@ -34,6 +35,7 @@ const NAMES: [(&str, Column); 13] = [
     ("AllocNodes", Column::Nodes),
     ("AllocTRES", Column::Resources),
     ("Account", Column::Account),
+    ("Partition", Column::Partition),
     ("JobName", Column::Name),
     ("Comment", Column::Comment),
 ];

@@ -18,6 +18,7 @@ use crate::output;
 use anyhow::{Context, Result, bail, ensure};
 use fields::{Fields, Reading};
 use header::{Column, Header};
+use memprofile_core::records::EndReason;
 use memprofile_core::units::Bytes;
 use overlap::{Overlap, Seen};
 use std::hash::{BuildHasher, RandomState};
@@ -27,19 +28,35 @@ use std::process::{Command, Stdio};
 /// The command whose output `usage --sacct` reads best. No job's name can imitate a random delimiter.
 const SAVE_SACCT: &str = include_str!("../save-sacct.txt");
 
-const FIELDS: [&str; 9] =
-    ["JobIDRaw", "User", "State", "ElapsedRaw", "NNodes", "AllocTRES", "Account", "JobName", "Comment"];
+const FIELDS: [&str; 10] = [
+    "JobIDRaw",
+    "User",
+    "State",
+    "ElapsedRaw",
+    "NNodes",
+    "AllocTRES",
+    "Account",
+    "Partition",
+    "JobName",
+    "Comment",
+];
 
 const MOST_LINES_OF_TITLE: usize = 100;
 
 pub fn query(window: &Window, all_users: bool, ledger: &mut Ledger, skipped: &mut Skipped) -> Result<()> {
+    // sacct knows users by their numbers too, and spares its database the others' jobs.
+    let users = std::mem::take(&mut ledger.selection.users).join(",");
     let mut sacct = Command::new("sacct")
         .args(["--allocations", "--parsable2"])
         .arg(format!("--delimiter=|{:016x}|", RandomState::new().hash_one(())))
         .arg(format!("--format={}", FIELDS.join(",")))
         .args(window.since.iter().map(|time| format!("--starttime={}", format_time(time))))
         .args(window.until.iter().map(|time| format!("--endtime={}", format_time(time))))
-        .args(all_users.then_some("--allusers"))
+        .args(if users.is_empty() {
+            all_users.then(|| "--allusers".into())
+        } else {
+            Some(format!("--user={users}"))
+        })
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
         .spawn()
@@ -55,7 +72,9 @@ pub fn query(window: &Window, all_users: bool, ledger: &mut Ledger, skipped: &mu
 /// Each file holds one export or several, and they may overlap.
 pub fn read_saved(files: &[PathBuf], ledger: &mut Ledger, skipped: &mut Skipped) -> Result<()> {
     let mut reader = Reader::new(ledger, skipped, Some(Overlap::default()));
-    files.iter().try_for_each(|file| reader.read(Lines::open(file)?))?;
+    let progress = output::progress_through(files);
+    files.iter().try_for_each(|file| reader.read(Lines::open(file, &progress)?))?;
+    progress.finish_and_clear();
     let uneven = reader.overlap.and_then(|overlap| overlap.uneven_field());
     let uneven =
         uneven.map(|field| format!("only some of the exports have {field}, so a job may be counted twice"));
@@ -83,7 +102,7 @@ impl<'a> Reader<'a> {
     fn read(&mut self, mut lines: Lines) -> Result<()> {
         let source = lines.source().to_owned();
         loop {
-            let header = read_header(&mut lines, self.ledger.by)?;
+            let header = read_header(&mut lines, self.ledger)?;
             if !header.is_safe() {
                 let delimiter = String::from_utf8_lossy(header.delimiter.needle());
                 self.weak_delimiter.get_or_insert(format!(
@@ -111,7 +130,7 @@ impl<'a> Reader<'a> {
         match self.overlap.as_mut().map_or(Seen::Never, |overlap| overlap.note(&fields, header)) {
             Seen::Never => {
                 let job = job(&fields, &mut self.ledger.names);
-                self.ledger.add(&job);
+                self.ledger.add(job, &fields.id);
             }
             Seen::Before => {}
             Seen::WithOtherFigures => {
@@ -126,7 +145,7 @@ impl<'a> Reader<'a> {
 }
 
 /// Passes over a title.
-fn read_header(lines: &mut Lines, by: GroupBy) -> Result<Header> {
+fn read_header(lines: &mut Lines, ledger: &Ledger) -> Result<Header> {
     let (mut line, mut above) = (Vec::new(), Vec::new());
     while above.len() < MOST_LINES_OF_TITLE && lines.read(&mut line)? {
         let Some(header) = Header::parse(&line) else {
@@ -135,7 +154,10 @@ fn read_header(lines: &mut Lines, by: GroupBy) -> Result<Header> {
         };
         let place = |line: u64| format!("{}, line {line}", lines.source());
         let mut missing = header.missing();
-        missing.extend((by == GroupBy::Account && !header.has(Column::Account)).then_some("Account"));
+        let needs_account = ledger.by == GroupBy::Account || !ledger.selection.accounts.is_empty();
+        let needs_partition = !ledger.selection.partitions.is_empty();
+        missing.extend((needs_account && !header.has(Column::Account)).then_some("Account"));
+        missing.extend((needs_partition && !header.has(Column::Partition)).then_some("Partition"));
         let fault = match missing.is_empty() {
             _ if line.trim_ascii().contains(&b'\r') => "its lines end in a bare carriage return".to_owned(),
             _ if header.has_fixed_widths() => {
@@ -167,7 +189,13 @@ fn job(fields: &Fields, names: &mut Names) -> Job {
             user: names.add(&fields.user),
             account: names.add(&fields.account),
             name: names.add(&fields.name),
+            partition: names.add(&fields.partition),
         },
+        id: None,
+        order: fields.id.split(['_', '+']).next().and_then(|number| number.parse().ok()).unwrap_or(0),
+        has_finished: fields.has_completed,
+        end_reason: fields.end_reason,
+        cause: token.cause,
         nodes,
         seconds: fields.seconds.into(),
         request: (allocated > Bytes::ZERO)
@@ -177,7 +205,7 @@ fn job(fields: &Fields, names: &mut Names) -> Job {
         peak: token.peak.map(Mib::new),
         suggestion: None,
         oom_kills: token.oom_kills.map(small_count),
-        ending_shows_oom: fields.is_out_of_memory,
+        ending_shows_oom: fields.end_reason == EndReason::Oom,
     };
     // The job's own suggestion knew more, such as how fast memory grew before a kill.
     let suggestion = token.suggestion.or_else(|| suggest(&job));

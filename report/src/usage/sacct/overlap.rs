@@ -31,7 +31,7 @@ impl Overlap {
         // Job ids are used again, though seldom by the same user for the same name.
         let identity = self.hasher.hash_one((&job.cluster, &job.id, &job.user, &job.name));
         let measured = (job.token.peak, job.token.oom_kills);
-        let figures = self.hasher.hash_one((job.seconds, job.nodes, job.is_out_of_memory, measured)) as u32;
+        let figures = self.hasher.hash_one((job.seconds, job.nodes, job.end_reason as u8, measured)) as u32;
         let known = self.jobs.len();
         let first = *self.jobs.entry([(identity >> 32) as u32, identity as u32]).or_insert(figures);
         match self.jobs.len() > known {

@@ -1,8 +1,13 @@
 //! The ledger as text, CSV and JSON. Rows are made as they are written.
 
+mod digest;
+mod jobs;
+mod prometheus;
 mod table;
 mod text;
 
+pub use digest::write_digest;
+pub use prometheus::{MOST_GROUPS, write_prometheus};
 pub use text::write_text;
 
 use super::Source;
@@ -18,11 +23,16 @@ use std::io::Write;
 pub struct Usage {
     pub source: Source,
     pub window: Window,
+    /// Which jobs were chosen, in words.
+    pub selected: String,
     pub ledger: Ledger,
     pub skipped_records: u64,
 }
 
 pub fn write_csv(usage: &Usage, destination: impl Write) -> Result<()> {
+    if let Some(jobs) = &usage.ledger.jobs {
+        return jobs::write_csv(usage, jobs, destination);
+    }
     let mut writer = csv::WriterBuilder::new().has_headers(false).from_writer(destination);
     writer.write_record(Row::COLUMNS)?;
     for row in usage.ledger.groups() {
@@ -53,6 +63,18 @@ struct Document<'a> {
     groups: &'a Ledger,
     #[serde(serialize_with = "recurring")]
     recurring: &'a Ledger,
+    #[serde(serialize_with = "each_job", skip_serializing_if = "lists_no_jobs")]
+    jobs: &'a Ledger,
+}
+
+fn lists_no_jobs(ledger: &&Ledger) -> bool {
+    ledger.jobs.is_none()
+}
+
+fn each_job<S: Serializer>(ledger: &Ledger, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(
+        ledger.jobs.iter().flatten().map(|job| jobs::JobRow::of(job, &ledger.names, |text| text)),
+    )
 }
 
 fn groups<S: Serializer>(ledger: &Ledger, serializer: S) -> Result<S::Ok, S::Error> {
@@ -79,6 +101,7 @@ pub fn write_json(usage: &Usage, mut destination: impl Write) -> Result<()> {
         total: usage.ledger.total(),
         groups: &usage.ledger,
         recurring: &usage.ledger,
+        jobs: &usage.ledger,
     };
     serde_json::to_writer_pretty(&mut destination, &document)?;
     Ok(writeln!(destination)?)

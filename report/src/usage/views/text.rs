@@ -19,6 +19,11 @@ pub fn write_text(usage: &Usage, top: usize, out: &mut impl Write) -> io::Result
     }
     write_answer(usage, &total, out)?;
 
+    if let Some(jobs) = &usage.ledger.jobs {
+        super::jobs::write_text(usage, jobs, top, out)?;
+        return writeln!(out, "\n{}", usage.source.caveat());
+    }
+
     let labels: &[&str] = match usage.ledger.by {
         GroupBy::User => &["User"],
         GroupBy::Account => &["Account"],
@@ -65,9 +70,11 @@ fn write_answer(usage: &Usage, total: &Row, out: &mut impl Write) -> io::Result<
     Ok(())
 }
 
-fn period(usage: &Usage) -> String {
+pub(super) fn period(usage: &Usage) -> String {
     let ends = [("since", &usage.window.since), ("until", &usage.window.until)];
-    ends.iter().filter_map(|(word, time)| Some(format!(" {word} {}", format_time(time.as_ref()?)))).collect()
+    let ends =
+        ends.iter().filter_map(|(word, time)| Some(format!(" {word} {}", format_time(time.as_ref()?))));
+    inert(&usage.selected) + &ends.collect::<String>()
 }
 
 fn write_rows<'a>(
@@ -125,10 +132,10 @@ fn gib_hours(row: &Row) -> [String; 3] {
         .map(|figure| or_dash(figure.map(|figure| format!("{figure:.decimals$}"))))
 }
 
-fn label(text: &str) -> String {
+pub(super) fn label(text: &str) -> String {
     if text.is_empty() { "(none)".to_owned() } else { shorten(&inert(text), WIDEST_NAME) }
 }
 
-fn or_dash(figure: Option<impl Display>) -> String {
+pub(super) fn or_dash(figure: Option<impl Display>) -> String {
     figure.map_or_else(|| "-".to_owned(), |figure| figure.to_string())
 }

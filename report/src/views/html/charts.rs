@@ -3,11 +3,12 @@
 use super::history::History;
 use super::series::{self, Stacks, mib};
 use crate::output;
-use crate::summary::{Comparison, JobReport, NodeReport};
+use crate::summary::{Change, Comparison, GpuTotal, JobReport, NodeReport};
 use crate::views::content::most_telling;
+use crate::views::gpus;
 use crate::views::node_curves::{self, Grid};
 use crate::views::verdict::victim;
-use crate::views::words::clip;
+use crate::views::words::{clip, job_and_name};
 use memprofile_core::records::OomEvent;
 use memprofile_core::units::{Bytes, Pid, StepId};
 use serde::Serialize;
@@ -21,6 +22,8 @@ const DETAILED_NUMBERS_IN_ALL: usize = 280_000;
 const MOST_SPANS: usize = 6000;
 const DETAILED_KILLS_IN_ALL: usize = 512;
 const MOST_KILLS_ON_A_NODE: usize = 64;
+const MOST_GPUS_ON_A_NODE: usize = 16;
+const SPANS_OF_A_CHANGE: usize = 600;
 const MOST_MARKERS: usize = 200;
 const MOST_JOBS: usize = 20_000;
 
@@ -42,6 +45,15 @@ struct Node {
     stacks: Option<Stacks>,
     kills: Vec<Kill>,
     steps: Vec<Marker>,
+    gpus: Vec<Gpu>,
+}
+
+#[derive(Serialize)]
+struct Gpu {
+    name: String,
+    held: String,
+    total: Option<f32>,
+    mib: Vec<f32>,
 }
 
 #[derive(Serialize)]
@@ -95,6 +107,17 @@ pub fn of_job(job: &JobReport) -> JobCharts {
             pid: kill.pid,
             mib: kill.rss_bytes.map(mib),
         };
+        let used_gpus = job.gpus.iter().filter(|gpu| is_detailed && gpu.was_used && gpu.node == total.node);
+        let gpu = |gpu: &GpuTotal| Gpu {
+            name: format!(
+                "{} {}",
+                clip(&gpu.name, 40),
+                clip(&gpu.uuid, 48).chars().take(12).collect::<String>()
+            ),
+            held: gpu.peak_in_words().unwrap_or_default(),
+            total: gpu.total_bytes.map(mib),
+            mib: gpus::curve(gpu, Grid::new(job, OVERVIEW_SPANS)).into_iter().map(mib).collect(),
+        };
         let most_numbers = DETAILED_NUMBERS_IN_ALL / detailed.len();
         Node {
             name: clip(&total.node, 40),
@@ -106,6 +129,7 @@ pub fn of_job(job: &JobReport) -> JobCharts {
                 .map(|history| series::stacks(&history, peak(index).bytes, grid, most_numbers)),
             kills: kills.iter().filter(|kill| !kill.collateral).map(kill).collect(),
             steps: steps.take(MOST_MARKERS).map(step).collect(),
+            gpus: used_gpus.take(MOST_GPUS_ON_A_NODE).map(gpu).collect(),
         }
     };
     let first = all.iter().copied().max_by_key(importance).unwrap_or_default();
@@ -126,6 +150,37 @@ fn first_kills<'a>(parts: &[&'a NodeReport], most: usize) -> Vec<&'a OomEvent> {
     kills.sort_by(|a, b| a.collateral.cmp(&b.collateral).then(a.time.total_cmp(&b.time)));
     kills.truncate(most);
     kills
+}
+
+#[derive(Serialize)]
+pub struct ChangeCharts {
+    seconds: f64,
+    pub curves: Vec<Curve>,
+}
+
+#[derive(Serialize)]
+pub struct Curve {
+    name: String,
+    /// The shorter job's has fewer spans.
+    mib: Vec<f32>,
+}
+
+pub fn of_change(change: &Change) -> ChangeCharts {
+    let jobs = [("Before", &change.before), ("After", &change.after)];
+    let seconds = jobs.iter().map(|(_, job)| Grid::new(job, 1).seconds).fold(0.0, f64::max);
+    let grid = Grid { seconds, spans: SPANS_OF_A_CHANGE };
+    let curve = |(when, job): (&str, &JobReport)| Curve {
+        name: format!("{when}: job {}", job_and_name(job)),
+        mib: node_curves::of_hungriest(job, grid)[..=grid.span_at(job.figures.elapsed_seconds)]
+            .iter()
+            .copied()
+            .map(mib)
+            .collect(),
+    };
+    ChangeCharts {
+        seconds,
+        curves: jobs.into_iter().filter(|(_, job)| !job.nodes.is_empty()).map(curve).collect(),
+    }
 }
 
 #[derive(Serialize)]

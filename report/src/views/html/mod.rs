@@ -10,7 +10,7 @@ use super::content::{Block, Fact, Section};
 use super::sections::{self, Room};
 use super::verdict::{Tone, Verdict};
 use super::words;
-use crate::summary::{Comparison, JobReport};
+use crate::summary::{Change, Comparison, JobReport, Source};
 use anyhow::Result;
 use askama::Template;
 
@@ -28,6 +28,8 @@ struct Page {
     has_timeline: bool,
     has_nodes: bool,
     has_jobs: bool,
+    has_change: bool,
+    has_gpus: bool,
     charts: String,
 }
 
@@ -45,6 +47,8 @@ impl Page {
         include_str!("scripts/timeline.js"),
         include_str!("scripts/nodes.js"),
         include_str!("scripts/jobs.js"),
+        include_str!("scripts/gpus.js"),
+        include_str!("scripts/change.js"),
         include_str!("scripts/flame.js"),
         include_str!("scripts/text.js"),
         include_str!("scripts/page.js"),
@@ -68,7 +72,9 @@ pub fn job(job: &JobReport) -> Result<String> {
         verdict: Verdict::of_job(job),
         sections: with_sizes_in_view(sections::of_job(job, ROOM)),
         flame: flame::Flame::of(job),
-        has_timeline: job.figures.peak_bytes.is_some(),
+        has_timeline: job.figures.peak_bytes.is_some() && job.source == Source::Files,
+        has_change: false,
+        has_gpus: job.figures.peak_bytes.is_some() && job.gpus.iter().any(|gpu| gpu.was_used),
         has_nodes: job.figures.peak_bytes.is_some() && job.nodes.len() > 1,
         has_jobs: false,
         charts: inert_json(&charts::of_job(job))?,
@@ -87,7 +93,31 @@ pub fn comparison(comparison: &Comparison) -> Result<String> {
         has_timeline: false,
         has_nodes: false,
         has_jobs: comparison.spread.is_some(),
+        has_change: false,
+        has_gpus: false,
         charts: inert_json(&charts::of_comparison(comparison))?,
+    };
+    Ok(page.render()?)
+}
+
+pub fn change(change: &Change) -> Result<String> {
+    let charts = charts::of_change(change);
+    let page = Page {
+        title: format!(
+            "Job {} against {}",
+            words::job_and_name(&change.after),
+            words::job_and_name(&change.before)
+        ),
+        origin: format!("The job after began {}", words::date(change.after.figures.started)),
+        verdict: super::change::verdict(change),
+        sections: Vec::from_iter(super::change::lines(change, ROOM.rows)),
+        flame: None,
+        has_timeline: false,
+        has_nodes: false,
+        has_jobs: false,
+        has_change: !charts.curves.is_empty(),
+        has_gpus: false,
+        charts: inert_json(&charts)?,
     };
     Ok(page.render()?)
 }

@@ -28,6 +28,7 @@ pub fn of_job(job: &JobReport, room: Room) -> Vec<Section> {
     let details = [
         steps::steps(job, room),
         nodes::nodes(job, room),
+        super::gpus::section(job, room.rows),
         steps::attempts(job, room),
         steps::phases(job, room),
         processes::largest(job, room),

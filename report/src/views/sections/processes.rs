@@ -28,6 +28,7 @@ pub fn largest(job: &JobReport, room: Room) -> Option<Section> {
     let row = |((part, process), label): (&(&NodeReport, &Process), String)| {
         [
             Cell::size(process.peak_bytes),
+            Cell::size(part.details.gpu_peak_of(process.pid)),
             Cell::number(process.pid.0.into(), process.pid),
             if job.steps.len() > 1 { Cell::text(part.details.header.step) } else { Cell::default() },
             if job.nodes.len() > 1 { Cell::text(&part.node) } else { Cell::default() },
@@ -36,7 +37,7 @@ pub fn largest(job: &JobReport, room: Room) -> Option<Section> {
             Cell::code(label),
         ]
     };
-    let titles = ["Peak", "Pid", "Step", "Node", "Rank", "CPU", "Command"];
+    let titles = ["Peak", "GPU", "Pid", "Step", "Node", "Rank", "CPU", "Command"];
     let table = Table::new(titles, all.iter().zip(labels(&commands)).map(row))
         .explaining(&[("Rank", "its MPI rank, or else Slurm's number for its task")]);
     Section::new("Top processes", [table.out_of(seen, "the largest")])

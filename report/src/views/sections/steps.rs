@@ -1,7 +1,7 @@
 //! The job's parts in time: steps, earlier attempts and marked phases.
 
 use super::Room;
-use crate::summary::{Attempt, Figures, JobReport, Phase, StepReport};
+use crate::summary::{Figures, JobReport, Phase, StepReport};
 use crate::views::content::{Cell, Section, Table, most_telling};
 use crate::views::words::{self, percent};
 use memprofile_core::text::count;
@@ -100,21 +100,26 @@ fn cpu_use(step: &StepReport) -> Option<Cell> {
 }
 
 pub fn attempts(job: &JobReport, room: Room) -> Option<Section> {
-    let row = |attempt: &Attempt| {
+    job.earlier_attempts.first()?;
+    let earlier = job.earlier_attempts.iter().map(|it| (it.attempt, &it.figures));
+    let all: Vec<(u32, &Figures)> = earlier.chain([(job.attempt, &job.figures)]).collect();
+    let row = |(attempt, figures): &(u32, &Figures)| {
         [
-            Cell::count(u64::from(attempt.attempt)),
-            Cell::text(words::date(attempt.figures.started)),
-            Cell::seconds(attempt.figures.elapsed_seconds),
-            peak_cell(&attempt.figures),
-            Cell::text(words::ending(&attempt.figures)),
+            Cell::count(u64::from(*attempt)),
+            Cell::text(
+                words::date(figures.started).chars().take("2026-01-01 00:00".len()).collect::<String>(),
+            ),
+            Cell::seconds(figures.elapsed_seconds),
+            peak_cell(figures),
+            Cell::size(figures.limit_bytes),
+            Cell::text(words::ending(figures)),
         ]
     };
-    let chosen = most_telling(&job.earlier_attempts, room.rows, |attempt| attempt.figures.peak_bytes);
-    let table = Table::new(["Attempt", "Began", "Elapsed", "Peak", "Ended"], chosen.into_iter().map(row));
-    Section::new(
-        "Earlier attempts, which the suggestion also covers",
-        [table.out_of(job.earlier_attempts.len(), "the largest")],
-    )
+    let chosen =
+        most_telling(&all, room.rows, |(attempt, figures)| (*attempt == job.attempt, figures.peak_bytes));
+    let table =
+        Table::new(["Attempt", "Began", "Elapsed", "Peak", "Limit", "Ended"], chosen.into_iter().map(row));
+    Section::new("Attempts", [table.out_of(all.len(), "the last and the largest")])
 }
 
 pub fn phases(job: &JobReport, room: Room) -> Option<Section> {

@@ -17,22 +17,33 @@ const FURTHEST_LIMIT: f64 = 2.5;
 
 pub fn timeline(screen: &mut Screen, job: &JobReport) {
     let Some(peak) = job.figures.peak_bytes.filter(|peak| *peak > Bytes::ZERO) else { return };
+    screen.line("");
+    on_scale(
+        screen,
+        job,
+        peak.max(limit(job).filter(|limit| *limit <= peak.times(FURTHEST_LIMIT)).unwrap_or_default()),
+    );
+}
+
+fn limit(job: &JobReport) -> Option<Bytes> {
+    job.figures.oom_events.first().and_then(|kill| kill.limit_bytes).or(job.figures.limit_bytes)
+}
+
+pub fn on_scale(screen: &mut Screen, job: &JobReport, top: Bytes) {
     let look = screen.look;
     let grid = Grid::new(job, COLUMNS);
     let curve = node_curves::of_hungriest(job, grid);
     let kills = &job.figures.oom_events;
     let killed_at: Vec<usize> =
         kills.iter().map(|kill| grid.span_at(kill.time - job.figures.started)).collect();
-    let limit = kills.first().and_then(|kill| kill.limit_bytes).or(job.figures.limit_bytes);
-    let drawn_limit = limit.filter(|limit| *limit <= peak.times(FURTHEST_LIMIT));
-    let top = peak.max(drawn_limit.unwrap_or_default());
+    let limit = limit(job);
+    let drawn_limit = limit.filter(|limit| *limit <= top);
     let limit_row =
         drawn_limit.map(|limit| ((limit.fraction_of(top) * ROWS as f64).ceil() as usize).clamp(1, ROWS) - 1);
     let blocks = look
         .either([' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'], [' ', '_', '_', '.', '.', ':', ':', '#', '#']);
     let cross = look.either('✕', 'X');
 
-    screen.line("");
     for row in (0..ROWS).rev() {
         let cell = |(column, bytes): (usize, &Bytes)| {
             let eighths =
@@ -67,7 +78,11 @@ pub fn timeline(screen: &mut Screen, job: &JobReport) {
     let key = [
         (job.nodes.len() > 1).then(|| "hungriest node".to_owned()),
         limit.map(|limit| {
-            if drawn_limit.is_some() { "- - limit".to_owned() } else { format!("limit {limit}, far above") }
+            if drawn_limit.is_some() {
+                "- - limit".to_owned()
+            } else {
+                format!("limit {limit}, {}above", if limit > top.times(FURTHEST_LIMIT) { "far " } else { "" })
+            }
         }),
         (!kills.is_empty()).then(|| format!("{cross} kill")),
     ];

@@ -13,7 +13,7 @@ use super::trend::Trend;
 use super::verdict::Verdict;
 use super::words::{job_and_name, pasteable};
 use crate::store::as_ranges;
-use crate::summary::{Comparison, JobReport};
+use crate::summary::{Change, Comparison, JobReport, Source};
 use look::Ink;
 use memprofile_core::records::layout;
 use screen::Screen;
@@ -24,9 +24,38 @@ const ROOM: Room = Room { rows: 8, kills: 2, lines: 4 };
 pub fn job(job: &JobReport, look: Look) -> String {
     let mut screen = Screen::new(look);
     screen.verdict(&Verdict::of_job(job));
-    chart::timeline(&mut screen, job);
-    draw_sections(&mut screen, &sections::of_job(job, ROOM));
-    html_command(&mut screen, &[folder(job).to_owned()], &job.job);
+    if job.source == Source::Files {
+        chart::timeline(&mut screen, job);
+        draw_sections(&mut screen, &sections::of_job(job, ROOM));
+        html_command(&mut screen, &[folder(job).to_owned()], &job.job);
+    }
+    screen.into_text()
+}
+
+/// The opening lines alone.
+pub fn brief(job: &JobReport, look: Look) -> String {
+    let mut screen = Screen::new(look);
+    screen.verdict(&Verdict::of_job(job));
+    screen.into_text()
+}
+
+pub fn brief_comparison(comparison: &Comparison, look: Look) -> String {
+    let mut screen = Screen::new(look);
+    screen.verdict(&Verdict::of_comparison(comparison));
+    screen.into_text()
+}
+
+pub fn change(change: &Change, look: Look) -> String {
+    let mut screen = Screen::new(look);
+    screen.verdict(&super::change::verdict(change));
+    let top = change.before.figures.peak_bytes.max(change.after.figures.peak_bytes).unwrap_or_default();
+    for (title, job) in [("Before", &change.before), ("After", &change.after)] {
+        if job.source == Source::Files {
+            screen.heading(title);
+            chart::on_scale(&mut screen, job, top);
+        }
+    }
+    draw_sections(&mut screen, super::change::lines(change, ROOM.rows).as_slice());
     screen.into_text()
 }
 
@@ -72,6 +101,9 @@ fn draw_sections(screen: &mut Screen, sections: &[Section]) {
             match block {
                 Block::Facts(facts) => screen.facts(facts, Ink::Dim),
                 Block::Sentence(text) => screen.paragraph(2, Ink::Plain, text),
+                Block::Command(words) => {
+                    screen.command(&words.iter().map(|word| screen.look.showable(word)).collect::<Vec<_>>())
+                }
                 Block::Table(content) => {
                     if i > 0 {
                         screen.line("");

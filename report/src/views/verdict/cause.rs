@@ -91,6 +91,7 @@ fn other_kills(job: &JobReport) -> Option<Fact> {
     let others = job.figures.oom_kills?.checked_sub(1).filter(|others| *others > 0)?;
     let more = format!("and {}", count(others, "more process"));
     let cause = match job.parts().any(|part| part.details.aborted) {
+        true if job.retry.is_some() => "--mem-profile-oom=retry",
         true => "--mem-profile-oom=abort",
         false => "Slurm's --oom-kill-step",
     };
@@ -140,7 +141,8 @@ fn peak(job: &JobReport) -> Fact {
     let node = job.nodes.iter().find(|node| Some(&node.node) == job.peak_node.as_ref());
     let when =
         node.and_then(|node| Some(format!("after {} on {}", duration(node.peak?.t), clip(&node.node, 30))));
-    let unbounded = figures.peak_high_bytes.is_none().then(|| "no upper bound is known".to_owned());
+    let unbounded =
+        (figures.peak_high_bytes.is_none() && node.is_some()).then(|| "no upper bound is known".to_owned());
     let about: Vec<String> = [when, shared, unbounded].into_iter().flatten().collect();
     Fact::new("Peak", text).aside(about.join("; "))
 }

@@ -1,15 +1,19 @@
 //! What a reader must know before trusting the peak or pasting the option.
 
 use crate::advice::Ceiling;
-use crate::summary::JobReport;
+use crate::summary::{JobReport, Source};
 use memprofile_core::records::Per;
 use memprofile_core::units::Bytes;
+
+pub const FROM_COMMENT: &str = "No files were found, so this is from the job's comment, which its owner can edit. \
+    The timeline, the processes and the lines are not known. A job that is submitted with --mem-profile=1s keeps them.";
 
 pub fn of_job(job: &JobReport) -> Vec<String> {
     let over_memory = job.figures.over_memory_kill.then(|| {
         "This was Slurm's own OverMemoryKill, which polls the job's size, and not the kernel's OOM killer.".to_owned()
     });
     let cautions = [
+        (job.source == Source::Comment).then(|| FROM_COMMENT.to_owned()),
         incomplete(job),
         over_memory,
         host_memory(job),
@@ -25,6 +29,7 @@ fn incomplete(job: &JobReport) -> Option<String> {
         return Some("The job is still running: these are its figures so far.".to_owned());
     }
     let why = match job.parts().all(|part| part.figures.complete) {
+        _ if job.source == Source::Comment => "some of its nodes were not seen",
         true => "some of its files are missing or damaged",
         false if job.nodes_seen() < job.nodes.len() as u32 => {
             "the recording of a node was lost before its end"
@@ -35,8 +40,9 @@ fn incomplete(job: &JobReport) -> Option<String> {
 }
 
 fn host_memory(job: &JobReport) -> Option<String> {
-    let on_gpus = job.parts().any(|part| part.figures.ran_out() && part.details.header.gpus > 0);
-    on_gpus.then(|| "It was host memory that ran out, not the GPU's: a bigger GPU will not help.".to_owned())
+    let on_gpus = job.gpu_peak_bytes.is_some() || job.parts().any(|part| part.details.header.gpus > 0);
+    (on_gpus && job.figures.ran_out())
+        .then(|| "It was host memory that ran out, not the GPU's: a bigger GPU will not help.".to_owned())
 }
 
 fn at_the_ceiling(job: &JobReport) -> Option<String> {

@@ -25,7 +25,9 @@ fn tighter_step(job: &JobReport) -> Option<&NodeReport> {
 }
 
 pub fn limit(job: &JobReport) -> Option<Fact> {
-    let part = job.main_part()?;
+    let Some(part) = job.main_part() else {
+        return Some(Fact::new("Limit", job.figures.limit_bytes?.to_string()));
+    };
     let kill = job.figures.oom_events.first();
     let (header, limits) =
         (&part.details.header, part.details.limits_at(kill.map_or(f64::MAX, |kill| kill.time)));
@@ -120,6 +122,7 @@ pub fn next(job: &JobReport) -> Option<Fact> {
         Basis::Cache => "the peak, and the files that it reads again and again".to_owned(),
         Basis::AddressSpace => "with room for its address space".to_owned(),
         Basis::StepRequest => "what one of its steps asks for; lower that first".to_owned(),
+        Basis::Comment => "as the job's own report had it".to_owned(),
         Basis::Finding => "with room for what was found above".to_owned(),
         Basis::Peak | Basis::Kill => doubt.unwrap_or_else(|| match job.has_finished_its_work() {
             true => "the peak, and room to spare".to_owned(),

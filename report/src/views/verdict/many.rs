@@ -1,7 +1,7 @@
 //! The answer for an array, or for several jobs.
 
 use super::{Tone, Verdict, limit, why};
-use crate::summary::{Comparison, JobReport};
+use crate::summary::{Comparison, JobReport, Source};
 use crate::views::content::Fact;
 use crate::views::words::{clip, thousands};
 
@@ -34,7 +34,7 @@ impl Verdict {
         facts.extend(peaks(comparison, !ran_out.is_empty()));
         facts.extend(limits(jobs));
         facts.extend(comparison.suggested_option.iter().map(|option| {
-            let about = if ran_out.is_empty() {
+            let about = if !crate::history::unsettled(jobs).any(|job| job.figures.ran_out()) {
                 "enough for every job"
             } else {
                 "for every job; an estimate, as some ran out"
@@ -48,7 +48,11 @@ impl Verdict {
             .filter_map(|part| part.details.header.node_memory_bytes)
             .max();
         let beyond = comparison.suggested_mem_bytes.zip(node).filter(|(need, node)| need > node);
+        let from_comments = how_many(|job| job.source == Source::Comment);
         let cautions = [
+            (from_comments > 0).then(|| {
+                format!("Of {from_comments} of the jobs only the comment is left, which its owner can edit.")
+            }),
             (running > 0).then(|| {
                 format!("{running} of the jobs {} still running.", if running == 1 { "is" } else { "are" })
             }),

@@ -7,7 +7,7 @@ mod many;
 mod why;
 
 pub use cause::{stack_age, victim};
-pub use limit::limit_that_ran_out;
+pub use limit::{limit_that_ran_out, next as next_request};
 
 use super::content::Fact;
 use super::words::{self, clip, duration};
@@ -43,9 +43,28 @@ impl Verdict {
         let place = facts.iter().take_while(|fact| ["Killed", ""].contains(&fact.label)).count();
         facts.splice(place..place, why::facts(job));
         facts.extend(limit::limit(job));
+        facts.extend(super::gpus::opening(job));
         facts.extend(limit::next(job));
+        facts.extend(retry(job));
         Self { tone, headline: headline(job), facts, cautions: cautions::of_job(job) }
     }
+}
+
+fn retry(job: &JobReport) -> Option<Fact> {
+    let Some(retry) = &job.retry else {
+        let earlier = job.earlier_attempts.iter().map(|attempt| &attempt.figures);
+        let limits: Vec<String> =
+            earlier.filter(|it| it.ran_out()).filter_map(|it| Some(it.limit_bytes?.to_string())).collect();
+        return (!limits.is_empty())
+            .then(|| Fact::new("Before", format!("it ran out at {}", limits.join(", then at "))));
+    };
+    let reason = retry.reason.as_deref().unwrap_or_default();
+    Some(match (&retry.option, retry.requeued) {
+        (Some(option), _) => Fact::new("Retry", format!("requeued with {option}"))
+            .aside("the script starts again from its top"),
+        (None, true) => Fact::new("Retry", format!("requeued with the same memory: {reason}")),
+        (None, false) => Fact::new("Retry", format!("none, as {reason}")),
+    })
 }
 
 fn headline(job: &JobReport) -> String {
@@ -67,6 +86,9 @@ fn headline(job: &JobReport) -> String {
         (EndReason::Timeout, ..) => format!("reached its time limit after {elapsed}"),
         (EndReason::Cancelled, ..) => format!("was cancelled after {elapsed}"),
         (_, Some(signal), _) => format!("was ended by {} after {elapsed}", words::signal(signal)),
+        _ if job.has_run_out_on_a_gpu() && job.figures.exit_code != Some(0) => {
+            return format!("{subject} ran out of GPU memory after {elapsed}.");
+        }
         (_, _, Some(0)) => format!("finished in {elapsed}"),
         (_, _, Some(code)) => format!("failed with exit status {code} after {elapsed}"),
         _ if figures.complete => format!("ended after {elapsed}"),
@@ -80,7 +102,8 @@ fn headline(job: &JobReport) -> String {
 
 fn ending_after_kill(job: &JobReport) -> String {
     let has_script = job.steps.iter().any(|step| step.step == StepId::Batch);
-    let who = if has_script { "The script" } else { "The command" };
+    let unless_unknown = |who| if job.steps.is_empty() { "It" } else { who };
+    let who = unless_unknown(if has_script { "The script" } else { "The command" });
     match (job.figures.end_reason, job.figures.exit_code) {
         _ if job.figures.running => " It is still running.".to_owned(),
         (EndReason::Timeout, _) => " It then reached its time limit.".to_owned(),

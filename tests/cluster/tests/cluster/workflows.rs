@@ -1,6 +1,6 @@
 //! `report --env`, and the recipes of `docs/workflows.md`.
 
-use memprofile_cluster::{Home, assert_has, until};
+use memprofile_cluster::{Home, assert_has, until, word_after};
 
 #[test]
 fn env_is_right_on_the_next_line_and_in_sruns_epilogs() {
@@ -19,17 +19,41 @@ fn env_is_right_on_the_next_line_and_in_sruns_epilogs() {
     assert_has!(home.read("epilog.env"), "OOM_KILLS=1\n", "EXIT_CODE=137\n", "COMPLETE=1\n");
 }
 
+/// With a wrapper that ends as Nextflow's does. Nextflow itself is not run.
 #[test]
-fn the_retry_recipe_resubmits_with_more_memory_until_the_job_fits() {
+fn the_nextflow_recipes_after_script_leaves_137_in_the_exit_file() {
     let home = Home::alice();
-    home.write("job.sh", "#!/bin/sh\n#SBATCH --mem=80M\nworkload take=100\necho Done\n");
-    home.out("/lab/examples/workflows/retry.sh job.sh");
-    let jobs = home.report(".").each("jobs");
-    assert_eq!(
-        jobs.iter().map(|job| job["oom_kills"].as_u64().unwrap() > 0).collect::<Vec<_>>(),
-        [true, false]
-    );
-    assert_eq!(jobs[1].mib("limit_bytes"), jobs[0].mib("suggested_mem_bytes"));
+    let recipe = std::fs::read_to_string("/lab/examples/workflows/nextflow.config").unwrap();
+    let setting = |name| recipe.split(name).nth(1).unwrap().split('\'').nth(1).unwrap();
+    for (mib, status) in [(100, "137"), (10, "0")] {
+        let wrapper = format!(
+            "set -eu; trap 'printf ${{nxf_main_ret:-$?}} >.exitcode' EXIT\nworkload take={mib} | cat\n{}",
+            setting("afterScript =")
+        );
+        home.submit(&format!("--mem=60M {}", setting("clusterOptions =")), &wrapper).wait();
+        assert_eq!(home.read(".exitcode"), status);
+    }
+}
+
+#[test]
+fn rerun_finishes_the_elements_that_ran_out_and_suggest_then_knows_their_need() {
+    let home = Home::alice();
+    let name = home.path.file_name().unwrap().display().to_string();
+    assert_eq!(home.out(&format!("memprofile suggest {name} --default 80M")), "--mem=80M");
+    home.write("job.sh", "#!/bin/bash\nworkload take=$((SLURM_ARRAY_TASK_ID == 2 ? 85 : 10)) sleep=1 && touch \"$1-$SLURM_ARRAY_TASK_ID\"\n");
+    let submit = format!("sbatch --parsable -a 1-2 -J {name} --mem-profile=1s --mem=80M job.sh 'a b'");
+    let array = home.job(home.out(&submit)).wait();
+    assert_has!(array.text(), "take=85\n", "take=10\n", "To run again");
+    let rerun = array.report().text("rerun").to_owned();
+    assert_eq!(rerun, format!("sbatch --array=2 {} -J{name} --mem-profile=1s job.sh 'a b'", array.option()));
+
+    let again = home.job(word_after(&home.out(&rerun), "job ").to_owned() + "_2").wait();
+    assert!(home.has("a b-2"));
+    again.sacct("comment");
+    for work in [&name, "."] {
+        assert_eq!(home.out(&format!("memprofile suggest {work}")), again.option(), "{work}");
+    }
+    assert_eq!(home.out(&format!("cd /; memprofile suggest {name}")), again.option());
 }
 
 #[test]

@@ -1,6 +1,6 @@
-// The page's one chart with axes, whatever it shows.
+// The page's main chart with axes, whatever it shows.
 /* global byId, colour, size, showTip, hideTip, viewOf, makeZoomable, CHART_MARGIN, FONT */
-/* exported makeChart, drawLabel */
+/* exported makeChart, drawLabel, drawLevel, sizeAxis */
 
 /**
  * Kept inside the plot, with a halo so that it can be read on any layer.
@@ -28,18 +28,30 @@ function drawLabel({ ctx, bbox }, text, x, y, ink) {
 /**
  * @param {uPlot} plot
  * @param {number} limit
+ * @param {string} name
+ * @param {string} ink
  */
-function drawLevel(plot, limit) {
+function drawLevel(plot, limit, name, ink) {
   const { ctx, bbox } = plot;
   const y = plot.valToPos(limit, "y", true);
   if (y < bbox.top) return;
   ctx.save();
   ctx.setLineDash([6 * devicePixelRatio, 4 * devicePixelRatio]);
   ctx.lineWidth = 1.5 * devicePixelRatio;
-  ctx.strokeStyle = colour("alarm");
+  ctx.strokeStyle = ink;
   ctx.stroke(new Path2D(`M${bbox.left} ${y}h${bbox.width}`));
   ctx.restore();
-  drawLabel(plot, `limit ${size(limit)}`, bbox.left + 14 * devicePixelRatio, y + 11 * devicePixelRatio, colour("alarm"));
+  drawLabel(plot, `${name} ${size(limit)}`, bbox.left + 14 * devicePixelRatio, y + 11 * devicePixelRatio, ink);
+}
+
+function plainAxis() {
+  return { stroke: colour("dim"), font: `12px ${FONT}`, ticks: { show: false }, grid: { stroke: colour("rule"), width: 1 } };
+}
+
+/** @returns {uPlot.Axis} */
+function sizeAxis() {
+  const sizes = [0.1, 0.5, ...[1, 1024, 2 ** 20].flatMap((unit) => [1, 2, 5, 10, 20, 50, 100, 200, 512].map((n) => n * unit))];
+  return { ...plainAxis(), size: CHART_MARGIN.left, space: 40, incrs: sizes, values: (_, ticks) => ticks.map(size) };
 }
 
 /**
@@ -53,8 +65,6 @@ function makeChart(chart) {
   const [first, last] = chart.whole;
   // A limit far above the peak would flatten the chart.
   const top = Math.max(chart.peak, chart.limit !== null && chart.limit < chart.peak * 2.5 ? chart.limit : 0, 0.1) * 1.16;
-  const axis = { stroke: colour("dim"), font: `12px ${FONT}`, ticks: { show: false }, grid: { stroke: colour("rule"), width: 1 } };
-  const sizes = [0.1, 0.5, ...[1, 1024, 2 ** 20].flatMap((unit) => [1, 2, 5, 10, 20, 50, 100, 200, 512].map((n) => n * unit))];
   /** @param {uPlot} plot */
   const hover = (plot) => {
     const { left = -1, top = 0 } = plot.cursor;
@@ -83,10 +93,7 @@ function makeChart(chart) {
       legend: { show: false },
       cursor: { y: false, points: { show: false }, bind: { mousedown: () => null } },
       scales: { x: { time: false, min: first, max: last }, y: { range: [0, top] } },
-      axes: [
-        { ...axis, size: 30, space: chart.longestLabel * 7.6 + 12, incrs: chart.steps, values: labels },
-        { ...axis, size: CHART_MARGIN.left, space: 40, incrs: sizes, values: (_, ticks) => ticks.map(size) },
-      ],
+      axes: [{ ...plainAxis(), size: 30, space: chart.longestLabel * 7.6 + 12, incrs: chart.steps, values: labels }, sizeAxis()],
       series: [{}, ...chart.series],
       hooks: {
         setCursor: [hover],
@@ -95,7 +102,7 @@ function makeChart(chart) {
             const [min, max] = viewOf(plot);
             reset.disabled = max - min >= (last - first) * 0.999;
             element.dataset.view = `${min} ${max}`;
-            if (chart.limit !== null) drawLevel(plot, chart.limit);
+            if (chart.limit !== null) drawLevel(plot, chart.limit, "limit", colour("alarm"));
             chart.draw(plot);
           },
         ],

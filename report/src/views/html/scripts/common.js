@@ -7,8 +7,10 @@
  * @typedef {{total: number[], process: Series[], command: Series[] | null, kind: Series[]}} Stacks
  * @typedef {{t: number, text: string, pid: number | null, mib: number | null}} Kill
  * @typedef {{t: number, seconds: number, text: string}} Marker
+ * @typedef {{name: string, held: string, total: number | null, mib: number[]}} Gpu
  * @typedef {{name: string, peak: number, peak_t: number, limit: number | null, overview: number[],
- *   stacks: Stacks | null, kills: Kill[], steps: Marker[]}} NodeCharts
+ *   stacks: Stacks | null, kills: Kill[], steps: Marker[], gpus: Gpu[]}} NodeCharts
+ * @typedef {{seconds: number, curves: {name: string, mib: number[]}[]}} ChangeCharts
  * @typedef {{seconds: number, first_node: number, nodes: NodeCharts[], marks: Marker[]}} JobCharts
  * @typedef {{id: string, peak: number | null, limit: number | null, ran_out: boolean}} JobPoint
  * @typedef {{text: string, value?: string, hint?: string, colour?: string}} Entry
@@ -104,7 +106,7 @@ function hideTip() {
 }
 
 /** @param {Entry[]} entries */
-function setLegend(entries) {
-  byId("legend").replaceChildren();
-  entries.forEach((entry) => byId("legend").appendChild(document.createElement("li")).append(named(entry)));
+function setLegend(entries, id = "legend") {
+  byId(id).replaceChildren();
+  entries.forEach((entry) => byId(id).appendChild(document.createElement("li")).append(named(entry)));
 }

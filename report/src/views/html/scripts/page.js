@@ -1,5 +1,5 @@
 // Ties the controls to the charts.
-/* global byId, hideTip, viewOf, drawTimeline, drawNodes, drawJobs, enhanceText */
+/* global byId, hideTip, viewOf, drawTimeline, drawNodes, drawGpus, drawJobs, drawChange, enhanceText */
 
 /**
  * The choices are kept in the history's entry. A browser's own restoring comes after the drawing, and tells nobody.
@@ -25,13 +25,14 @@ function timelineWithControls(job, redraw) {
     const chosen = job.nodes[node.selectedIndex];
     stack.disabled = !chosen.stacks;
     return drawTimeline(job, chosen, /** @type {Split} */ (stack.value), (plot) => {
+      drawGpus(job, chosen, viewOf(plot));
       if (job.nodes.length > 1) drawNodes(job, node.selectedIndex, viewOf(plot), choose);
     });
   };
 }
 
 function start() {
-  /** @type {JobCharts | JobPoint[]} */
+  /** @type {JobCharts | JobPoint[] | ChangeCharts} */
   const data = JSON.parse(byId("data").textContent ?? "");
   /** @type {uPlot | undefined} */
   let plot;
@@ -41,8 +42,11 @@ function start() {
     plot = draw?.();
     if (typeof min === "number" && typeof max === "number") plot?.setScale("x", { min, max });
   };
-  const hasChart = document.getElementById("chart") !== null;
-  const draw = !hasChart ? undefined : Array.isArray(data) ? () => drawJobs(data) : timelineWithControls(data, redraw);
+  const chooseChart = () => {
+    if (Array.isArray(data)) return () => drawJobs(data);
+    return "curves" in data ? () => drawChange(data) : timelineWithControls(data, redraw);
+  };
+  const draw = document.getElementById("chart") ? chooseChart() : undefined;
 
   const { classList } = document.documentElement;
   classList.toggle("dark", matchMedia("(prefers-color-scheme: dark)").matches);

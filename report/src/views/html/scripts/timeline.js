@@ -1,6 +1,6 @@
 // One node's memory over time.
 /* global colour, colours, clamp, size, duration, setLegend, makeChart, drawLabel */
-/* exported drawTimeline */
+/* exported drawTimeline, TIME_STEPS */
 
 const TIME_STEPS = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30]
   .concat([1, 2, 5, 10, 15, 30].map((minutes) => minutes * 60))

@@ -183,7 +183,8 @@ fn in_a_guest_the_plugin_samples_where_users_may_not() {
 fn in_a_guest_a_kill_has_the_line_that_held_most_and_the_line_that_ran() {
     let home = Home::alice();
     home.write("fast.py", "first = b'x' * (200 << 20)\nsecond = b'y' * (900 << 20)");
-    let job = home.batch("--mem=300M", "python3 fast.py; true");
+    // A stack can be read only once the recorder is there, and emulated it can take longer to start than this job runs.
+    let job = home.batch("--mem=300M", "memprofile mark start; python3 fast.py; true");
     let report = job.report();
     assert_holds(&report, "fast.py", Some(1), 200.0);
     assert_eq!(report.kill()["stack"][0]["line"], 2);

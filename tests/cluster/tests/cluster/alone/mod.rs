@@ -5,10 +5,13 @@ mod code;
 mod daemons;
 mod faults;
 mod filesystems;
+mod every_job;
+mod gpus;
 mod kernel;
 mod limits;
 mod packages;
 mod recorder;
+mod retry;
 mod site;
 mod snakemake;
 

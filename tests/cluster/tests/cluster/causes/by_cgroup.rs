@@ -1,5 +1,6 @@
 //! Causes that take a limit, or the cgroup's counters.
 
+use memprofile_cluster::admin::root;
 use memprofile_cluster::{Home, assert_has, word_after};
 
 #[test]
@@ -37,6 +38,28 @@ fn lazily_freed_memory_explains_why_other_tools_show_more() {
     assert_has!(job.finding("lazily_freed"), "MADV_FREE", "sacct");
     assert!(job.report().mib("suggested_mem_bytes") < 200.0);
     home.batch(&job.option(), &script).assert_succeeded();
+}
+
+#[test]
+fn a_file_that_is_read_at_random_gets_room_and_keeps_it_and_one_read_once_does_not() {
+    let home = Home::alice();
+    root(&format!("truncate -s 100M {}/index", home.path.display()));
+    home.write(
+        "look.py",
+        "import mmap, os, random, time\nfile = open('index', 'rb')\nos.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)\n\
+         data = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)\n\
+         data[::32768]\nuntil = time.process_time() * 1.7 + 4\n\
+         while time.process_time() < until: data[random.randrange(len(data))]",
+    );
+    let short = home.batch("--mem=80M", "python3 look.py");
+    assert_has!(short.finding("short_of_cache"), "index (100 MiB)", short.option());
+    let roomy = home.batch(&short.option(), "python3 look.py");
+    assert!(roomy.kinds().is_empty(), "{}", roomy.text());
+    assert!((120.0..200.0).contains(&roomy.report().mib("suggested_mem_bytes")), "{}", roomy.text());
+
+    root(&format!("truncate -s 100M {}/once", home.path.display()));
+    let once = home.batch("--mem=80M", "workload map=100:once");
+    assert!(once.kinds().is_empty() && once.report().mib("suggested_mem_bytes") <= 80.0, "{}", once.text());
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! R, bwa, samtools and sort.
+//! R, Open MPI, bwa, samtools and sort.
 
 use memprofile_cluster::{Home, assert_has, word_after};
 
@@ -24,6 +24,33 @@ fn mclapply_is_told_how_many_workers_fit() {
     let finding = home.batch("-c 4 --mem=240M", &script("4")).finding("parallel_workers");
     assert_has!(finding, "R (pid", "ran 4 workers");
     home.batch("-c 4 --mem=240M", &script(word_after(&finding, "room for "))).assert_succeeded();
+}
+
+#[test]
+fn a_rank_that_leaks_is_named_and_the_option_for_the_time_limit_carries_it_through() {
+    let home = Home::alice();
+    // The growth follows the clock, so it is steady however busy the machine is.
+    home.write(
+        "solve.py",
+        "import time\nfrom mpi4py import MPI\nheld = []\nMPI.COMM_WORLD.Barrier()\nbegan = time.time()\n\
+         while time.time() < began + 24:\n  time.sleep(0.1)\n  \
+         while MPI.COMM_WORLD.rank == 1 and len(held) < (time.time() - began) * 7: held.append(b'x' * 2**20)",
+    );
+    let script =
+        "mpirun -n 3 --oversubscribe --bind-to none --mca pml ob1 --mca btl self,sm python3 solve.py";
+    let killed = home.batch("-n 3 -t 3 --mem=200M", script);
+    let finding = killed.finding("leak");
+    assert_has!(finding, "rank 1 of python3", "peers were flat", "time limit of 3m");
+    assert!((380..460).contains(&word_after(&finding, "steadily by ").parse::<u32>().unwrap()), "{finding}");
+    assert_has!(killed.words(), "Killed rank 1 of python3 solve.py");
+    assert_has!(
+        home.out(&format!("memprofile report {} --html page; cat page", killed.id)),
+        "rank 2: python3 solve.py"
+    );
+
+    let finished = home.batch(&format!("-n 3 -t 3 {}", word_after(&finding, " needs ")), script);
+    finished.assert_succeeded();
+    assert_has!(finished.finding("leak"), "rank 1 of python3");
 }
 
 /// Reads that match nothing, which bwa passes on quickly.

@@ -1,0 +1,32 @@
+use crate::args::CompareArgs;
+use anyhow::{Context, Result, ensure};
+use memprofile_report::summary::{Change, JobReport};
+use memprofile_report::views::{self, terminal::Look};
+use memprofile_report::{output, store};
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+pub fn run(args: CompareArgs) -> Result<ExitCode> {
+    let change = Change::new(one_job(args.before)?, one_job(args.after)?);
+    if args.json {
+        output::print_json(&change)?;
+    } else if let Some(file) = &args.html {
+        store::write_like_report(file, views::html::change(&change)?.as_bytes())
+            .with_context(|| format!("cannot write {}", file.display()))?;
+    } else {
+        output::print(&views::terminal::change(&change, Look::of_stdout()))?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn one_job(name: OsString) -> Result<JobReport> {
+    let mut jobs = store::open(std::slice::from_ref(&name), None)?;
+    ensure!(
+        jobs.len() == 1,
+        "{} stands for {} jobs; name one, such as {}",
+        name.display(),
+        jobs.len(),
+        jobs[0].job
+    );
+    Ok(jobs.remove(0))
+}

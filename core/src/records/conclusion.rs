@@ -1,0 +1,106 @@
+//! What the recorder that writes a job's report tells root of it, for the site's log. Root takes only digits from it.
+
+use crate::units::Bytes;
+use crate::words;
+use strum::{EnumString, IntoStaticStr, VariantArray};
+
+words! {
+    /// Later releases may add kinds.
+    #[derive(EnumString, IntoStaticStr, VariantArray)]
+    #[strum(serialize_all = "snake_case")]
+    pub enum Kind {
+        JavaHeap,
+        GpuOutOfMemory,
+        AddressSpaceLimit,
+        AllocationRefused,
+        TmpfsFull,
+        ToolSetting,
+        Leak,
+        OtherGrower,
+        CopyOnWrite,
+        ParallelWorkers,
+        LeftBehind,
+        Throttled,
+        ShortOfCache,
+        UnusedNodes,
+        UnusedGpu,
+        HiddenKill,
+        LazilyFreed,
+    }
+
+    #[derive(Default, IntoStaticStr, VariantArray)]
+    #[strum(serialize_all = "snake_case")]
+    pub enum EndReason {
+        #[default]
+        Unknown,
+        Exit,
+        Signal,
+        Oom,
+        Cancelled,
+        Timeout,
+    }
+}
+
+impl Kind {
+    /// As in the JSON.
+    pub fn word(self) -> &'static str {
+        self.into()
+    }
+}
+
+impl EndReason {
+    pub fn word(self) -> &'static str {
+        self.into()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Conclusion {
+    pub end_reason: EndReason,
+    /// The first finding.
+    pub cause: Option<Kind>,
+    /// Per node.
+    pub suggestion: Option<Bytes>,
+}
+
+impl Conclusion {
+    pub const DIGITS: usize = 7;
+
+    /// Each is under 128.
+    pub fn to_digits(self) -> [u8; Self::DIGITS] {
+        let mib = self.suggestion.map_or(0, Bytes::whole_mib).min(u32::MAX.into());
+        let [a, b, c, d, e] = [28, 21, 14, 7, 0].map(|shift| (mib >> shift) as u8 & 127);
+        [self.end_reason as u8, self.cause.map_or(127, |kind| kind as u8), a, b, c, d, e]
+    }
+
+    pub fn from_digits(digits: &[u8]) -> Option<Self> {
+        let [end_reason, cause, size @ ..] = <[u8; Self::DIGITS]>::try_from(digits).ok()?;
+        let mib = size.into_iter().fold(0, |mib, digit| mib << 7 | u64::from(digit));
+        Some(Self {
+            end_reason: *EndReason::VARIANTS.get(usize::from(end_reason))?,
+            cause: Kind::VARIANTS.get(usize::from(cause)).copied(),
+            suggestion: (mib > 0).then(|| Bytes::mib(mib)),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_conclusion_survives_its_digits_and_other_digits_are_none() {
+        for (cause, suggestion) in [(Some(Kind::LazilyFreed), Some(Bytes::mib(3_000_001))), (None, None)] {
+            let told = Conclusion { end_reason: EndReason::Timeout, cause, suggestion };
+            assert_eq!(Conclusion::from_digits(&told.to_digits()), Some(told));
+        }
+        assert_eq!([&[127; 7][..], &[0; 6]].map(Conclusion::from_digits), [None, None]);
+    }
+
+    #[test]
+    fn the_words_are_those_of_the_json() {
+        for kind in Kind::VARIANTS {
+            assert_eq!((kind.word().into(), kind.word().parse()), (serde_json::json!(kind), Ok(*kind)));
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! What the accounting database remembers of jobs.
+
+use super::command;
+use memprofile_core::records::EndReason;
+use memprofile_core::units::Bytes;
+use std::hash::{BuildHasher, RandomState};
+use std::time::{Duration, Instant};
+
+const PATIENCE: Duration = Duration::from_secs(15);
+
+#[derive(Clone, Default)]
+pub struct Accounted {
+    /// `123`, `123_4` or `123+1`.
+    pub id: String,
+    pub raw_id: String,
+    pub cluster: String,
+    pub state: String,
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+    /// Unix time.
+    pub started: f64,
+    pub seconds: f64,
+    pub nodes: u32,
+    /// On all its nodes.
+    pub allocated: Option<Bytes>,
+    pub partition: String,
+    pub first_node: String,
+    pub name: String,
+    pub comment: String,
+}
+
+/// A state may have more words, as `CANCELLED by 1000` has.
+pub fn is_in(state: &str, names: &[&str]) -> bool {
+    names.iter().any(|name| state.get(..name.len()).is_some_and(|start| start.eq_ignore_ascii_case(name)))
+}
+
+/// The database gets a job's comment when the job ends. After the last two, a later record tells of the job.
+pub fn has_ended(state: &str) -> bool {
+    !is_in(state, &["PENDING", "RUNNING", "SUSPENDED", "REQUEUED", "RESIZING"])
+}
+
+pub fn end_reason(state: &str) -> EndReason {
+    let reasons: [(&[&str], _); 4] = [
+        (&["COMPLETED", "FAILED"], EndReason::Exit),
+        (&["OUT_OF_MEMORY"], EndReason::Oom),
+        (&["TIMEOUT", "DEADLINE"], EndReason::Timeout),
+        (&["CANCELLED", "PREEMPTED", "NODE_FAIL"], EndReason::Cancelled),
+    ];
+    reasons.into_iter().find(|(names, _)| is_in(state, names)).map(|(_, reason)| reason).unwrap_or_default()
+}
+
+/// `selection` is sacct's options.
+pub fn jobs(selection: &[&str]) -> Result<Vec<Accounted>, String> {
+    let fields = [
+        "JobID",
+        "JobIDRaw",
+        "Cluster",
+        "State",
+        "ExitCode",
+        "Start",
+        "ElapsedRaw",
+        "AllocTRES",
+        "Partition",
+        "NodeList",
+        "JobName",
+        "Comment",
+    ];
+    let zone = jiff::tz::TimeZone::system();
+    let job = |record: [String; 12]| {
+        let [id, raw_id, cluster, state, status, start, seconds, resources, partition, nodes, name, comment] =
+            record;
+        let (code, signal) = status.split_once(':').unwrap_or_default();
+        let resource = |name| resources.split(',').find_map(|resource| resource.strip_prefix(name));
+        let started = start.parse::<jiff::civil::DateTime>().and_then(|time| zone.to_timestamp(time));
+        let first_node = hostlist_parser::parse(&nodes).ok().and_then(|nodes| nodes.into_iter().next());
+        Accounted {
+            exit_code: code.parse().ok(),
+            signal: signal.parse().ok().filter(|signal| *signal > 0),
+            started: started.map_or(0.0, |time| time.as_second() as f64),
+            seconds: seconds.parse().unwrap_or_default(),
+            nodes: resource("node=").and_then(|count| count.parse().ok()).unwrap_or(1).max(1),
+            allocated: resource("mem=").and_then(Bytes::from_slurm_size),
+            first_node: first_node.unwrap_or_default(),
+            id,
+            raw_id,
+            cluster,
+            state,
+            partition,
+            name,
+            comment,
+        }
+    };
+    Ok(records(selection, fields)?.into_iter().map(job).collect())
+}
+
+/// The words that submitted a job, joined without quotes, and its work directory.
+/// Job ids come round again, and a folder may be another cluster's, so the name must agree too.
+pub fn submission(job: &str, name: Option<&str>) -> Option<[String; 2]> {
+    let [its_name, line, directory] =
+        records(&["--jobs", job], ["JobName", "SubmitLine", "WorkDir"]).ok()?.pop()?;
+    (Some(its_name.as_str()) == name).then_some([line, directory])
+}
+
+/// A name or comment can hold anything but a random delimiter, which `--parsable` also puts after the last field.
+fn records<const N: usize>(selection: &[&str], fields: [&str; N]) -> Result<Vec<[String; N]>, String> {
+    let delimiter = format!("|{:016x}|", RandomState::new().hash_one(()));
+    let (delimited, format) = (format!("--delimiter={delimiter}"), format!("--format={}", fields.join(",")));
+    let arguments =
+        [&["--noheader", "--allocations", "--parsable", "--noconvert", &delimited, &format], selection];
+    let output = command::output("sacct", &arguments.concat(), Instant::now() + PATIENCE)?;
+    let text = String::from_utf8_lossy(&output);
+    let cells: Vec<&str> = text.split(&delimiter).collect();
+    let record = |cells: &[&str; N]| {
+        std::array::from_fn(|i| if i == 0 { cells[0].trim() } else { cells[i] }.to_owned())
+    };
+    Ok(cells.as_chunks().0.iter().map(record).collect())
+}

@@ -1,0 +1,107 @@
+//! The report of a job that has no folder, from its comment in accounting.
+
+use crate::advice::{self, Basis, Grounds, Outcome, Suggestion};
+use crate::comment::Token;
+use crate::finding::Finding;
+use crate::slurm::accounting::{self, Accounted};
+use crate::summary::{EndReason, Figures, JobReport, Source};
+use memprofile_core::records::{FORMAT, Per, Request};
+use memprofile_core::units::Bytes;
+
+/// Why accounting has no answer for a job that it knows.
+#[derive(Debug, PartialEq)]
+pub enum NoAnswer {
+    NotEnded,
+    NoFigures,
+    Damaged(String),
+}
+
+impl NoAnswer {
+    pub fn in_words(&self, job: &str) -> String {
+        match self {
+            Self::NotEnded => {
+                format!("accounting has not yet heard of the end of job {job}, and so lacks its comment")
+            }
+            Self::NoFigures => format!(
+                "the comment of job {job} in accounting has no figures: it was not profiled, was cancelled, timed \
+                 out or had a comment of its own, or this site does not store comments"
+            ),
+            Self::Damaged(why) => format!("the comment of job {job} is damaged or has been edited: {why}"),
+        }
+    }
+}
+
+pub fn report(job: &Accounted) -> Result<JobReport, NoAnswer> {
+    if !accounting::has_ended(&job.state) {
+        return Err(NoAnswer::NotEnded);
+    }
+    let token = Token::find_whole(&job.comment).map_err(NoAnswer::Damaged)?.ok_or(NoAnswer::NoFigures)?;
+    let allocated =
+        job.allocated.map(|all| Bytes(all.0 / u64::from(job.nodes))).filter(|it| *it > Bytes::ZERO);
+    if token.suggestion.zip(token.peak.min(allocated)).is_some_and(|(suggestion, floor)| suggestion < floor) {
+        return Err(NoAnswer::Damaged("it suggests less than its own peak".into()));
+    }
+    let own_kills = token.oom_kills.map(|all| all - token.earlier_oom_kills.unwrap_or(0));
+    let by_state = accounting::end_reason(&job.state);
+    // For other ends, Slurm gives codes of its own.
+    let has_own_status = by_state == EndReason::Exit;
+    let signal = job.signal.filter(|_| has_own_status);
+    let exit_code = signal.map(|signal| 128 + signal).or(job.exit_code).filter(|_| has_own_status);
+    let end_reason = match by_state {
+        EndReason::Exit if own_kills > Some(0) && exit_code != Some(0) => EndReason::Oom,
+        EndReason::Exit if signal.is_some() => EndReason::Signal,
+        other => other,
+    };
+    let (per, count) = match token.suggestion.zip(token.suggestion_each) {
+        Some((all, (per, each))) => (per, (all.fraction_of(each).round() as u32).max(1)),
+        None => (Per::Node, 1),
+    };
+    let each = |total: Bytes| Bytes::mib(total.whole_mib().div_ceil(count.into()));
+    let mut report = JobReport {
+        format: FORMAT,
+        source: Source::Comment,
+        job: if job.id.contains('+') { &job.raw_id } else { &job.id }.clone(),
+        component: job.id.contains('+').then(|| job.id.clone()),
+        job_name: Some(job.name.clone()),
+        cluster: Some(job.cluster.clone()),
+        attempt: 1,
+        figures: Figures {
+            complete: token.nodes.is_none(),
+            exit_code,
+            signal,
+            end_reason,
+            started: job.started,
+            elapsed_seconds: job.seconds,
+            peak_bytes: token.peak,
+            limit_bytes: token.limit,
+            oom_kills: own_kills.max((by_state == EndReason::Oom).then_some(1)),
+            ..Figures::default()
+        },
+        diagnosis: Vec::from_iter(token.cause.map(Finding::without_figures)),
+        request: allocated.map(|total| Request { per, each_bytes: each(total), count, site_default: false }),
+        nodes_allocated: job.nodes,
+        gpu_peak_bytes: token.gpu,
+        ..JobReport::default()
+    };
+    // Release 0.1 told a job that had not finished to ask for less.
+    let floor = allocated.filter(|_| !report.has_finished_its_work());
+    let suggestion = token.suggestion.map(|size| size.max(floor.unwrap_or_default())).map(|per_node| {
+        let grounds = Grounds { basis: basis(&report, per_node, floor), ..Grounds::default() };
+        Suggestion { per, each: each(per_node), per_node, grounds }
+    });
+    report.figures.suggest(suggestion);
+    Ok(report)
+}
+
+/// The comment does not say what decided its suggestion.
+fn basis(job: &JobReport, suggested: Bytes, floor: Option<Bytes>) -> Basis {
+    let (peak, limit) = (job.figures.peak_bytes, job.figures.limit_bytes);
+    let plain = advice::suggest(&Outcome { peak, limit, request: job.request, ..Outcome::default() });
+    match plain {
+        _ if job.figures.ran_out() => Basis::Kill,
+        _ if Some(suggested) == floor => Basis::Unfinished,
+        // The comment's peak was rounded up, and the request's form may have had another grid.
+        Some(plain) if suggested <= plain.per_node.times(1.05) + Bytes::mib(10) => Basis::Peak,
+        _ => Basis::Comment,
+    }
+}

@@ -1,0 +1,96 @@
+//! Asks accounting for the jobs that have no folder to read.
+
+use super::folders;
+use super::from_comment::{self, NoAnswer};
+use super::job_id::{JobId, Member, Wanted};
+use crate::slurm::accounting;
+use crate::summary::JobReport;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::io::ErrorKind;
+use std::path::PathBuf;
+
+const JOBS_PER_CALL: usize = 5000;
+
+#[derive(Default)]
+pub struct Remembered {
+    pub jobs: Vec<JobReport>,
+    /// The ids, as they were typed, that stand for at least one of them.
+    answered: HashSet<JobId>,
+    /// The first reason for each id.
+    unanswered: BTreeMap<JobId, String>,
+    /// The arrays that lack an element which has begun.
+    with_gaps: BTreeSet<JobId>,
+}
+
+impl Remembered {
+    /// `folders` are those of each job. One that only its owner may read is dropped where accounting has an answer.
+    pub fn beyond(wanted: &[Wanted], folders: &mut [Vec<PathBuf>]) -> Self {
+        let is_closed =
+            |folder: &PathBuf| folder.read_dir().is_err_and(|it| it.kind() == ErrorKind::PermissionDenied);
+        let mut asked: BTreeMap<JobId, &Wanted> = BTreeMap::new();
+        let mut have_files = HashSet::new();
+        for (job, folders) in wanted.iter().zip(&*folders).filter(|(job, _)| job.step.is_none()) {
+            let open: Vec<&PathBuf> = folders.iter().filter(|folder| !is_closed(folder)).collect();
+            have_files.extend(open.iter().filter_map(|folder| folders::job_of(folder)));
+            // A site may keep only the folders of the elements that ran out.
+            let may_lack_elements = |folder: &&PathBuf| {
+                let is_element =
+                    folders::job_of(folder).is_some_and(|id| id != job.id && id.whole() == job.id);
+                is_element && folders::header(folder).is_some_and(|header| header.by_default)
+            };
+            if open.first().is_none_or(may_lack_elements) {
+                asked.insert(job.id, job);
+            }
+        }
+
+        let mut remembered = Self::default();
+        let mut numbers: Vec<String> = asked.keys().map(|id| id.number.to_string()).collect();
+        numbers.dedup();
+        // The search has told of a failing sacct already.
+        let answers =
+            numbers.chunks(JOBS_PER_CALL).map_while(|ids| accounting::jobs(&["--jobs", &ids.join(",")]).ok());
+        for job in answers.flatten() {
+            let (id, raw_id) = (JobId::parse(&job.id), JobId::parse(&job.raw_id));
+            // An array's own id is also the plain id of its last element.
+            let names = [id, id.map(JobId::whole), raw_id].into_iter().flatten();
+            let is_meant = |name: &JobId| {
+                asked.get(name).is_some_and(|it| it.cluster.iter().all(|its| *its == job.cluster))
+            };
+            let names: Vec<JobId> = names.filter(is_meant).collect();
+            let folder = id.filter(|id| matches!(id.member, Member::Element(_))).or(raw_id);
+            if names.is_empty() || folder.is_some_and(|id| !have_files.insert(id)) {
+                continue;
+            }
+            match from_comment::report(&job) {
+                Ok(report) => {
+                    remembered.jobs.push(report);
+                    remembered.answered.extend(names);
+                }
+                Err(why) => {
+                    let has_begun = why != NoAnswer::NotEnded || job.started > 0.0;
+                    remembered.with_gaps.extend(names.iter().filter(|name| has_begun && Some(**name) != id));
+                    for name in names {
+                        remembered.unanswered.entry(name).or_insert_with(|| why.in_words(&job.id));
+                    }
+                }
+            }
+        }
+        for (_, folders) in wanted.iter().zip(folders).filter(|(job, _)| remembered.answers(job)) {
+            folders.retain(|folder| !is_closed(folder));
+        }
+        remembered
+    }
+
+    pub fn answers(&self, job: &Wanted) -> bool {
+        job.step.is_none() && self.answered.contains(&job.id)
+    }
+
+    pub fn why_not(&self, job: &Wanted) -> Option<&String> {
+        self.unanswered.get(&job.id)
+    }
+
+    pub fn gaps(&self) -> Option<String> {
+        let array = self.with_gaps.first()?;
+        Some(format!("not all of job {array} has a report: {}", self.unanswered.get(array)?))
+    }
+}

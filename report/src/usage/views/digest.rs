@@ -1,0 +1,68 @@
+//! `--digest`: a short note for each user, fit to be mailed.
+
+use super::Usage;
+use super::text::{label, period};
+use crate::usage::ledger::Row;
+use memprofile_core::text::count;
+use memprofile_core::units::Bytes;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+const MOST_OF_EACH: usize = 3;
+
+/// A smaller saving is not worth a change.
+const LEAST_SAVING: f64 = 0.25;
+
+#[derive(Default)]
+struct Note<'a> {
+    dying: Vec<Row<'a>>,
+    wasting: Vec<Row<'a>>,
+}
+
+pub fn write_digest(usage: &Usage, out: &mut impl Write) -> io::Result<()> {
+    let mut notes: BTreeMap<&str, Note> = BTreeMap::new();
+    for row in usage.ledger.recurring() {
+        let Some((next, had)) = row.suggested_mem_bytes.zip(row.largest_request_bytes) else { continue };
+        let user = row.user.unwrap_or_default();
+        if row.oom_jobs > 0 {
+            let dying = &mut notes.entry(user).or_default().dying;
+            dying.push(row);
+            dying.sort_by_key(|row| Reverse(row.oom_jobs));
+            dying.truncate(MOST_OF_EACH);
+        } else if next <= had.times(1.0 - LEAST_SAVING) {
+            let wasting = &mut notes.entry(user).or_default().wasting;
+            wasting.extend((wasting.len() < MOST_OF_EACH).then_some(row));
+        }
+    }
+    if notes.is_empty() {
+        return writeln!(out, "No recurring job{} needs another request.", period(usage));
+    }
+    for (number, (user, note)) in notes.iter().enumerate() {
+        writeln!(
+            out,
+            "{}Memory of the recurring jobs of {}:",
+            if number > 0 { "\n" } else { "" },
+            label(user)
+        )?;
+        for row in note.dying.iter().chain(&note.wasting) {
+            write_item(row, out)?;
+        }
+        writeln!(out, "\nEach option is for one node, in place of the job's own --mem or --mem-per-cpu.")?;
+    }
+    Ok(())
+}
+
+fn write_item(row: &Row, out: &mut impl Write) -> io::Result<()> {
+    let [had, peak] = [row.largest_request_bytes, row.peak_bytes].map(Option::<Bytes>::unwrap_or_default);
+    let (name, runs) = (label(row.name.unwrap_or_default()), count(row.jobs.into(), "run"));
+    let wasted = row.wasted_gib_hours.unwrap_or_default();
+    match row.oom_jobs {
+        0 => {
+            writeln!(out, "\n  {name} asked for up to {had}, and needed at most {peak} in {runs}.")?;
+            writeln!(out, "  That left {wasted:.0$} GiB-hours unused.", if wasted < 10.0 { 2 } else { 0 })?;
+        }
+        some => writeln!(out, "\n  {name} ran out of memory in {some} of {runs}, with up to {had}.")?,
+    }
+    writeln!(out, "  Next time: {}", row.suggested_option.as_deref().unwrap_or_default())
+}

@@ -1,0 +1,49 @@
+//! A site that profiles every job and keeps few files.
+
+use memprofile_cluster::admin::{Undo, plugin_arguments, reconfigure, root};
+use memprofile_cluster::{Home, assert_has, has_cgroups, until};
+
+#[test]
+fn an_array_without_folders_is_answered_from_its_comments_and_is_in_the_log() {
+    let _undo = plugin_arguments("default=on files=oom log=/run/every.jsonl");
+    let home = Home::alice();
+    let script = "workload take=$((SLURM_ARRAY_TASK_ID == 2 ? 150 : 40)) sleep=0.5";
+    let array = home.submit("-J every -c 2 --array=1-2 --mem-per-cpu=60M", script).wait();
+    let [calm, hungry] = [1, 2].map(|index| home.job(format!("{}_{index}", array.id)));
+    let comment = calm.sacct("comment");
+    hungry.sacct("comment");
+
+    let report = calm.report();
+    assert!(!home.has(&calm.folder()) && report["source"] == "comment" && report["exit_code"] == 0);
+    assert_has!(comment, format!("peak={}M ", report.peak()));
+    assert_has!(calm.words(), "finished in", "Next --mem-per-cpu=", "from the job's comment");
+    assert_eq!(home.sh(&format!("memprofile check {}", calm.id)).status, 0);
+    let sources: Vec<String> = array.report().each("jobs").iter().map(|job| job.text("source").into()).collect();
+    assert_eq!(sources, ["comment", if has_cgroups() { "files" } else { "comment" }]);
+    assert_eq!(home.out("memprofile suggest every"), array.option());
+
+    let logged = root("head -n 1 /run/every.jsonl; memprofile usage --log /run/every.jsonl --partition all --jobs --csv; rm /run/every.jsonl");
+    assert_has!(logged, "\"cpus\":2,", ",alice,science,all,every,", format!(",exit,,{}", report["suggested_mem_bytes"]));
+    assert_has!(home.out("memprofile usage --user alice --partition all --name every --jobs"), "2 jobs named every");
+}
+
+#[test]
+fn the_mail_recipe_adds_the_opening_and_sends_the_mail_without_it_too() {
+    let _conf = reconfigure("slurm.conf:MailProg=/usr/local/share/memprofile/mail.sh");
+    let _undo = plugin_arguments("default=on files=oom");
+    let _mail = Undo("rm /usr/local/bin/mail /run/mail.*".into());
+    let mail = "#!/bin/sh\n(echo \"$2\"; cat) >/run/mail.new$3; mv /run/mail.new$3 /run/mail.$3\n";
+    std::fs::write("/usr/local/bin/mail", mail).unwrap();
+    root("chmod 755 /usr/local/bin/mail");
+    let home = Home::alice();
+    for (to, options, words) in [
+        ("calm", "-J '~!id ~!id ~!id ~!id ~!id ~!id ~!id ~!id'", "Next     --mem="),
+        ("array", "--array=1-2", "Of the 2 jobs of array"),
+        ("unprofiled", "--mem-profile=off", "Ended"),
+    ] {
+        home.submit(&format!("--mail-type=END --mail-user={to} --mem=100M {options}"), "workload take=20 sleep=0.3");
+        let mail = until("the mail", || std::fs::read_to_string(format!("/run/mail.{to}")).ok());
+        assert_has!(mail, "Slurm ", words);
+        assert!(mail.lines().skip(1).all(|line| line.starts_with(' ')), "{mail}");
+    }
+}

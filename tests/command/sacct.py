@@ -1,0 +1,10 @@
+#!/usr/bin/env python3
+"""Stands in for sacct --parsable, with the jobs in jobs.json."""
+
+import json
+import sys
+from pathlib import Path
+
+options = dict(word.split("=", 1) for word in sys.argv[1:] if "=" in word)
+for job in json.loads(Path("jobs.json").read_text()) if "--format" in options else []:
+    print("".join(job.get(field, "") + options["--delimiter"] for field in options["--format"].split(",")))
