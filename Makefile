@@ -71,6 +71,7 @@ accuracy:
 bench:
 	@tests/bench/run.sh
 	@LAB_PROFILE=release tests/code/run.sh bench
+	@cargo run --quiet --locked --release --example replay
 
 wheel:
 	@PROFILE=$(PROFILE) packaging/wheel.sh $(ARCH)

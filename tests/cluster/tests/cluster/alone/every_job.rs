@@ -18,13 +18,24 @@ fn an_array_without_folders_is_answered_from_its_comments_and_is_in_the_log() {
     assert_has!(comment, format!("peak={}M ", report.peak()));
     assert_has!(calm.words(), "finished in", "Next --mem-per-cpu=", "from the job's comment");
     assert_eq!(home.sh(&format!("memprofile check {}", calm.id)).status, 0);
-    let sources: Vec<String> = array.report().each("jobs").iter().map(|job| job.text("source").into()).collect();
+    let sources: Vec<String> =
+        array.report().each("jobs").iter().map(|job| job.text("source").into()).collect();
     assert_eq!(sources, ["comment", if has_cgroups() { "files" } else { "comment" }]);
     assert_eq!(home.out("memprofile suggest every"), array.option());
 
-    let logged = root("head -n 1 /run/every.jsonl; memprofile usage --log /run/every.jsonl --partition all --jobs --csv; rm /run/every.jsonl");
-    assert_has!(logged, "\"cpus\":2,", ",alice,science,all,every,", format!(",exit,,{}", report["suggested_mem_bytes"]));
-    assert_has!(home.out("memprofile usage --user alice --partition all --name every --jobs"), "2 jobs named every");
+    let logged = root(
+        "head -n 1 /run/every.jsonl; memprofile usage --log /run/every.jsonl --partition all --jobs --csv; rm /run/every.jsonl",
+    );
+    assert_has!(
+        logged,
+        "\"cpus\":2,",
+        ",alice,science,all,every,",
+        format!(",exit,,{}", report["suggested_mem_bytes"])
+    );
+    assert_has!(
+        home.out("memprofile usage --user alice --partition all --name every --jobs"),
+        "2 jobs named every"
+    );
 }
 
 #[test]
@@ -41,7 +52,10 @@ fn the_mail_recipe_adds_the_opening_and_sends_the_mail_without_it_too() {
         ("array", "--array=1-2", "Of the 2 jobs of array"),
         ("unprofiled", "--mem-profile=off", "Ended"),
     ] {
-        home.submit(&format!("--mail-type=END --mail-user={to} --mem=100M {options}"), "workload take=20 sleep=0.3");
+        home.submit(
+            &format!("--mail-type=END --mail-user={to} --mem=100M {options}"),
+            "workload take=20 sleep=0.3",
+        );
         let mail = until("the mail", || std::fs::read_to_string(format!("/run/mail.{to}")).ok());
         assert_has!(mail, "Slurm ", words);
         assert!(mail.lines().skip(1).all(|line| line.starts_with(' ')), "{mail}");

@@ -3,9 +3,9 @@
 mod ceilings;
 mod code;
 mod daemons;
+mod every_job;
 mod faults;
 mod filesystems;
-mod every_job;
 mod gpus;
 mod kernel;
 mod limits;
