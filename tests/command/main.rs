@@ -1,6 +1,7 @@
 //! The `memprofile` command, run as users run it. Nothing here needs Slurm or root.
 
 mod arrays;
+mod causes;
 mod comments;
 mod compare;
 mod damage;

@@ -7,7 +7,8 @@ use std::os::unix::fs::MetadataExt;
 #[test]
 fn a_job_at_its_time_limit_has_its_report_although_it_ignores_sigterm() {
     let home = Home::alice();
-    let job = home.submit("--mem-profile=1s", "trap '' TERM; workload take=50 touch=ready sleep=600");
+    let job =
+        home.submit("--mem-profile=1s --mem=600M", "trap '' TERM; workload take=50 touch=ready sleep=600");
     home.await_file("ready");
     // The controller refuses a time that has passed on the way there.
     root(&format!(
@@ -18,6 +19,7 @@ fn a_job_at_its_time_limit_has_its_report_although_it_ignores_sigterm() {
     assert_eq!(job.report()["end_reason"], "timeout");
     assert_near(job.report().peak(), 50.0);
     assert_has!(home.read(&format!("{}/report.txt", job.folder())), "reached its time limit");
+    assert_eq!(job.option(), "--mem=600M");
 }
 
 #[test]

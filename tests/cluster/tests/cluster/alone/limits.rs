@@ -4,18 +4,17 @@ use super::assert_nodes_are_clean;
 use memprofile_cluster::admin::{Undo, reconfigure, root};
 use memprofile_cluster::{Home, assert_has, until};
 
-fn words(text: &str) -> String {
-    text.split_whitespace().collect::<Vec<_>>().join(" ")
-}
-
 #[test]
 fn a_job_above_memory_high_is_told_that_it_was_throttled_and_its_end_is_not_held_up() {
     let _undo = reconfigure("cgroup.conf:AllowedRAMSpace=150");
     let home = Home::alice();
-    let job = home.batch("--mem=100M", "workload take=103 sleep=1.2");
-    let text = words(&job.text());
+    let script = "workload take=104 sleep=1.2";
+    let job = home.batch("--mem=100M", script);
+    let text = job.words();
     assert_has!(text, "100 MiB = --mem=100M: throttled above that, and killed above 150 MiB");
     assert!(!text.contains("short of cache") && job.report().mib("suggested_mem_bytes") > 115.0, "{text}");
+    assert_has!(job.finding("throttled"), "above 100 MiB", job.option());
+    assert!(home.batch(&job.option(), script).kinds().is_empty());
 
     // Whatever allocates in the job's cgroup is now put to sleep, slurmstepd too.
     let _segments = Undo("ipcrm --all=shm".into());
@@ -46,7 +45,7 @@ fn each_moment_is_set_against_the_limit_of_its_time() {
         });
         home.write("go", "");
         let job = job.wait();
-        assert_has!(words(&job.text()), "600 MiB = --mem=600M, lowered to 200 MiB after", share);
+        assert_has!(job.words(), "600 MiB = --mem=600M, lowered to 200 MiB after", share);
         assert!(suggested.contains(&job.report().mib("suggested_mem_bytes")), "{}", job.text());
         assert_eq!(home.out(&limits), "limit_bytes 629145600 209715200");
     }
@@ -60,7 +59,7 @@ fn a_kill_by_numa_binding_is_not_the_whole_nodes() {
         (job.report().kill().text("numa_nodes"), &job.report().kill()["limit_bytes"]),
         ("1", &().into())
     );
-    assert_has!(words(&job.text()), "the NUMA nodes that it was bound to ran out");
+    assert_has!(job.words(), "the NUMA nodes that it was bound to ran out");
 }
 
 #[test]
