@@ -6,7 +6,7 @@ use memprofile_core::records::Usage;
 use memprofile_core::units::Pid;
 use rustix::process::{DumpableBehavior, getpid, set_child_subreaper, set_dumpable_behavior};
 use std::os::unix::process::CommandExt;
-use std::process::{Command, ExitCode};
+use std::process::Command;
 use std::{io, mem, ptr};
 
 /// These act on `run` itself, as job control and crashes need.
@@ -105,9 +105,9 @@ impl Child {
 }
 
 impl Ending {
-    pub fn pass_on(self) -> ExitCode {
+    pub fn pass_on(self) -> ! {
         if !libc::WIFSIGNALED(self.status) {
-            return ExitCode::from(libc::WEXITSTATUS(self.status) as u8);
+            exit_at_once(libc::WEXITSTATUS(self.status));
         }
         let signal = libc::WTERMSIG(self.status);
         // Our core would overwrite the command's.
@@ -121,6 +121,12 @@ impl Ending {
             libc::pthread_sigmask(libc::SIG_UNBLOCK, &only, ptr::null_mut());
             libc::raise(signal);
         }
-        ExitCode::from(128 + signal as u8)
+        exit_at_once(128 + signal)
     }
+}
+
+/// Without the destructors of loaded libraries: a GPU driver's can hang.
+pub fn exit_at_once(status: i32) -> ! {
+    // SAFETY: nothing of ours waits in a buffer.
+    unsafe { libc::_exit(status) }
 }

@@ -1,6 +1,7 @@
 //! The recorder's process. The plugin starts it as root, with the link as stdin and the job's socket as stdout.
 
 use crate::args::{RecordArgs, Role};
+use crate::child::exit_at_once;
 use anyhow::{Context, Result};
 use memprofile_core::descriptors;
 use memprofile_core::faults::link::DESCRIPTOR;
@@ -38,7 +39,7 @@ pub fn run(args: RecordArgs) -> Result<ExitCode> {
         match libc::fork() {
             0 => {}
             -1 => return Err(std::io::Error::last_os_error()).context("cannot fork the recorder"),
-            _ => libc::_exit(0),
+            _ => exit_at_once(0),
         }
         let mut only_file_size = std::mem::zeroed();
         libc::sigemptyset(&mut only_file_size);
@@ -53,5 +54,5 @@ pub fn run(args: RecordArgs) -> Result<ExitCode> {
         Role::Closer => memprofile_recorder::close(link),
         role => memprofile_recorder::record(link, Some(requests), access, role == Role::Replacement),
     }
-    Ok(ExitCode::SUCCESS)
+    exit_at_once(0)
 }

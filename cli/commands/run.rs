@@ -68,7 +68,7 @@ pub fn run(args: RunArgs) -> Result<ExitCode> {
         sampling.finish(Some(ending.usage), PATIENCE_AT_END, Duration::from_millis(100));
     }
     drop(companion);
-    Ok(ending.pass_on())
+    ending.pass_on()
 }
 
 fn variable(name: &str) -> Option<String> {

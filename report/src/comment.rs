@@ -9,7 +9,8 @@ use std::ops::Range;
 
 const OPENING: &str = "memprofile[";
 
-const LARGEST_SIZE: Bytes = Bytes::mib(1 << 30);
+/// No job has this much, and sums of it do not overflow.
+const ABSURD_SIZE: Bytes = Bytes::mib(1 << 30);
 
 /// slurmctld refuses a longer comment.
 const LONGEST_COMMENT: usize = 1024;
@@ -51,7 +52,7 @@ impl Token {
             };
         };
         let mut token = Self::default();
-        match fields.find(|field| token.take(field).is_none()) {
+        match fields.find(|field| token.take(field).is_none() || token.is_absurd()) {
             Some(field) => Err(format!("{:?} is no figure of ours", shorten(field, 40))),
             None if token.peak.is_none() && token.oom_kills.is_none() => Err("it has no figures".into()),
             None if token.earlier_oom_kills > token.oom_kills => Err("its kills do not add up".into()),
@@ -59,10 +60,15 @@ impl Token {
         }
     }
 
+    fn is_absurd(&self) -> bool {
+        let each = self.suggestion_each.map(|(_, size)| size);
+        [self.peak, self.limit, self.suggestion, self.gpu, each].contains(&Some(ABSURD_SIZE))
+    }
+
     /// Keys and causes of later releases are passed over.
     fn take(&mut self, field: &str) -> Option<()> {
         let (key, value) = field.split_once('=')?;
-        let size = || Bytes::from_slurm_size(value).filter(|size| *size <= LARGEST_SIZE);
+        let size = || Bytes::from_slurm_size(value).map(|size| size.min(ABSURD_SIZE));
         match key {
             "peak" => self.peak = Some(size()?),
             "limit" => self.limit = Some(size()?),

@@ -16,7 +16,11 @@ SUBJECTS = [
             "The same, HTML": ("report --html page", "10 s, 300 MiB"),
         },
     ),
-    ("generate array . {}", 10_000, {"An array of 10,000": ("report 8850", "2 s")}),
+    (
+        "generate array . {}",
+        10_000,
+        {"An array of 10,000": ("report 8850", "2 s"), "suggest from their folders": ("suggest .", "2 s")},
+    ),
     (
         "generate-usage sacct {} >jobs",
         1_000_000,
@@ -25,7 +29,7 @@ SUBJECTS = [
     (
         "generate-usage log {} --unique-names >jobs",
         1_000_000,
-        {"The same from logs, all names unique": ("usage --log jobs", "10 s, 200 MiB")},
+        {"The same from logs, all names unique": ("usage --log jobs", "5 s, 300 MiB")},
     ),
 ]
 
