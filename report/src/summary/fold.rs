@@ -251,7 +251,11 @@ impl Fold {
         summary.processes.retain(|known| (known.pid, known.t) != (process.pid, process.t));
         let rank = summary.processes.partition_point(|known| known.peak_bytes >= process.peak_bytes);
         summary.processes.insert(rank, process);
-        summary.processes.truncate(MOST_PROCESSES);
+        if summary.processes.len() > MOST_PROCESSES {
+            let smallest_first = (0..summary.processes.len()).rev();
+            let lightest = smallest_first.min_by_key(|index| summary.weight_of(&summary.processes[*index]));
+            summary.processes.remove(lightest.unwrap_or_default());
+        }
     }
 
     fn add_kill(&mut self, event: OomEvent) {

@@ -3,7 +3,7 @@
 use super::overlay::{Layer, each_stretch};
 use super::{JobReport, NodeSummary, RowSource};
 use crate::finding::Kind;
-use memprofile_core::records::{Gpu, Row};
+use memprofile_core::records::{Gpu, Process, Row};
 use memprofile_core::stored;
 use memprofile_core::units::{Bytes, Pid};
 use std::collections::HashMap;
@@ -44,6 +44,11 @@ impl NodeSummary {
     /// On all devices together.
     pub fn gpu_peak_of(&self, pid: Pid) -> Option<Bytes> {
         self.gpus.as_ref()?.processes.iter().find(|(known, _)| *known == pid).map(|(_, bytes)| *bytes)
+    }
+
+    /// What earns a process its place among the largest: one that fills a GPU may be small on the host.
+    pub fn weight_of(&self, process: &Process) -> Bytes {
+        process.peak_bytes.max(self.gpu_peak_of(process.pid).unwrap_or_default())
     }
 }
 

@@ -19,8 +19,8 @@ pub fn largest(job: &JobReport, room: Room) -> Option<Section> {
         .collect();
     let seen = job.parts().map(|part| part.details.totals.processes_seen).fold(0, u64::saturating_add);
     let seen = all.len().max(seen as usize);
-    all.retain(|(_, process)| process.peak_bytes.0 > 0);
-    all.sort_by_key(|(_, process)| Reverse(process.peak_bytes));
+    all.retain(|(part, process)| part.details.weight_of(process).0 > 0);
+    all.sort_by_key(|(part, process)| Reverse(part.details.weight_of(process)));
     all.truncate(room.rows.min(MOST_PROCESSES));
 
     let commands: Vec<&str> =
