@@ -29,6 +29,13 @@ pub struct Accounted {
     pub comment: String,
 }
 
+impl Accounted {
+    /// A short job's end can reach the database seconds before its start does, with its name and its place in an array.
+    pub fn is_placeholder(&self) -> bool {
+        self.name == "allocation" && self.partition.is_empty()
+    }
+}
+
 /// A state may have more words, as `CANCELLED by 1000` has.
 pub fn is_in(state: &str, names: &[&str]) -> bool {
     names.iter().any(|name| state.get(..name.len()).is_some_and(|start| start.eq_ignore_ascii_case(name)))

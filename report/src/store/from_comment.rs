@@ -32,7 +32,7 @@ impl NoAnswer {
 }
 
 pub fn report(job: &Accounted) -> Result<JobReport, NoAnswer> {
-    if !accounting::has_ended(&job.state) {
+    if !accounting::has_ended(&job.state) || job.is_placeholder() {
         return Err(NoAnswer::NotEnded);
     }
     let token = Token::find_whole(&job.comment).map_err(NoAnswer::Damaged)?.ok_or(NoAnswer::NoFigures)?;

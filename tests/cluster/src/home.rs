@@ -214,4 +214,9 @@ impl Job<'_> {
             line.split_once('|').filter(|(end, _)| *end != "Unknown").map(|(_, fields)| fields.to_owned())
         })
     }
+
+    /// Accounting can have a short job's end before it has its name.
+    pub fn await_accounting(&self) {
+        until("the job's start in sacct", || (!self.sacct("partition").is_empty()).then_some(()));
+    }
 }

@@ -11,7 +11,8 @@ fn an_array_without_folders_is_answered_from_its_comments_and_is_in_the_log() {
     let array = home.submit("-J every -c 2 --array=1-2 --mem-per-cpu=60M", script).wait();
     let [calm, hungry] = [1, 2].map(|index| home.job(format!("{}_{index}", array.id)));
     let comment = calm.sacct("comment");
-    hungry.sacct("comment");
+    calm.await_accounting();
+    hungry.await_accounting();
 
     let report = calm.report();
     assert!(!home.has(&calm.folder()) && report["source"] == "comment" && report["exit_code"] == 0);
@@ -21,7 +22,10 @@ fn an_array_without_folders_is_answered_from_its_comments_and_is_in_the_log() {
     let sources: Vec<String> =
         array.report().each("jobs").iter().map(|job| job.text("source").into()).collect();
     assert_eq!(sources, ["comment", if has_cgroups() { "files" } else { "comment" }]);
-    assert_eq!(home.out("memprofile suggest every"), array.option());
+    // Runs that differ so much get a wider margin than one array's report gives.
+    let mib = |option: &str| option["--mem-per-cpu=".len()..].trim_end_matches('M').parse::<u32>().unwrap();
+    let (of_history, of_array) = (mib(&home.out("memprofile suggest every")), mib(&array.option()));
+    assert!((of_array..of_array * 3 / 2).contains(&of_history), "{of_history} {of_array}");
 
     let logged = root(
         "head -n 1 /run/every.jsonl; memprofile usage --log /run/every.jsonl --partition all --jobs --csv; rm /run/every.jsonl",

@@ -94,11 +94,11 @@ fn each_form_of_request_is_raised_and_kills_on_two_nodes_make_one_retry() {
 #[test]
 fn it_stops_at_each_bound_and_says_why() {
     let node = |name, port, rest| {
-        format!("NodeName={name} NodeHostname=lab NodeAddr=127.0.0.1 Port={port} CPUs=16 {rest}")
+        format!("NodeName={name} NodeHostname=lab NodeAddr=127.0.0.1 Port={port} CPUs=16 Gres=gpu:2 {rest}")
     };
     let nodes = [node("n1", 17001, "RealMemory=115 Weight=1"), node("n2", 17002, "RealMemory=9000 Weight=2")];
     let _conf = reconfigure(&format!(
-        "{POLLING} slurm.conf:AccountingStorageEnforce=limits,qos 'slurm.conf:{}' slurm.conf:GresTypes=",
+        "{POLLING} slurm.conf:AccountingStorageEnforce=limits,qos 'slurm.conf:{}'",
         nodes.join("\n")
     ));
     let _arguments = plugin_arguments("retries=2");

@@ -13,6 +13,7 @@ fn a_job_that_did_not_finish_keeps_its_request() {
         home.batch("--mem=600M -J unfinished", "workload take=30 sleep=0.3; echo MemoryError; exit 1");
     let hidden = home.batch("--mem=600M", "srun bash -c 'workload take=30 sleep=0.3; exit 1'; true");
     assert_has!(failed.sacct("comment"), "suggest=600M]");
+    failed.await_accounting();
     for job in [cancelled.wait(), failed, hidden] {
         assert_eq!((job.option().as_str(), job.kinds().len()), ("--mem=600M", 0));
         assert_has!(job.words(), "did not finish");
@@ -65,7 +66,9 @@ fn a_full_tmpfs_is_named_and_a_disk_cures_it() {
     for (script, symptom) in
         [("workload fill=40:DIR/x", "SIGBUS"), ("head -c 40M /dev/zero >DIR/x", "No space left")]
     {
-        let job = home.batch("--mem=500M", &script.replace("DIR", "small"));
+        // The recorder must have seen it empty, or it cannot tell that this job filled it.
+        let filling = format!("memprofile report >/dev/null; {}", script.replace("DIR", "small"));
+        let job = home.batch("--mem=500M", &filling);
         assert_has!(job.finding("tmpfs_full"), small, "24 MiB", symptom, "More --mem does not");
         assert_eq!(job.option(), "--mem=500M");
         home.batch(&job.option(), &script.replace("DIR", ".")).assert_succeeded();
@@ -88,7 +91,7 @@ fn each_of_many_ranks_has_its_own_timeline() {
     let job = home.batch("-n 12 --mem=1G", "srun bash rank.sh");
     assert_has!(job.words(), "Process rank 11 of workload", " Rank ");
     let csv = home.out(&format!("memprofile export --processes {}", job.id));
-    assert!(csv.starts_with("job,step,node,time,elapsed_seconds,pid,rank,bytes,name,command\n"));
+    assert!(csv.starts_with("job,step,node,time,elapsed_seconds,pid,rank,bytes,name,command,gpu_bytes\n"));
     for rank in 0..12 {
         let lines = csv.lines().map(|line| line.split(',').collect::<Vec<_>>());
         let sizes = lines
