@@ -32,7 +32,9 @@ impl Finding {
             Kind::UnusedNodes => ("It had several nodes, and ran on one", "Ask for one node"),
             Kind::UnusedGpu => ("A GPU was allocated and never used", "Check that the program finds it"),
             Kind::HiddenKill => ("The job exited 0 after a kill", "Check that its outputs are whole"),
-            Kind::LazilyFreed => ("Freed memory stayed resident, so other tools show more", "Go by the peak"),
+            Kind::LazilyFreed => {
+                ("Freed memory stayed resident, so other tools show more", "Go by the suggestion")
+            }
         };
         Self { kind, text: format!("{text}."), advice: format!("{advice}.") }
     }

@@ -2,7 +2,7 @@
 
 use crate::advice::{Ceiling, Suggestion};
 use crate::finding::Kind;
-use crate::summary::JobReport;
+use crate::summary::{JobReport, NodeReport};
 use memprofile_core::records::LimitHit;
 use memprofile_core::units::Bytes;
 
@@ -96,13 +96,21 @@ fn why_more_is_no_help(job: &JobReport) -> Option<String> {
         }
         Some(LimitHit::Job) => None,
         Some(LimitHit::Step) | None => {
-            let mut parts =
-                job.parts().filter(|part| part.figures.ran_out()).map(|part| &part.details.header);
-            let header = parts.find(|header| kill.is_none_or(|kill| kill.step == header.step))?;
-            let (own, jobs) = header.step_request.zip(header.job_request)?;
-            let option = format!("{}={}", own.per.option(), own.each_bytes.slurm_size());
-            ((own.per, own.each_bytes) != (jobs.per, jobs.each_bytes)).then(|| {
-                format!("step {} ran out of its own {option}, which only the script can raise", header.step)
+            // Without a kill, Slurm's polling ended all steps because of one.
+            let is_at_fault = |part: &&NodeReport| match kill {
+                Some(kill) => kill.step == part.details.header.step,
+                None => part.figures.limit_bytes.is_some_and(|limit| part.figures.peak_bytes > Some(limit)),
+            };
+            job.parts().filter(is_at_fault).find_map(|part| {
+                let header = &part.details.header;
+                let (own, jobs) = header.step_request.zip(header.job_request)?;
+                let option = format!("{}={}", own.per.option(), own.each_bytes.slurm_size());
+                ((own.per, own.each_bytes) != (jobs.per, jobs.each_bytes)).then(|| {
+                    format!(
+                        "step {} ran out of its own {option}, which only the script can raise",
+                        header.step
+                    )
+                })
             })
         }
     }

@@ -34,6 +34,8 @@ stored! {
         pub refault_bytes: Option<Bytes>,
         /// The most that was freed with `MADV_FREE` and still resident. It is not in the peak.
         pub lazily_freed_bytes: Option<Bytes>,
+        /// The most that was held, if all that was freed like this between two samples was in use at once.
+        pub before_lazy_free_bytes: Option<Bytes>,
         /// Time in which some process waited for memory.
         pub stalled_seconds: Option<f64>,
         /// Shared memory and files in tmpfs that the job's cgroup held on this node at the last sample.

@@ -26,7 +26,9 @@ pub struct Levels {
     faults: u64,
     io: Io,
     most_overhead: Bytes,
+    lazily_freed: Bytes,
     most_lazily_freed: Bytes,
+    most_before_lazy_free: Bytes,
     bounds: Bounds,
 }
 
@@ -56,7 +58,9 @@ impl Levels {
             faults: 0,
             io: reaped.1,
             most_overhead: Bytes::ZERO,
+            lazily_freed: Bytes::ZERO,
             most_lazily_freed: Bytes::ZERO,
+            most_before_lazy_free: Bytes::ZERO,
             bounds: Bounds::default(),
         }
     }
@@ -98,6 +102,8 @@ impl Levels {
         };
         let lazily_freed = self.step.as_ref().map_or(sums.lazily_freed, Meter::lazily_freed);
         self.most_lazily_freed = self.most_lazily_freed.max(lazily_freed);
+        let newly_freed = lazily_freed - std::mem::replace(&mut self.lazily_freed, lazily_freed);
+        self.most_before_lazy_free = self.most_before_lazy_free.max(reading.need + newly_freed);
         kinds.hugetlb_bytes = sums.kinds.hugetlb_bytes;
         // The I/O of a process that was skipped is not known, but it is part of the node's.
         evidence.cache_inflow +=
@@ -174,13 +180,15 @@ impl Levels {
     /// Those of the totals that are known here.
     pub fn totals(&self) -> Totals {
         let refaulted = self.step.as_ref().and_then(|meter| meter.last.stat.refaulted_pages);
+        let frees_lazily = self.most_lazily_freed > Bytes::mib(4);
         Totals {
             peak: self.estimator.bounded(self.bounds.step_ceiling),
             job_peak: self.job.as_ref().map(|(_, job)| job.bounded(self.bounds.job_ceiling)),
             overhead_bytes: self.job.as_ref().map(|_| self.most_overhead),
             job_oom_kills: self.bounds.job_kills,
             refault_bytes: refaulted.map(|pages| self.machine.pages(pages)),
-            lazily_freed_bytes: Some(self.most_lazily_freed).filter(|size| *size > Bytes::mib(4)),
+            lazily_freed_bytes: frees_lazily.then_some(self.most_lazily_freed),
+            before_lazy_free_bytes: frees_lazily.then_some(self.most_before_lazy_free),
             last_shared_bytes: self.job.as_ref().map(|(meter, _)| meter.kinds().shared_bytes),
             stalled_seconds: self.bounds.stalled_seconds,
             ..Totals::default()

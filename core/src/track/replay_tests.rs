@@ -152,5 +152,6 @@ fn lazily_freed_pages_are_not_in_the_peak() {
         let totals = replay(tape(version, "lazy")).totals;
         assert_within(totals.peak.bytes, 48..58);
         assert_within(totals.lazily_freed_bytes.unwrap(), 195..205);
+        assert_within(totals.before_lazy_free_bytes.unwrap(), 48..60);
     }
 }

@@ -1,6 +1,7 @@
 //! An allocator gave memory up with `MADV_FREE`, which stays resident until the kernel wants it.
 
 use super::ruling::Ruling;
+use crate::advice::{self, Basis, Need};
 use crate::finding::Kind;
 use crate::summary::JobReport;
 use memprofile_core::units::Bytes;
@@ -19,11 +20,20 @@ pub fn rule(job: &JobReport) -> Option<Ruling> {
         "Up to {freed} had been freed lazily (MADV_FREE). top and sacct count that, and so may show {shown}, \
          but the kernel drops it when memory runs short."
     );
-    Some(Ruling::finding(
-        Kind::LazilyFreed,
-        text,
-        format!("Go by the peak of {peak}, and not by those tools."),
-    ))
+    // No counter tells how much of what came and went between two samples was in use at once.
+    let unseen = job.parts().filter_map(|part| Some((part, part.details.totals.before_lazy_free_bytes?)));
+    Some(match unseen.max_by_key(|(_, most)| *most).filter(|(_, most)| *most > peak.times(1.1)) {
+        Some((part, most)) => {
+            let advice = format!("Leave room for {most}, which may have been in use between two samples.");
+            Ruling::finding(Kind::LazilyFreed, text, advice)
+                .needing(part, Need::not_below(advice::with_room(most), Basis::Finding))
+        }
+        None => Ruling::finding(
+            Kind::LazilyFreed,
+            text,
+            format!("Go by the peak of {peak}, and not by those tools."),
+        ),
+    })
 }
 
 #[cfg(test)]
@@ -41,6 +51,13 @@ mod tests {
     #[test]
     fn it_says_why_other_tools_show_more() {
         freeing(350, 360).assert_finds(Kind::LazilyFreed, &["350 MiB", "360 MiB", "peak of 60 MiB"]);
+    }
+
+    #[test]
+    fn what_was_taken_and_freed_between_two_samples_keeps_its_room() {
+        let case = freeing(350, 360).with(|it| it.totals.before_lazy_free_bytes = Some(Bytes::mib(200)));
+        case.assert_finds(Kind::LazilyFreed, &["room for 200 MiB"]);
+        assert_eq!(case.option(), "--mem=270M");
     }
 
     #[test]

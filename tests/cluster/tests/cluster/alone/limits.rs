@@ -18,9 +18,10 @@ fn a_job_above_memory_high_is_told_that_it_was_throttled_and_its_end_is_not_held
 
     // Whatever allocates in the job's cgroup is now put to sleep, slurmstepd too.
     let _segments = Undo("ipcrm --all=shm".into());
+    let logged = memprofile_cluster::admin::slurmd_log().len();
     home.out("srun --mem=100M --mem-profile=1s workload segment=106");
     assert_eq!(home.report("")["complete"], true);
-    assert!(!memprofile_cluster::admin::slurmd_log().contains("did not finish in time"));
+    assert!(!memprofile_cluster::admin::slurmd_log()[logged..].contains("did not finish in time"));
     assert_nodes_are_clean();
 }
 

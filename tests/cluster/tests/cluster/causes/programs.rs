@@ -36,8 +36,9 @@ fn a_rank_that_leaks_is_named_and_the_option_for_the_time_limit_carries_it_throu
          while time.time() < began + 24:\n  time.sleep(0.1)\n  \
          while MPI.COMM_WORLD.rank == 1 and len(held) < (time.time() - began) * 7: held.append(b'x' * 2**20)",
     );
-    let script =
-        "mpirun -n 3 --oversubscribe --bind-to none --mca pml ob1 --mca btl self,sm python3 solve.py";
+    // mpirun crashes where the host does not have its node's name, unless it leaves Slurm out.
+    let script = "export PRTE_MCA_ras=^slurm PRTE_MCA_plm=^slurm
+        mpirun -n 3 --oversubscribe --bind-to none --mca pml ob1 --mca btl self,sm python3 solve.py";
     let killed = home.batch("-n 3 -t 3 --mem=200M", script);
     let finding = killed.finding("leak");
     assert_has!(finding, "rank 1 of python3", "peers were flat", "time limit of 3m");
