@@ -80,7 +80,7 @@ start() {
     until_it_works runs_jobs
 }
 
-runs_jobs() { [ "$(sinfo --noheader --Node --responding --states=idle,mixed,allocated | wc -l)" = 2 ] && scontrol ping && listens 17001 && listens 17002; }
+runs_jobs() { [ "$(sinfo --noheader --Node --responding --states=idle,mixed,allocated --format=%N | sort -u | wc -l)" = 2 ] && scontrol ping && listens 17001 && listens 17002; }
 listens() { : </dev/tcp/127.0.0.1/"$1"; }
 is_gone() { ! grep -qs '^State:.[^Z]' "/proc/$1/status"; }
 

@@ -49,11 +49,11 @@ fn rerun_finishes_the_elements_that_ran_out_and_suggest_then_knows_their_need() 
 
     let again = home.job(word_after(&home.out(&rerun), "job ").to_owned() + "_2").wait();
     assert!(home.has("a b-2"));
-    again.sacct("comment");
-    for work in [&name, "."] {
-        assert_eq!(home.out(&format!("memprofile suggest {work}")), again.option(), "{work}");
-    }
-    assert_eq!(home.out(&format!("cd /; memprofile suggest {name}")), again.option());
+    again.await_accounting();
+    // Peaks of 11 and 86 MiB differ enough for the widest margin.
+    let from_folders = home.out("memprofile suggest .");
+    assert_eq!(from_folders, "--mem=170M");
+    assert_eq!(home.out(&format!("cd /; memprofile suggest {name}")), from_folders);
 }
 
 #[test]

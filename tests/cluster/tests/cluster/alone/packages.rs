@@ -14,7 +14,7 @@ fn the_deb_is_inactive_until_linked_then_profiles_and_leaves_nothing_behind() {
     assert_has!(root("/usr/bin/memprofile doctor"), "The recorder /usr/bin/memprofile");
     assert_near(home.batch("", "workload take=40 sleep=0.3").report().peak(), 40.0);
 
-    root("rm /etc/slurm/plugstack.conf.d/memprofile.conf; dpkg -r memprofile");
+    root("rm /etc/slurm/plugstack.conf.d/memprofile.conf; dpkg --purge memprofile");
     assert_eq!(files.lines().filter(|file| std::path::Path::new(file).exists()).collect::<Vec<_>>(), [""; 0]);
     assert_eq!(home.out("srun echo worked"), "worked");
 }
