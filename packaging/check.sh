@@ -27,7 +27,7 @@ done
 passes "the rpm activates nothing" lacks '^/etc/slurm' "$files"
 requirements=$(ask_rpm --requires)
 passes "the rpm requires libc" grep libc.so.6 <<<"$requirements"
-passes "the rpm requires only glibc" lacks . "$(grep -vE '^(rpmlib|rtld|ld-linux|lib(c|m|dl|pthread|rt|util)\.so)' <<<"$requirements")"
+passes "the rpm requires only glibc and bash" lacks . "$(grep -vE '^(rpmlib|config\(memprofile\)|/bin/bash|rtld|ld-linux|lib(c|m|dl|pthread|rt|util)\.so)' <<<"$requirements")"
 
 (cd "$work" && rpm2cpio ./*.rpm | cpio --quiet -id)
 for file in usr/bin/memprofile usr/lib64/slurm/memprofile.so; do

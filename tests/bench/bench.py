@@ -8,6 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import gpus
 import reading
 import sampling
 from measure import COUNTS, SECONDS, WORST_CASES, median_ms, table
@@ -15,7 +16,7 @@ from measure import COUNTS, SECONDS, WORST_CASES, median_ms, table
 HERE = Path(__file__).resolve().parent
 NATIVE_PARTS = ["sampling", "worst", "start"]
 GUEST_PARTS = ["cgroup", "steps"]
-PARTS = [*NATIVE_PARTS, *GUEST_PARTS, "reading"]
+PARTS = [*NATIVE_PARTS, *GUEST_PARTS, "reading", "gpus"]
 TIMES_CHEAPER = {1: "none", 64: "10", 1000: "20"}
 
 
@@ -107,6 +108,8 @@ def main(parts: list[str]) -> None:
             report(figures)
     if "reading" in parts:
         reading.report()
+    if "gpus" in parts:
+        gpus.report()
 
 
 if __name__ == "__main__":

@@ -40,10 +40,10 @@ fn rerun_finishes_the_elements_that_ran_out_and_suggest_then_knows_their_need() 
     let home = Home::alice();
     let name = home.path.file_name().unwrap().display().to_string();
     assert_eq!(home.out(&format!("memprofile suggest {name} --default 80M")), "--mem=80M");
-    home.write("job.sh", "#!/bin/bash\nworkload take=$((SLURM_ARRAY_TASK_ID == 2 ? 85 : 10)) sleep=1 && touch \"$1-$SLURM_ARRAY_TASK_ID\"\n");
+    home.write("job.sh", "#!/bin/bash\nworkload take=3 sleep=1 take=$((SLURM_ARRAY_TASK_ID == 2 ? 82 : 7)) sleep=1 && touch \"$1-$SLURM_ARRAY_TASK_ID\"\n");
     let submit = format!("sbatch --parsable -a 1-2 -J {name} --mem-profile=1s --mem=80M job.sh 'a b'");
     let array = home.job(home.out(&submit)).wait();
-    assert_has!(array.text(), "take=85\n", "take=10\n", "To run again");
+    assert_has!(array.text(), "take=82\n", "take=7\n", "To run again");
     let rerun = array.report().text("rerun").to_owned();
     assert_eq!(rerun, format!("sbatch --array=2 {} -J{name} --mem-profile=1s job.sh 'a b'", array.option()));
 
