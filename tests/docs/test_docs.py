@@ -38,9 +38,18 @@ class Docs(unittest.TestCase):
             jsonschema.validate(report(FIXTURES / "oom") | {"end_reason": "boredom"}, schema)
 
     def test_promtool_accepts_the_metrics_whatever_the_names(self):
-        line = {"format": 1, "step": "batch", "peak_bytes": 1 << 20, "requested_bytes": 1 << 30, "cause": "leak"}
+        line = {
+            "format": 1,
+            "step": "batch",
+            "peak_bytes": 1 << 20,
+            "requested_bytes": 1 << 30,
+            "cause": "leak",
+        }
         names = ['a"b', "a\nb", "a\\nb", "", "肝\x1b}"]
-        jobs = [line | {"job_id": job, "job_name": name, "end_reason": "exit"} for job, name in enumerate(names, 1)]
+        jobs = [
+            line | {"job_id": job, "job_name": name, "end_reason": "exit"}
+            for job, name in enumerate(names, 1)
+        ]
         for by in ["user", "account", "name"]:
             command = ["memprofile", "usage", "--log", "-", "--prometheus", "--by", by]
             metrics = subprocess.check_output(command, input="\n".join(map(json.dumps, jobs)), text=True)
@@ -56,7 +65,9 @@ class Docs(unittest.TestCase):
                 self.assertTrue(target.exists(), f"{page.name}: {path}")
                 if anchor:
                     headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-                    anchors = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+                    anchors = [
+                        re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings
+                    ]
                     self.assertIn(anchor, anchors, f"{page.name}: {path}")
 
     def test_the_recipes_in_the_docs_are_the_files_that_are_tested(self):
