@@ -72,8 +72,10 @@ const STORED = new URL("../fixtures/format-1/", import.meta.url).pathname;
 
 test("a comparison draws both curves, and tells of both under the pointer", () =>
   withPage(`${STORED}release-0.1/python-kill against ${STORED}release-0.1/element`, async (page) => {
-    await pointAt(page, 0.1);
+    await pointAt(page, 0.055);
     assert.match(await page.innerText("#tip"), /Before: job.*\n.*MiB\nAfter: job.*\n.*MiB/);
+    await pointAt(page, 0.5);
+    assert.match(await page.innerText("#tip"), /Before: job.*\n.*MiB\nAfter: job.*\nended/);
     assert.match(await page.innerText("h1"), /The peak fell from at least/);
   }));
 
@@ -263,7 +265,7 @@ for (const [job, option] of [["oom", "--mem-per-cpu=6G"], ["array 20", "--mem=8G
       job,
       async (page) => {
         const copied = async () => {
-          await page.getByRole("button", { name: "Copy" }).click();
+          await page.locator("dl").getByRole("button", { name: "Copy" }).click();
           await page.getByRole("button", { name: "Copied" }).blur();
           return page.evaluate(() => window.clipboard.readText());
         };
@@ -273,7 +275,7 @@ for (const [job, option] of [["oom", "--mem-per-cpu=6G"], ["array 20", "--mem=8G
         assert.equal(await copied(), option);
 
         await page.evaluate(() => window.clipboard.writeText(""));
-        await page.click(".to-paste code", { clickCount: 3 });
+        await page.click("dl .to-paste code", { clickCount: 3 });
         await page.keyboard.press("Control+c");
         assert.equal(await page.evaluate(() => window.clipboard.readText()), option);
       },
