@@ -56,7 +56,8 @@ CONF
 }
 
 until_it_works() {
-    for _ in $(seq 600); do
+    local deadline=$((SECONDS + 180))
+    while ((SECONDS < deadline)); do
         if "$@" >/dev/null 2>&1; then return; fi
         sleep 0.2
     done
@@ -67,7 +68,8 @@ until_it_works() {
 start() {
     for daemon; do
         if [ "$daemon" = slurmctld ]; then
-            slurmctld
+            # It saves no state if one of its threads holds a lock as it stops, and would then refuse to start.
+            slurmctld -i
         elif [ "$LAB_INIT" = systemd ]; then
             systemctl restart "slurmd@$daemon"
         else
