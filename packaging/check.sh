@@ -41,7 +41,8 @@ sed "s|/var/log|$work|" "$work/etc/logrotate.d/memprofile" >"$work/rotation"
 logrotate --force --state "$work/state" "$work/rotation"
 passes "logrotate moves the log aside" compgen -G "$work/memprofile.jsonl-2*"
 
-PROFILE=lab DIST=$work "$repository/packaging/wheel.sh" x86_64
+# Not the lab's profile, all of which maturin's linker settings would have built again.
+PROFILE=dev DIST=$work "$repository/packaging/wheel.sh" x86_64
 /usr/bin/python3 -m venv "$work/venv"
 pip_gives_a_working_run() {
     "$work/venv/bin/pip" install --quiet --disable-pip-version-check --force-reinstall "$@" &&
