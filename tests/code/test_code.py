@@ -6,7 +6,6 @@ import random
 import shutil
 import struct
 import subprocess
-import sys
 import unittest
 from pathlib import Path
 
@@ -77,7 +76,7 @@ class Python(unittest.TestCase):
         for name, source in [("old.py", f"size = 300\n{kept}{cut}"), ("new.py", f"size = 0\n\n{cut}{kept}")]:
             script = Path(desk.temporary.name, name)
             script.write_text(f"import time\ntime.sleep(0.3)\n{source}time.sleep(0.5)\n")
-            folders.append(str(desk.profile([sys.executable, str(script)]).folder))
+            folders.append(str(desk.profile(desk.command(name)).folder))
         code = json.loads(desk.run([desk.memprofile, "compare", *folders, "--json"]))["code"]
         first, same = (next(row for row in code if row["source"] == line.strip()) for line in [cut, kept])
         self.assertEqual((first, first["after_bytes"]), (code[0], 0))
