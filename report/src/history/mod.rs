@@ -1,5 +1,6 @@
 //! What to request after many runs of the same work. It chooses what to put before [`advice::suggest`].
 
+mod margin;
 mod runs;
 mod settling;
 
@@ -8,78 +9,68 @@ pub use settling::unsettled;
 
 use crate::advice::{self, Basis, Need, Outcome, Suggestion};
 use crate::summary::JobReport;
+use indexmap::IndexMap;
+use margin::{RECENT, margin, since_the_last_drop};
 use memprofile_core::records::Site;
 use memprofile_core::units::Bytes;
 
-/// So many runs in a row show what the work is like now.
-const RECENT: usize = 10;
-
 /// After so many later submissions have finished, the work that ran out is taken to be gone.
 const SUBMISSIONS_TO_FORGET_A_KILL: usize = 20;
-
-/// The margin aims at one kill in so many runs. It goes by the gaps between this many of the highest peaks.
-const RUNS_FOR_A_KILL: f64 = 800.0;
-const HIGHEST: usize = 5;
-const LEAST_MARGIN: f64 = 1.05;
-const MOST_MARGIN: f64 = 1.5;
 
 /// `jobs` are in the order of their starts.
 pub fn suggest(jobs: &[JobReport], site: Site) -> Option<Suggestion> {
     let has_fitted = |job: &&JobReport| job.has_finished_its_work() && !job.figures.ran_out();
     let fitted: Vec<&JobReport> = jobs.iter().rev().filter(has_fitted).collect();
-    let peaks: Vec<Bytes> = fitted.iter().filter_map(|job| job.figures.peak_bytes).collect();
+    let peaks = peak_of_each_submission(&fitted);
     let peaks = since_the_last_drop(&peaks);
 
     let mut submissions = fitted.clone();
-    submissions.dedup_by_key(|job| job.job.split('_').next().map(str::to_owned));
+    submissions.dedup_by_key(|job| submission(job));
     let began = |later: usize| submissions.get(later).map_or(f64::MIN, |job| job.figures.started);
     let is_open = |job: &&JobReport| match job.figures.ran_out() {
         true => job.figures.started >= began(SUBMISSIONS_TO_FORGET_A_KILL - 1),
         false => !has_fitted(job) && job.figures.started >= began(0),
     };
     let understates = |job: &&JobReport| job.figures.suggestion_grounds.basis != Basis::Peak;
-    let floors =
-        unsettled(jobs).filter(is_open).chain(fitted.iter().copied().take(RECENT).filter(understates));
+    let open: Vec<&JobReport> = unsettled(jobs).filter(is_open).collect();
+    let floors = open.iter().copied().chain(fitted.iter().copied().take(RECENT).filter(understates));
     let floor = Suggestion::covering(floors.filter_map(|job| job.figures.suggestion()));
+
+    // A kill above all that the work has ever needed may be of any size.
+    let highest = peaks.iter().copied().max();
+    let is_a_surprise =
+        |too_little: &Bytes| peaks.len() >= margin::ENOUGH_RUNS && Some(*too_little) > highest;
+    let surprise = open.iter().filter_map(|job| job.figures.too_little()).filter(is_a_surprise).max();
+    let needs = [
+        floor.map(|floor| Need::request_of(floor.per_node, floor.grounds.basis)),
+        surprise.map(|too_little| Need::at_least(too_little.times(2.0), Basis::Kill)),
+    ];
 
     let latest = jobs.iter().rfind(|job| job.figures.suggested_mem_bytes.is_some())?;
     let outcome = Outcome {
-        peak: peaks.iter().copied().max().or(floor.map(|_| Bytes::ZERO)),
+        peak: highest.or(floor.map(|_| Bytes::ZERO)),
         margin: margin(peaks),
         request: latest.request,
         limit: latest.figures.limit_bytes,
-        needs: Vec::from_iter(floor.map(|floor| Need::request_of(floor.per_node, floor.grounds.basis))),
+        needs: needs.into_iter().flatten().collect(),
         site,
         ..Outcome::default()
     };
     advice::suggest(&outcome).or(latest.figures.suggestion())
 }
 
-/// The newest first. The work has shrunk where most of some runs needed more than every later one.
-fn since_the_last_drop(peaks: &[Bytes]) -> &[Bytes] {
-    let mut highest = Bytes::ZERO;
-    for (number, runs) in peaks.chunks(RECENT).enumerate() {
-        let higher = runs.iter().filter(|peak| **peak > highest.times(LEAST_MARGIN)).count();
-        if number > 0 && higher * 2 > runs.len() {
-            return &peaks[..number * RECENT];
-        }
-        highest = runs.iter().copied().fold(highest, Bytes::max);
-    }
-    peaks
+fn submission(job: &JobReport) -> &str {
+    job.job.split_once('_').map_or(&job.job, |(array, _)| array)
 }
 
-/// The next run beats all n earlier ones once in n + 1 times, and then by about the gaps between the highest.
-fn margin(peaks: &[Bytes]) -> Option<f64> {
-    let mut logs: Vec<f64> = peaks.iter().map(|peak| (peak.0.max(1) as f64).ln()).collect();
-    logs.sort_by(|a, b| b.total_cmp(a));
-    logs.truncate(HIGHEST + 1);
-    let (base, above) = logs.split_last().filter(|(_, above)| !above.is_empty())?;
-    let scale = above.iter().map(|log| log - base).sum::<f64>() / above.len() as f64;
-    let runs = peaks.len() as f64;
-    let likely = (scale * (RUNS_FOR_A_KILL / (runs + 1.0)).ln()).exp();
-    // A few runs that agree may do so by chance.
-    let least = 1.0 + (advice::MARGIN - 1.0) * (HIGHEST as f64 / runs).sqrt().min(1.0);
-    Some(likely.clamp(least.max(LEAST_MARGIN), MOST_MARGIN))
+/// An array has one request for all its elements, so their order and their spread say nothing of the next one.
+fn peak_of_each_submission(jobs: &[&JobReport]) -> Vec<Bytes> {
+    let mut peaks: IndexMap<&str, Bytes> = IndexMap::new();
+    for (job, peak) in jobs.iter().filter_map(|job| Some((job, job.figures.peak_bytes?))) {
+        let highest = peaks.entry(submission(job)).or_default();
+        *highest = peak.max(*highest);
+    }
+    peaks.into_values().collect()
 }
 
 #[cfg(test)]
@@ -125,6 +116,28 @@ mod tests {
     fn the_margin_shrinks_as_runs_agree_and_grows_with_their_spread() {
         assert_eq!(option((0..100).map(|run| finished(990 + run % 10))), "--mem=1100M");
         assert_eq!(option([500, 999, 700].map(finished)), "--mem=1550M");
+    }
+
+    #[test]
+    fn work_that_still_grows_keeps_the_usual_margin() {
+        assert_eq!(option((0..100).map(|run| finished(901 + run))), finished(1000).option());
+    }
+
+    #[test]
+    fn a_kill_above_all_earlier_peaks_doubles_the_request() {
+        assert_eq!(option((0..8).map(|_| finished(500)).chain([killed(600)])), "--mem=1200M");
+        assert_eq!(option([finished(500), killed(600)]), killed(600).option());
+    }
+
+    #[test]
+    fn an_array_counts_by_its_largest_element_wherever_that_stands() {
+        let element = |index: u64| {
+            let mut report = finished(if index < 20 { 1000 } else { 300 }).report();
+            (report.job, report.figures.started) = (format!("7_{index}"), index as f64);
+            report
+        };
+        let array: Vec<_> = (0..60).map(element).collect();
+        assert_eq!(suggest(&array, Site::default()).unwrap().option(), finished(1000).option());
     }
 
     #[test]
