@@ -17,6 +17,7 @@ use memprofile_core::units::{Bytes, StepId};
 use std::collections::HashSet;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
+use std::sync::mpsc;
 
 /// Longer than any step: ten years.
 const MOST_SECONDS: f64 = 3.2e8;
@@ -24,20 +25,16 @@ const MOST_SECONDS: f64 = 3.2e8;
 /// The table of jobs hands memory back this often while the ledger fills.
 const SHRINK_EVERY: usize = 1 << 17;
 
+const BATCH_BYTES: usize = 1 << 18;
+
 pub fn read(files: &[PathBuf], window: &Window, ledger: &mut Ledger, skipped: &mut Skipped) -> Result<()> {
+    // Parsing and merging take about as long as each other, so each has a thread.
     let mut merger = Merger::default();
-    let mut text = Vec::new();
-    let progress = output::progress_through(files);
-    for file in files {
-        let mut lines = Lines::open(file, &progress)?;
-        while lines.read(&mut text)? {
-            match parse(&text) {
-                Ok(line) => merger.add(&line, &mut ledger.names),
-                Err(_) if text.trim_ascii().is_empty() => {}
-                Err(reason) => skipped.add(lines.source(), lines.number(), reason),
-            }
-        }
-    }
+    let (batches, parsed) = mpsc::sync_channel::<Vec<LogLine>>(2);
+    std::thread::scope(|scope| {
+        scope.spawn(|| parsed.into_iter().flatten().for_each(|line| merger.add(&line, &mut ledger.names)));
+        parse_all(files, batches, skipped)
+    })?;
     let mut jobs = merger.jobs;
     while let Some((key, merged)) = jobs.pop() {
         if window.overlaps(merged.started, merged.ended) {
@@ -48,6 +45,31 @@ pub fn read(files: &[PathBuf], window: &Window, ledger: &mut Ledger, skipped: &m
         }
     }
     Ok(())
+}
+
+fn parse_all(
+    files: &[PathBuf],
+    batches: mpsc::SyncSender<Vec<LogLine>>,
+    skipped: &mut Skipped,
+) -> Result<()> {
+    let (mut text, mut batch, mut batch_bytes) = (Vec::new(), Vec::new(), 0);
+    let progress = output::progress_through(files);
+    for file in files {
+        let mut lines = Lines::open(file, &progress)?;
+        while lines.read(&mut text)? {
+            match parse(&text) {
+                Ok(line) => batch.push(line),
+                Err(_) if text.trim_ascii().is_empty() => {}
+                Err(reason) => skipped.add(lines.source(), lines.number(), reason),
+            }
+            batch_bytes += text.len();
+            if batch_bytes > BATCH_BYTES {
+                batches.send(std::mem::take(&mut batch))?;
+                batch_bytes = 0;
+            }
+        }
+    }
+    Ok(batches.send(batch)?)
 }
 
 fn parse(text: &[u8]) -> Result<LogLine, &'static str> {
