@@ -39,7 +39,8 @@ pub fn margin(peaks: &[Bytes]) -> Option<f64> {
     let deviation = median(logs.windows(2).map(|pair| (pair[0] - pair[1]).abs()))? / MEDIAN_GAP;
     // Few runs may agree by chance.
     let reach = REACH * deviation * (1.0 + 3.0 / logs.len() as f64);
-    let (age, highest) = logs.iter().copied().enumerate().rev().max_by(|a, b| a.1.total_cmp(&b.1))?;
+    // Of equal peaks this is the oldest.
+    let (age, highest) = logs.iter().copied().enumerate().max_by(|a, b| a.1.total_cmp(&b.1))?;
 
     let around = &logs[age.saturating_sub(RECENT / 2)..logs.len().min(age + RECENT / 2 + 1)];
     let stands_out = (highest - median(around.iter().copied())? - reach).exp() > advice::MARGIN;
