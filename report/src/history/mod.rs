@@ -144,7 +144,7 @@ mod tests {
     fn a_rare_high_peak_is_remembered_and_a_lasting_drop_is_followed() {
         let with_outlier = (0..100).map(|run| finished(if run == 3 { 1000 } else { 300 }));
         assert!(Bytes::from_slurm_size(&option(with_outlier)[6..]) > Some(Bytes::mib(1000)));
-        assert_eq!(option((0..40).map(|run| finished(if run < 20 { 1000 } else { 300 }))), "--mem=360M");
-        assert_eq!(option([killed(800)].into_iter().chain((0..20).map(|_| finished(300)))), "--mem=360M");
+        assert_eq!(option((0..40).map(|run| finished(if run < 20 { 1000 } else { 300 }))), "--mem=350M");
+        assert_eq!(option([killed(800)].into_iter().chain((0..20).map(|_| finished(300)))), "--mem=350M");
     }
 }
