@@ -80,7 +80,7 @@ impl Step {
 
     fn look_at_room(&mut self) {
         self.room = self.source.room();
-        self.is_full = !self.headroom.permits(self.source.now(), self.room);
+        self.is_full = !self.headroom.permits(self.source.now(), self.room, self.source.has_unsampled_kill());
     }
 
     /// Takes a sample if one is due and there is room for it.
