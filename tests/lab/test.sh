@@ -21,8 +21,8 @@ plan() {
     case $1 in
     26.05)
         together basics:: peaks::with_a_watermark::all_twelve victim:: oom::a_kill oom::abort oom::check oom::which \
-            oom::nothing python::the_first_screen jobs::each_ workflows::env workflows::rerun unharmed::a_job_ended unharmed::no_descriptor
-        alone site::by_default limits::each_moment limits::a_pid_namespace recorder::a_job_with_one code::in_a_guest
+            oom::nothing jobs::each_ workflows::env workflows::rerun unharmed::a_job_ended unharmed::no_descriptor
+        alone python::the_first_screen site::by_default limits::each_moment limits::a_pid_namespace recorder::a_job_with_one code::in_a_guest
         alone retry::by_cgroup_an_array
         contained
         ;;
