@@ -18,6 +18,8 @@ contained() {
 }
 
 plan() {
+    # The emulator translates each program at its first run, which beside other tests can outlast a step's deadline.
+    [ "$1" = native ] || alone basics::a_short_numpy
     case $1 in
     26.05)
         together basics:: peaks::with_a_watermark::all_twelve victim:: oom::a_kill oom::abort oom::check oom::which \
