@@ -81,7 +81,8 @@ in_lab() {
     native) files=("$(snakemake_folder)") ;;
     22.05-v2)
         "$lab/build-guest.sh" bookworm
-        SLURM_INCLUDE=$(guest_folder bookworm)/root/usr/include DIST=$target/lab-dist "$repository/packaging/build.sh" deb
+        PROFILE=lab SLURM_INCLUDE=$(guest_folder bookworm)/root/usr/include DIST=$target/lab-dist \
+            "$repository/packaging/build.sh" deb
         files=("$target"/lab-dist/*.deb)
         ;;
     esac
