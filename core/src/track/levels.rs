@@ -24,6 +24,7 @@ pub struct Levels {
     launchers_rss: Bytes,
     /// Of the living and the reaped together.
     faults: u64,
+    huge_faults_just_before: u64,
     io: Io,
     most_overhead: Bytes,
     lazily_freed: Bytes,
@@ -56,6 +57,7 @@ impl Levels {
             reaped,
             launchers_rss: opening.launchers_rss,
             faults: 0,
+            huge_faults_just_before: 0,
             io: reaped.1,
             most_overhead: Bytes::ZERO,
             lazily_freed: Bytes::ZERO,
@@ -111,10 +113,13 @@ impl Levels {
         evidence.held_by_the_dead = changes.held_by_the_dead;
         evidence.written_elsewhere = io.written_elsewhere();
         evidence.excursion = changes.excursion.as_ref().map(|(_, excursion)| *excursion);
+        // A sampler that loses its turn between the processes and the node sees huge faults one sample before their maker's.
+        let just_before = std::mem::replace(&mut self.huge_faults_just_before, context.huge_faults);
+        let huge_faults = context.huge_faults + if self.step.is_none() { just_before } else { 0 };
         if !census.gone.is_empty() || !census.read.is_empty() {
             let faults = new_faults.saturating_sub(changes.faults_by_the_living);
             evidence.faulted_by_the_dead = self.machine.pages(faults)
-                + self.machine.huge_pages(context.huge_faults.min(faults))
+                + self.machine.huge_pages(huge_faults.min(faults))
                 - io.mapped_writes();
         }
         let before = self.estimator.window_to(reading).from.need;
@@ -193,5 +198,38 @@ impl Levels {
             stalled_seconds: self.bounds.stalled_seconds,
             ..Totals::default()
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::units::Pid;
+
+    /// MiB that a child took with it, where its 50 huge faults were counted so many samples before its own faults.
+    fn vanished(samples_between: u32) -> u64 {
+        let machine = Machine { page: Bytes::kib(4), huge_page: Bytes::mib(2), ticks_per_second: 100 };
+        let mut levels = Levels::new(&Opening { machine, ..Opening::default() });
+        let mut sample =
+            Sample { node: Some(VmStat { huge_faults: 50, ..VmStat::default() }), ..Sample::default() };
+        let mut measure = |sample: &mut Sample, faults| {
+            sample.t += 1.0;
+            levels.measure(
+                sample,
+                Limits::default(),
+                &Sums { faults, ..Sums::default() },
+                &Changes::default(),
+            )
+        };
+        for _ in 0..samples_between {
+            measure(&mut sample, 0);
+        }
+        sample.census.gone.push(Pid(7));
+        measure(&mut sample, 256).vanished.whole_mib()
+    }
+
+    #[test]
+    fn huge_pages_count_for_a_child_that_lived_and_died_in_the_middle_of_a_sample() {
+        assert_eq!([0, 1, 2].map(vanished), [101, 101, 1]);
     }
 }
