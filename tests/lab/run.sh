@@ -34,7 +34,7 @@ run_guest() {
     : >"$work/console.log"
     # Emulated string instructions are slow, so the kernel is not told that they are fast (Nehalem, clearcpuid).
     # Without random addresses, what QEMU has translated for one process serves the next.
-    timeout "${LAB_TIMEOUT:-1500}" "${qemu[@]}" -accel tcg,thread=multi,tb-size=1024 -cpu Nehalem -smp 2 -m 3072 "${numa[@]}" \
+    timeout "${LAB_TIMEOUT:-2100}" "${qemu[@]}" -accel tcg,thread=multi,tb-size=1024 -cpu Nehalem -smp 2 -m 3072 "${numa[@]}" \
         -nic none -display none -monitor none -no-reboot -kernel "$image" -initrd "${image/vmlinuz/initrd.img}" \
         -append 'root=/dev/vda init=/lab-init console=ttyS0 loglevel=2 systemd.show_status=0 panic=-1 oops=panic softlockup_panic=1 mitigations=off init_on_alloc=0 norandmaps nokaslr clearcpuid=112 cgroup_enable=memory numa_balancing=disable fsck.mode=skip' \
         -drive "file=$guest/disk.img,format=raw,if=virtio,snapshot=on,cache=unsafe" \

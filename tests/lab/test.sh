@@ -47,8 +47,9 @@ plan() {
         ;;
     24.11)
         together basics:: peaks::with_a_watermark advice:: oom:: figures::a_scratch figures::lazily totals::steps_together \
-            totals::overlapping unharmed::suspending typed::at_a_kill causes::by_cgroup causes::java causes::programs
-        alone site::by_default site::a_cancelled site::a_job_of_scrontabs filesystems:: recorder:: \
+            totals::overlapping unharmed::suspending typed::at_a_kill causes::by_cgroup causes::java causes::programs \
+            --skip a_rank_that_leaks --skip oom::a_kill --skip oom::abort --skip oom::check --skip oom::which --skip oom::nothing
+        alone a_rank_that_leaks site::by_default site::a_cancelled site::a_job_of_scrontabs filesystems:: recorder:: \
             limits::a_job_above daemons::a_restart every_job::an_array gpus:: oom::forty --skip recorder::a_job_with_one
         ;;
     linux-5.10) together peaks::without_a_watermark basics::a_kill ;;

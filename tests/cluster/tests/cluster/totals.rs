@@ -44,7 +44,8 @@ fn overlapping_steps_that_peak_at_different_times_do_not_add_up() {
     let script =
         "srun --overlap workload meet=2:both take=200 sleep=0.3 free sleep=2.2 touch=first await=second &
         srun --overlap workload meet=2:both await=first take=200 sleep=0.3 free touch=second; wait";
-    assert_near(home.batch("", script).report().peak(), 200.0);
+    let report = home.batch("", script).report();
+    assert_near(report.peak(), 200.0 + report.step("batch").peak());
 }
 
 #[test]
