@@ -43,11 +43,14 @@ fn at_its_cap_the_report_loses_only_detail() {
     home.await_file("ready");
     for _ in 0..2 {
         let before = until("the recorder", || recorders().pop());
-        // What the recorder itself would do by growing.
+        // What the recorder itself would do by growing. But its own memory would go with it, so slurmstepd waits until this has.
+        let stepd = job.slurmstepds()[0];
+        signal(stepd, libc::SIGSTOP);
         root(&format!(
             "sh -c 'echo 0 >{}/cgroup.procs; echo 1000 >/proc/{before}/oom_score_adj; workload take=300' || true",
             recorder_cgroup()
         ));
+        signal(stepd, libc::SIGCONT);
         until("its replacement", || recorders().pop().filter(|pid| *pid != before));
     }
     home.write("go", "");
