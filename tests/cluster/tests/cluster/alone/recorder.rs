@@ -42,12 +42,15 @@ fn at_its_cap_the_report_loses_only_detail() {
     );
     home.await_file("ready");
     for _ in 0..2 {
-        let before = until("the recorder", || recorders().pop());
+        // It sets its own oom_score_adj as it starts, and has threads only after that.
+        let has_started =
+            |pid: &i32| std::fs::read_dir(format!("/proc/{pid}/task")).is_ok_and(|all| all.count() > 1);
+        let before = until("the recorder", || recorders().pop().filter(has_started));
         // What the recorder itself would do by growing. But its own memory would go with it, so slurmstepd waits until this has.
         let stepd = job.slurmstepds()[0];
         signal(stepd, libc::SIGSTOP);
         root(&format!(
-            "sh -c 'echo 0 >{}/cgroup.procs; echo 1000 >/proc/{before}/oom_score_adj; workload take=300' || true",
+            "sh -c 'echo 0 >{}/cgroup.procs; echo 1000 >/proc/{before}/oom_score_adj; echo -500 >/proc/self/oom_score_adj; workload take=300' || true",
             recorder_cgroup()
         ));
         signal(stepd, libc::SIGCONT);
