@@ -9,7 +9,7 @@ shopt -s inherit_errexit
 # The arguments name modules or tests in tests/cluster. To keep the whole within its time, only what depends on
 # Slurm's release, the kernel or the cgroup version runs on more than one configuration.
 # oom::forty uses up the kernel's log rate, which the other tests need.
-together() { printf 'cluster-tests --test-threads 3 --skip alone:: --skip oom::forty %s || failed=1\n' "$*"; }
+together() { printf 'cluster-tests --test-threads %s --skip alone:: --skip oom::forty %s || failed=1\n' "$threads" "$*"; }
 alone() { printf 'cluster-tests --test-threads 1 %s || failed=1\n' "$*"; }
 contained() {
     echo '/lab/guest/slurm.sh configure slurm.conf:SlurmdParameters=config_overrides,contain_spank || failed=1'
@@ -18,6 +18,9 @@ contained() {
 }
 
 plan() {
+    # With more tests than a guest has CPUs, a slow host makes steps miss their deadlines.
+    local threads=2
+    [ "$1" != native ] || threads=3
     # The emulator translates each program at its first run, which beside other tests can outlast a step's deadline.
     [ "$1" = native ] || alone basics::a_short_numpy
     case $1 in
