@@ -38,6 +38,8 @@ struct SinceCensus {
     grown: u64,
     freed: u64,
     newly_shared: u64,
+    /// The ends of such a sweep stay unsampled, whatever is touched after it.
+    has_swept_huge_pages: bool,
     /// Growth that no sample stands for, as from `read` or `MAP_POPULATE`.
     unseen: u64,
     /// The sites under which that was seen to happen.
@@ -78,7 +80,8 @@ impl Ledger {
     /// Growth that no sample stands for, if it is more than sampling leaves behind anyway.
     pub fn unseen(&self) -> u64 {
         // Each CPU counts for itself, so a thread that moves can go twice as far.
-        let lag = if self.was_huge { 2 * REACH + 4 * MIB } else { 4 * MIB };
+        let lag =
+            if self.was_huge || self.since.has_swept_huge_pages { 2 * REACH + 4 * MIB } else { 4 * MIB };
         if self.since.unseen > lag { self.since.unseen } else { 0 }
     }
 
@@ -106,6 +109,7 @@ impl Ledger {
     /// Its site may become known only later.
     pub fn notice(&mut self, touch: &Touch) {
         (self.just_touched, self.was_huge) = (self.just_touched + touch.bytes, touch.is_huge);
+        self.since.has_swept_huge_pages |= touch.is_huge;
         self.is_sampled = true;
     }
 

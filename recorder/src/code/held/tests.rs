@@ -72,6 +72,24 @@ fn a_sweep_over_huge_pages_leaves_nothing_to_the_array_that_was_there_before() {
 }
 
 #[test]
+fn a_sweep_over_huge_pages_has_its_ends_wherever_its_samples_fall_and_whatever_follows() {
+    for first in (0..26).step_by(2) {
+        let mut ledger = Ledger::new(150 * MIB, false);
+        let huge = (first + 2..=150)
+            .step_by(26)
+            .map(|end: u64| (end.saturating_sub(26).max(first) * MIB..end * MIB, 26 * MIB, true, 1));
+        for (range, bytes, is_huge, site) in huge.chain([(900 * MIB..900 * MIB + 4096, 13 * 4096, false, 2)])
+        {
+            let touch = Touch { time: 0, ip: 0, range, bytes, is_huge, sweep: 0 };
+            ledger.notice(&touch);
+            ledger.place(&touch, Site(site));
+        }
+        ledger.resize(150 * MIB);
+        assert_eq!(held_after(&mut ledger, &[(0..150, Page::Exclusive)]), [(1, 150)], "from {first}");
+    }
+}
+
+#[test]
 fn memory_that_mremap_moved_keeps_its_site() {
     let mut ledger = Ledger::new(0, false);
     touch(&mut ledger, 0..100, 1);
