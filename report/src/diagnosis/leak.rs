@@ -20,7 +20,6 @@ struct Ramp {
     from: f64,
     to: f64,
     grown: Bytes,
-    /// After its first part, in which it may only have begun.
     per_second: f64,
 }
 
@@ -96,26 +95,31 @@ fn ramp(curve: &Curve) -> Option<Ramp> {
     // A process may wait for the others, and give its memory back, before it exits.
     let (to, end) = (curve.points.iter().find(is_at_top)?.0, curve.points.iter().rfind(is_at_top)?.0);
     let life = curve.last().0 - born;
-    let beginnings = (0..=12).map(|twentieths| born + life * f64::from(twentieths) / 20.0);
-    let since = |from: f64| {
-        let later = (to - from) * 0.8;
-        let per_second = (curve.at(to) - curve.at(to - later)).0 as f64 / later;
-        Ramp { from, to, grown: curve.at(to) - curve.at(from), per_second }
-    };
-    beginnings.map(since).find(|ramp| {
-        let span = to - ramp.from;
-        let part = |number: u8| curve.at(ramp.from + span * f64::from(number) / 5.0);
-        let is_steady =
-            (0..5).all(|n| (0.1..=0.36).contains(&(part(n + 1) - part(n)).fraction_of(ramp.grown)));
+    let is_ramp = |&from: &f64| {
+        let (span, grown) = (to - from, curve.at(to) - curve.at(from));
+        let part = |number: u8| curve.at(from + span * f64::from(number) / 5.0);
+        let is_steady = (0..5).all(|n| (0.1..=0.36).contains(&(part(n + 1) - part(n)).fraction_of(grown)));
         // A line between two far samples says nothing of what lay between them.
-        let samples = curve.points.iter().filter(|point| (ramp.from..=to).contains(&point.0)).count();
+        let samples = curve.points.iter().filter(|point| (from..=to).contains(&point.0)).count();
         span >= life * 0.35
             && end - to <= span * 0.2
             && curve.last().0 - end <= span * 0.3
-            && ramp.grown >= LEAST_GROWTH.max(top.times(0.1))
+            && grown >= LEAST_GROWTH.max(top.times(0.1))
             && samples >= 5
             && is_steady
-    })
+    };
+    let from = (0..=12).map(|twentieths| born + life * f64::from(twentieths) / 20.0).find(is_ramp)?;
+    Some(Ramp { from, to, grown: curve.at(to) - curve.at(from), per_second: pace(curve, from, to) })
+}
+
+/// The median over stretches of the rise. In the first it may only have begun, and near a limit reclaim holds it up.
+fn pace(curve: &Curve, from: f64, to: f64) -> f64 {
+    let time = |twentieths: u8| from + (to - from) * f64::from(twentieths) / 20.0;
+    let between = |a: f64, b: f64| (curve.at(b) - curve.at(a)).0 as f64 / (b - a);
+    let stretches = (3..20).flat_map(|a| (a + 1..=20).map(move |b| (a, b)));
+    let mut paces: Vec<f64> = stretches.map(|(a, b)| between(time(a), time(b))).collect();
+    paces.sort_by(f64::total_cmp);
+    paces[paces.len() / 2]
 }
 
 /// Of the step's other processes with the same command that ran meanwhile, how many were flat and how many grew.
@@ -172,6 +176,14 @@ mod tests {
         );
         ranks(|t| 30 + 5 * t).killing(7).assert_finds(Kind::Leak, &["each further hour takes 17.6 GiB"]);
         ranks(|t| if t < 25 { 30 } else { 8 * t - 170 }).assert_finds(Kind::Leak, &["480 MiB a minute"]);
+    }
+
+    #[test]
+    fn the_rate_is_that_from_before_reclaim_held_it_up() {
+        let crawling = ranks(|t| 30 + 7 * t.min(53) + t.saturating_sub(53));
+        crawling.killing(7).assert_finds(Kind::Leak, &["420 MiB a minute"]);
+        let starved = ranks(|t| 30 + 7 * if (52..57).contains(&t) { 52 } else { t });
+        starved.killing(7).assert_finds(Kind::Leak, &["420 MiB a minute"]);
     }
 
     #[test]
