@@ -32,8 +32,8 @@ pub fn of_array(jobs: &[JobReport]) -> Option<Rerun> {
     let awaits_retry = |job: &JobReport| job.retry.as_ref().is_some_and(|retry| retry.requeued);
     let mut failed: Vec<&JobReport> =
         jobs.iter().filter(|job| job.figures.ran_out() && !awaits_retry(job)).collect();
-    let (first, array) = (*failed.first()?, failed[0].job.split_once('_')?.0);
-    if !jobs.iter().all(|job| job.job.split_once('_').is_some_and(|(its, _)| its == array)) {
+    let (first, array) = (*failed.first()?, failed[0].array()?);
+    if !jobs.iter().all(|job| job.array() == Some(array)) {
         return None;
     }
     failed.sort_by_key(|job| (job.job.len(), &job.job));

@@ -21,12 +21,11 @@ const SUBMISSIONS_TO_FORGET_A_KILL: usize = 20;
 pub fn suggest(jobs: &[JobReport], site: Site) -> Option<Suggestion> {
     let has_fitted = |job: &&JobReport| job.has_finished_its_work() && !job.figures.ran_out();
     let fitted: Vec<&JobReport> = jobs.iter().rev().filter(has_fitted).collect();
-    let peaks = peak_of_each_submission(&fitted);
+    let submissions = submissions(&fitted);
+    let peaks: Vec<Bytes> = submissions.iter().filter_map(|it| it.peak).collect();
     let peaks = since_the_last_drop(&peaks);
 
-    let mut submissions = fitted.clone();
-    submissions.dedup_by_key(|job| submission(job));
-    let began = |later: usize| submissions.get(later).map_or(f64::MIN, |job| job.figures.started);
+    let began = |later: usize| submissions.get(later).map_or(f64::MIN, |it| it.last_start);
     let is_open = |job: &&JobReport| match job.figures.ran_out() {
         true => job.figures.started >= began(SUBMISSIONS_TO_FORGET_A_KILL - 1),
         false => !has_fitted(job) && job.figures.started >= began(0),
@@ -59,18 +58,21 @@ pub fn suggest(jobs: &[JobReport], site: Site) -> Option<Suggestion> {
     advice::suggest(&outcome).or(latest.figures.suggestion())
 }
 
-fn submission(job: &JobReport) -> &str {
-    job.job.split_once('_').map_or(&job.job, |(array, _)| array)
+/// An array has one request for all its elements, so their order and their spread say nothing of the next one.
+struct Submission {
+    last_start: f64,
+    peak: Option<Bytes>,
 }
 
-/// An array has one request for all its elements, so their order and their spread say nothing of the next one.
-fn peak_of_each_submission(jobs: &[&JobReport]) -> Vec<Bytes> {
-    let mut peaks: IndexMap<&str, Bytes> = IndexMap::new();
-    for (job, peak) in jobs.iter().filter_map(|job| Some((job, job.figures.peak_bytes?))) {
-        let highest = peaks.entry(submission(job)).or_default();
-        *highest = peak.max(*highest);
+/// The newest first, as `jobs` are.
+fn submissions(jobs: &[&JobReport]) -> Vec<Submission> {
+    let mut all: IndexMap<&str, Submission> = IndexMap::new();
+    for job in jobs {
+        let new = Submission { last_start: job.figures.started, peak: None };
+        let its = all.entry(job.array().unwrap_or(&job.job)).or_insert(new);
+        its.peak = its.peak.max(job.figures.peak_bytes);
     }
-    peaks.into_values().collect()
+    all.into_values().collect()
 }
 
 #[cfg(test)]

@@ -8,11 +8,11 @@ use std::collections::HashMap;
 pub fn unsettled(jobs: &[JobReport]) -> impl Iterator<Item = &JobReport> {
     let mut fitted: HashMap<Option<&str>, Vec<&JobReport>> = HashMap::new();
     for job in jobs.iter().filter(|job| job.has_finished_its_work() && !job.figures.ran_out()) {
-        fitted.entry(element(job)).or_default().push(job);
+        fitted.entry(index(job)).or_default().push(job);
     }
     jobs.iter().filter(move |job| {
         let Some(too_little) = job.figures.too_little() else { return true };
-        !fitted.get(&element(job)).into_iter().flatten().any(|later| {
+        !fitted.get(&index(job)).into_iter().flatten().any(|later| {
             let (peak, limit) = (later.figures.peak_bytes.unwrap_or_default(), later.figures.limit_bytes);
             later.figures.started > job.figures.started
                 && advice::settles(peak, limit, too_little)
@@ -21,8 +21,8 @@ pub fn unsettled(jobs: &[JobReport]) -> impl Iterator<Item = &JobReport> {
     })
 }
 
-fn element(job: &JobReport) -> Option<&str> {
-    job.job.split_once('_').map(|(_, index)| index)
+fn index(job: &JobReport) -> Option<&str> {
+    Some(job.element()?.1)
 }
 
 /// One name may serve many inputs, and workflow managers give each run a new one. So commands decide where they can.

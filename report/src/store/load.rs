@@ -104,12 +104,7 @@ pub fn rows(job: &JobReport, part: &NodeReport) -> (Vec<Row>, Option<String>) {
 
 /// The timeline has records of far more processes than the summary keeps.
 pub fn rows_and_processes(job: &JobReport, part: &NodeReport) -> Option<(Vec<Row>, Vec<Process>)> {
-    let (folder, header) = (Path::new(job.folder.as_deref()?), &part.details.header);
-    let mut timeline = (1..)
-        .map(|copy| folder.join(Part::new(header.step, &header.node, copy).timeline()))
-        .take_while(|path| path.symlink_metadata().is_ok())
-        .filter_map(|path| open_timeline(&path).ok())
-        .find(|timeline| timeline.header.started == header.started)?;
+    let (_, mut timeline) = timeline_of(Path::new(job.folder.as_deref()?), &part.details).ok()?;
     let mut processes = Vec::new();
     let rows = timeline.rows_and(|record| {
         if let Record::Process(process) = record {
@@ -121,17 +116,25 @@ pub fn rows_and_processes(job: &JobReport, part: &NodeReport) -> Option<(Vec<Row
 }
 
 fn rows_in(folder: &Path, summary: &NodeSummary) -> (Vec<Row>, Option<String>) {
+    match timeline_of(folder, summary) {
+        Ok((path, mut timeline)) => {
+            (timeline.rows(), timeline.damage().map(|damage| format!("{}: {damage}", path.display())))
+        }
+        Err(problem) => (Vec::new(), problem),
+    }
+}
+
+/// Of the copies that bear its name, the one that began with it. Otherwise, the first problem on the way.
+fn timeline_of(
+    folder: &Path,
+    summary: &NodeSummary,
+) -> Result<(PathBuf, Timeline<BufReader<File>>), Option<String>> {
     let header = &summary.header;
     let mut first_problem = None;
     for copy in 1.. {
         let path = folder.join(Part::new(header.step, &header.node, copy).timeline());
         match open_timeline(&path) {
-            Ok(mut timeline) if timeline.header.started == header.started => {
-                return (
-                    timeline.rows(),
-                    timeline.damage().map(|damage| format!("{}: {damage}", path.display())),
-                );
-            }
+            Ok(timeline) if timeline.header.started == header.started => return Ok((path, timeline)),
             Ok(_) => {}
             Err(error) => {
                 first_problem.get_or_insert_with(|| format!("{}: {error}", path.display()));
@@ -141,7 +144,7 @@ fn rows_in(folder: &Path, summary: &NodeSummary) -> (Vec<Row>, Option<String>) {
             }
         }
     }
-    (Vec::new(), first_problem)
+    Err(first_problem)
 }
 
 #[derive(Default)]

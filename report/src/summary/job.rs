@@ -102,6 +102,15 @@ words! {
 pub type RowSource<'a> = &'a dyn Fn(&NodeSummary) -> Option<Vec<Row>>;
 
 impl JobReport {
+    /// The id of its array, and its index there.
+    pub fn element(&self) -> Option<(&str, &str)> {
+        self.job.split_once('_')
+    }
+
+    pub fn array(&self) -> Option<&str> {
+        Some(self.element()?.0)
+    }
+
     /// Without a diagnosis or suggestions, which `diagnosis::report` adds.
     pub fn new(mut summaries: Vec<NodeSummary>, rows: RowSource) -> Self {
         summaries.sort_by_cached_key(|summary| (summary.header.step, node_order(&summary.header.node)));

@@ -76,13 +76,12 @@ impl Verdict {
 
 fn subject(jobs: &[JobReport]) -> String {
     let count = thousands(jobs.len() as u64);
-    let array_of = |job: &JobReport| job.job.split_once('_').map(|(array, _)| array.to_owned());
-    let array = jobs.first().and_then(|first| Some((array_of(first)?, &first.job_name)));
-    match array.filter(|(array, _)| jobs.iter().all(|job| array_of(job).as_ref() == Some(array))) {
+    let array = jobs.first().and_then(|first| Some((first.array()?, &first.job_name)));
+    match array.filter(|(array, _)| jobs.iter().all(|job| job.array() == Some(array))) {
         Some((array, Some(name))) => {
-            format!("the {count} jobs of array {} ({})", clip(&array, 20), clip(name, 40))
+            format!("the {count} jobs of array {} ({})", clip(array, 20), clip(name, 40))
         }
-        Some((array, None)) => format!("the {count} jobs of array {}", clip(&array, 20)),
+        Some((array, None)) => format!("the {count} jobs of array {}", clip(array, 20)),
         None => format!("{count} jobs"),
     }
 }
