@@ -9,7 +9,9 @@ shopt -s inherit_errexit
 # The arguments name modules or tests in tests/cluster. To keep the whole within its time, only what depends on
 # Slurm's release, the kernel or the cgroup version runs on more than one configuration.
 # oom::forty uses up the kernel's log rate, which the other tests need.
-together() { printf 'cluster-tests --test-threads %s --skip alone:: --skip oom::forty %s || failed=1\n' "$threads" "$*"; }
+at_once() { printf 'cluster-tests --test-threads %s --skip alone:: --skip oom::forty %s || failed=1\n' "$1" "${*:2}"; }
+# With more tests than a guest has CPUs, a slow host makes steps miss their deadlines.
+together() { at_once 2 "$@"; }
 alone() { printf 'cluster-tests --test-threads 1 %s || failed=1\n' "$*"; }
 contained() {
     echo '/lab/guest/slurm.sh configure slurm.conf:SlurmdParameters=config_overrides,contain_spank || failed=1'
@@ -18,9 +20,6 @@ contained() {
 }
 
 plan() {
-    # With more tests than a guest has CPUs, a slow host makes steps miss their deadlines.
-    local threads=2
-    [ "$1" != native ] || threads=3
     # The emulator translates each program at its first run, which beside other tests can outlast a step's deadline.
     [ "$1" = native ] || alone basics::a_short_numpy
     case $1 in
@@ -32,24 +31,23 @@ plan() {
         contained
         ;;
     native)
-        together basics:: jobs:: totals:: picture:: unharmed:: typed:: peaks::run_ python::run_ figures::run_ figures::separate \
+        at_once 3 basics:: jobs:: totals:: picture:: unharmed:: typed:: peaks::run_ python::run_ figures::run_ figures::separate \
             causes::uncontained causes::healthy \
             --skip by_cgroup --skip reclaimable_slab --skip under_strace --skip at_a_kill
         alone site:: faults:: daemons:: snakemake:: ceilings::under code:: retry:: every_job:: gpus:: --skip by_cgroup --skip files_oom --skip nodes_epilog --skip tmpfs_container \
             --skip in_a_guest --skip a_job_of_scrontabs
         ;;
     22.05-v1)
-        together basics:: peaks::with_a_watermark oom:: victim::the_victim figures::a_scratch figures::lazily \
+        together basics:: peaks::with_a_watermark::all_twelve oom:: victim::the_victim figures::a_scratch figures::lazily \
             totals::by_cgroup::what totals::steps_together typed::at_a_kill
         alone site::by_default kernel::what_went oom::forty recorder::it_is_outside recorder::at_its_cap
         ;;
     22.05-v2)
-        together basics:: peaks::with_a_watermark::all_twelve totals::by_cgroup totals::reclaimable workflows:: python::with_enough \
-            picture::a_job_under
+        together basics::a_kill totals::by_cgroup totals::reclaimable workflows:: python::with_enough picture::a_job_under
         alone site::files_oom site::the_nodes_epilog kernel:: limits::a_kill_by_numa faults::a_killed tmpfs_container packages:: retry::by_cgroup ceilings::slurm_accepts
         ;;
     24.11)
-        together basics:: peaks::with_a_watermark advice:: oom:: figures::a_scratch figures::lazily totals::steps_together \
+        together basics:: peaks::with_a_watermark::at_least_ten advice:: oom:: figures::a_scratch figures::lazily totals::steps_together \
             totals::overlapping unharmed::suspending typed::at_a_kill causes::by_cgroup causes::java causes::programs \
             --skip a_rank_that_leaks --skip oom::a_kill --skip oom::abort --skip oom::check --skip oom::which --skip oom::nothing
         alone a_rank_that_leaks site::by_default site::a_cancelled site::a_job_of_scrontabs filesystems:: recorder:: \
