@@ -115,8 +115,8 @@ bootstrap() {
     die "cannot build $2; the whole log is $2.log"
 }
 
-# Sets qemu to the command. Before 8.1, QEMU can run stale code while a kernel patches itself, as it does for perf events
-# and cgroups, and that stops the guest. So the lab unpacks Debian 13's, with its own libraries.
+# Sets qemu to the command. QEMU can run stale code while a kernel patches itself, and that stops the guest.
+# Debian 12's does so often, so the lab unpacks Debian 13's, with its own libraries.
 need_qemu() {
     local root=$cache/qemu-trixie
     local libraries=$root/usr/lib/x86_64-linux-gnu

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # test.sh [CONFIGURATION...]: `make test`. `host` stands for the tests that need no Slurm, `packages` for the
-# checks of what is released, and `others` for all that a plain `make test` leaves out.
+# checks of what is released, `slow` for the few that CI has no time for, and `others` for all the rest.
 set -euo pipefail
 shopt -s inherit_errexit
 # shellcheck source=tests/lab/common.sh
@@ -43,17 +43,21 @@ plan() {
         alone site::by_default kernel::what_went oom::forty recorder::it_is_outside recorder::at_its_cap
         ;;
     22.05-v2)
-        together basics::a_kill totals::by_cgroup totals::reclaimable workflows:: python::with_enough picture::a_job_under
+        together basics::a_kill totals::by_cgroup workflows:: python::with_enough picture::a_job_under
         alone site::files_oom site::the_nodes_epilog kernel:: limits::a_kill_by_numa faults::a_killed tmpfs_container packages:: retry::by_cgroup ceilings::slurm_accepts
         ;;
     24.11)
         together basics:: peaks::with_a_watermark::at_least_ten advice:: oom:: figures::a_scratch figures::lazily totals::steps_together \
             totals::overlapping unharmed::suspending typed::at_a_kill causes::by_cgroup causes::java causes::programs \
-            --skip a_rank_that_leaks --skip oom::a_kill --skip oom::abort --skip oom::check --skip oom::which --skip oom::nothing
-        alone a_rank_that_leaks site::by_default site::a_cancelled site::a_job_of_scrontabs filesystems:: recorder:: \
-            limits::a_job_above daemons::a_restart every_job::an_array gpus:: oom::forty --skip recorder::a_job_with_one
+            --skip a_rank_that_leaks --skip a_sorts_setting --skip oom::a_kill --skip oom::abort --skip oom::check --skip oom::which --skip oom::nothing
+        alone a_rank_that_leaks site::by_default site::a_cancelled filesystems:: recorder:: \
+            limits::a_job_above daemons::a_restart every_job::an_array gpus:: oom::forty --skip recorder::a_job_with_one --skip when_the_node_dies
         ;;
     linux-5.10) together peaks::without_a_watermark basics::a_kill ;;
+    slow)
+        together totals::reclaimable a_sorts_setting
+        alone site::a_job_of_scrontabs when_the_node_dies
+        ;;
     esac
 }
 
@@ -89,13 +93,13 @@ in_lab() {
         ;;
     esac
     # shellcheck disable=SC2016
-    "$lab/run.sh" "$1" "$(plan "$1" && echo 'exit "${failed:-0}"')" "${files[@]}"
+    "$lab/run.sh" "${1/slow/24.11}" "$(plan "$1" && echo 'exit "${failed:-0}"')" "${files[@]}"
 }
 
 cd "$repository"
 [ $# != 0 ] || set -- host 26.05
 [ "$*" != others ] || set -- packages native 22.05-v1 22.05-v2 24.11 linux-5.10
-for name; do [[ $name =~ ^(host|packages)$ ]] || describe_configuration "$name"; done
+for name; do [[ $name =~ ^(host|packages|slow)$ ]] || describe_configuration "$name"; done
 results=()
 for name; do
     began=$SECONDS

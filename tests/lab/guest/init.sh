@@ -24,6 +24,9 @@ mount -o remount,exec /run
 rm /usr/lib/x86_64-linux-gnu/slurm-wlm/mpi_pmi*
 if [ "$LAB_INIT" = systemd ]; then echo 1; else echo 0; fi >/proc/sys/kernel/yama/ptrace_scope
 
+# The kernel patches itself when its first perf event opens and its last closes, which QEMU does not always survive.
+perf stat -e minor-faults sleep infinity &
+
 # By this the host knows that the kernel lives.
 while sleep 5; do printf .; done >/dev/ttyS0 &
 
