@@ -67,19 +67,23 @@ def in_step(script: str, options: str = "--mem-profile=1s") -> dict[str, float]:
 
 def beside_other_steps() -> dict[str, float]:
     """The sampling thread's percent of a core in the step whose memory moves, and in each of the others."""
-    moving = "workload $(yes take=60 sleep=0.2 free sleep=0.2 | head -n 9999)"
-    still = "srun --overlap workload take=1 touch=began$((++n)) sleep=3600 &"
-    more = f"until [ -e steps$steps ]; do sleep 1; done; while ((n + 1 < steps)); do : $((n++)); {still.replace('++', '')} sleep 0.5; done"
-    script = f"srun --overlap {moving} & sleep 3; for steps in 4 16 32; do {more}; done; wait"
-    job = start(["sbatch", "--wait", "--mem=2G", "--mem-profile=1s", "--wrap", f"bash -c '{script}'"], ".")
+    Path("steps.sh").write_text("""#!/bin/bash
+        srun --overlap workload touch=began0 $(yes take=60 sleep=0.2 free sleep=0.2 | head -n 9999) &
+        for n in {1..31}; do
+            until [ -e began$((n - 1)) ] && [ -e begin$n ]; do sleep 0.5; done
+            srun --overlap workload take=1 touch=began$n sleep=3600 &
+        done
+        wait""")
+    job = start(["sbatch", "--wait", "--mem=2G", "--mem-profile=1s", "steps.sh"], ".")
     figures: dict[str, float] = {}
     for steps in (4, 16, 32):
-        Path(f"steps{steps}").touch()
-        while len(list(Path().glob("began*"))) < steps - 1:
+        for n in range(steps):
+            Path(f"begin{n}").touch()
+        while not Path(f"began{steps - 1}").exists():
             time.sleep(1)
         time.sleep(8)
-        mover, *others = sorted(pids(r"^slurmstepd: \[[0-9]+\.[0-9]+"))
-        before = {pid: thread_seconds(pid, "memprofile") for pid in [mover, *others]}
+        (mover,) = pids(r"^slurmstepd: \[[0-9]+\.0[] ]")
+        before = {pid: thread_seconds(pid, "memprofile") for pid in pids(r"^slurmstepd: \[[0-9]+\.[0-9]+")}
         time.sleep(SECONDS / 3)
         spent = {pid: 300 * (thread_seconds(pid, "memprofile") - before[pid]) / SECONDS for pid in before}
         figures |= {f"moving {steps}": spent.pop(mover), f"still {steps}": sum(spent.values()) / len(spent)}
