@@ -8,7 +8,7 @@ target=${CARGO_TARGET_DIR:-$repository/target}
 tools=$cache/tools
 PATH=$tools/bin:$PATH:/usr/sbin:/sbin
 
-configurations=(native 22.05-v1 22.05-v2 24.11 26.05 linux-5.10)
+configurations=(native 22.05-v1 22.05-v2 24.11 26.05 linux-5.10 slow)
 
 say() { printf '==> %s\n' "$*" >&2; }
 die() {
@@ -33,7 +33,7 @@ describe_configuration() {
             -object 'memory-backend-ram,id=small,size=256M' -numa 'node,memdev=small')
         ;;
     linux-5.10) suite=bookworm kernel='5.10.*' cgroup=v2 ;;
-    24.11) suite=trixie kernel='*' cgroup=v2 init=systemd ;;
+    24.11 | slow) suite=trixie kernel='*' cgroup=v2 init=systemd ;;
     26.05) suite=forky kernel='*' cgroup=v2 ;;
     *) die "no configuration '$1'; choose from: ${configurations[*]}" ;;
     esac

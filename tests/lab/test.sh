@@ -93,13 +93,13 @@ in_lab() {
         ;;
     esac
     # shellcheck disable=SC2016
-    "$lab/run.sh" "${1/slow/24.11}" "$(plan "$1" && echo 'exit "${failed:-0}"')" "${files[@]}"
+    "$lab/run.sh" "$1" "$(plan "$1" && echo 'exit "${failed:-0}"')" "${files[@]}"
 }
 
 cd "$repository"
 [ $# != 0 ] || set -- host 26.05
 [ "$*" != others ] || set -- packages native 22.05-v1 22.05-v2 24.11 linux-5.10
-for name; do [[ $name =~ ^(host|packages|slow)$ ]] || describe_configuration "$name"; done
+for name; do [[ $name =~ ^(host|packages)$ ]] || describe_configuration "$name"; done
 results=()
 for name; do
     began=$SECONDS
