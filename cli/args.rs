@@ -57,6 +57,17 @@ Examples:
   memprofile suggest profiles/align/")]
     Suggest(SuggestArgs),
 
+    /// Run again what ran out of memory, with the memory that it needs
+    #[command(
+        after_help = "The script starts again from its top. While Slurm still knows the job it keeps its id, so that \
+jobs which depend on it run. Later it is submitted anew.
+
+Examples:
+  memprofile retry 8841                     a job, or those elements of an array that ran out
+  memprofile retry --dry-run '8850_[1-20]'"
+    )]
+    Retry(RetryArgs),
+
     /// Follow a running job, with the time left until it reaches its limit
     #[command(after_help = "Example:
   memprofile watch 8841")]
@@ -105,6 +116,10 @@ Example, on a compute node:
     /// The recorder, which the plugin starts
     #[command(hide = true)]
     Record(RecordArgs),
+
+    /// Ends a recorder that has outlived its step; the plugin starts it
+    #[command(hide = true)]
+    Reap(ReapArgs),
 }
 
 #[derive(Args)]
@@ -185,6 +200,26 @@ pub struct SuggestArgs {
     /// What to ask for on each node when there is no earlier run: 500M, 4G
     #[arg(long, value_name = "SIZE")]
     pub default: Option<String>,
+}
+
+#[derive(Args)]
+pub struct RetryArgs {
+    /// Job ids (123, 123_4, '123_[1-20]'), or a job's output file or folder
+    #[arg(value_name = "JOB", required = true, value_hint = ValueHint::AnyPath)]
+    pub jobs: Vec<OsString>,
+
+    /// Only say what would be done
+    #[arg(long, short = 'n')]
+    pub dry_run: bool,
+}
+
+#[derive(Args)]
+pub struct ReapArgs {
+    /// The recorder's process group
+    #[arg(long)]
+    pub group: i32,
+    #[arg(long)]
+    pub cgroup: Option<PathBuf>,
 }
 
 #[derive(Args)]

@@ -1,6 +1,7 @@
 //! The command under `memprofile run`: it gets our signals, and we end as it did.
 
 use crate::companion::{Companion, take_signal};
+use crate::inherited;
 use memprofile_core::kernel::usage::Reaped;
 use memprofile_core::records::Usage;
 use memprofile_core::units::Pid;
@@ -47,6 +48,7 @@ impl Child {
             libc::sigprocmask(libc::SIG_BLOCK, &awaited, &mut before);
             command.pre_exec(move || {
                 libc::signal(libc::SIGCHLD, on_child);
+                inherited::restore();
                 libc::sigprocmask(libc::SIG_SETMASK, &before, ptr::null_mut());
                 Ok(())
             });
@@ -122,6 +124,18 @@ impl Ending {
             libc::raise(signal);
         }
         exit_at_once(128 + signal)
+    }
+}
+
+/// Goes on as an orphan in a session of its own, because Slurm signals slurmstepd's descendants along with the step.
+/// There must be only one thread.
+pub fn detach() -> io::Result<()> {
+    rustix::process::setsid()?;
+    // SAFETY: there is one thread.
+    match unsafe { libc::fork() } {
+        0 => Ok(()),
+        -1 => Err(io::Error::last_os_error()),
+        _ => exit_at_once(0),
     }
 }
 

@@ -4,6 +4,7 @@ mod args;
 mod child;
 mod commands;
 mod companion;
+mod inherited;
 
 use args::{Cli, Command};
 use clap::Parser;
@@ -28,6 +29,8 @@ fn main() -> ExitCode {
         Command::Mark(args) => Ok(commands::mark::run(args)),
         Command::Usage(args) => commands::usage::run(args),
         Command::Doctor => commands::doctor::run(),
+        Command::Retry(args) => commands::retry::run(args),
+        Command::Reap(args) => commands::reap::run(args),
         Command::Record(args) => commands::record::run(args),
     };
     outcome.unwrap_or_else(|error| {

@@ -1,7 +1,7 @@
 //! The recorder's process. The plugin starts it as root, with the link as stdin and the job's socket as stdout.
 
 use crate::args::{RecordArgs, Role};
-use crate::child::exit_at_once;
+use crate::child::{detach, exit_at_once};
 use anyhow::{Context, Result};
 use memprofile_core::descriptors;
 use memprofile_core::faults::link::DESCRIPTOR;
@@ -32,15 +32,10 @@ pub fn run(args: RecordArgs) -> Result<ExitCode> {
     let null = File::options().read(true).write(true).open("/dev/null")?;
     dup2_stdin(&null).and_then(|()| dup2_stdout(&null))?;
 
-    // Slurm signals slurmstepd's descendants along with the step. The plugin knows this session by our pid.
-    rustix::process::setsid()?;
-    // SAFETY: there is one thread, and the signal set is plain data.
+    // The plugin knows the new session by our pid.
+    detach().context("cannot fork the recorder")?;
+    // SAFETY: the signal set is plain data.
     unsafe {
-        match libc::fork() {
-            0 => {}
-            -1 => return Err(std::io::Error::last_os_error()).context("cannot fork the recorder"),
-            _ => exit_at_once(0),
-        }
         let mut only_file_size = std::mem::zeroed();
         libc::sigemptyset(&mut only_file_size);
         libc::sigaddset(&mut only_file_size, libc::SIGXFSZ);

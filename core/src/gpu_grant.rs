@@ -5,6 +5,9 @@ use serde::{Deserialize, Serialize};
 /// CUDA's, ROCm's and Level Zero's.
 const VISIBLE: [&str; 3] = ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"];
 
+/// Slurm sets these for a shard and for a share of MPS.
+const SHARES: [&str; 2] = ["SLURM_SHARDS_ON_NODE", "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE"];
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct GpuGrant {
     /// How many Slurm allocated on this node.
@@ -31,10 +34,15 @@ impl GpuGrant {
             |entry: &String| entry.parse::<f32>().map_or(is_uuid(entry), |number| number >= 0.0);
         let visible = VISIBLE.iter().filter_map(list);
         let visible = visible.map(|all: Vec<String>| all.into_iter().take_while(names_device).collect());
+        let count = count.unwrap_or(slurm_numbers.len() as u32);
+        // In a job that was given no GPU, the variables are left over from the shell that submitted it.
+        let is_left_over = is_in_job && count == 0 && SHARES.iter().all(|name| variable(name).is_none());
+        let visible =
+            visible.reduce(|first: Vec<String>, other| if first.is_empty() { other } else { first });
         Self {
-            count: count.unwrap_or(slurm_numbers.len() as u32),
+            count,
             slurm_numbers,
-            visible: visible.reduce(|first: Vec<String>, other| if first.is_empty() { other } else { first }),
+            visible: visible.filter(|_| !is_left_over),
             is_in_job,
             library_path: None,
         }
@@ -69,8 +77,8 @@ mod tests {
         assert_eq!(grant(true, "SLURM_JOB_GPUS=2,3").count, 2);
         for some in [
             "SLURM_GPUS_ON_NODE=1",
-            "CUDA_VISIBLE_DEVICES=MIG-1f",
-            "CUDA_VISIBLE_DEVICES= ZE_AFFINITY_MASK=0.1",
+            "SLURM_SHARDS_ON_NODE=2 CUDA_VISIBLE_DEVICES=MIG-1f",
+            "SLURM_SHARDS_ON_NODE=2 CUDA_VISIBLE_DEVICES= ZE_AFFINITY_MASK=0.1",
         ] {
             assert!(grant(true, some).may_use_any(), "{some}");
         }
@@ -78,6 +86,7 @@ mod tests {
         {
             assert!(!grant(true, none).may_use_any() && !grant(false, none).may_use_any(), "{none}");
         }
+        assert!(!grant(true, "CUDA_VISIBLE_DEVICES=0,1").may_use_any(), "it is the login shell's");
         assert!(!grant(true, "").may_use_any() && grant(false, "").may_use_any());
     }
 }

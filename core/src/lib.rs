@@ -4,6 +4,7 @@ pub mod descriptors;
 pub mod destination;
 pub mod faults;
 pub mod gpu_grant;
+pub mod growth;
 pub mod kernel;
 pub mod records;
 pub mod sampler;
@@ -13,5 +14,6 @@ pub mod text;
 pub mod track;
 pub mod units;
 pub mod variable;
+pub mod warning_signal;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

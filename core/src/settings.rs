@@ -20,6 +20,18 @@ pub struct Settings {
     pub bypass_yama: bool,
     /// The most for one job.
     pub retries: u32,
+    /// For jobs that do not say.
+    pub oom: Oom,
+}
+
+/// What follows an OOM kill.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, strum::EnumString)]
+#[strum(ascii_case_insensitive)]
+pub enum Oom {
+    #[default]
+    Report,
+    Abort,
+    Retry,
 }
 
 /// Whose page faults are sampled.
@@ -52,6 +64,7 @@ impl Default for Settings {
             code: Code::Request,
             bypass_yama: false,
             retries: 3,
+            oom: Oom::Report,
         }
     }
 }
@@ -102,9 +115,10 @@ impl Settings {
                 let none = (parse_switch(value) == Some(false)).then_some(0);
                 self.retries = value.parse().ok().or(none).ok_or("try retries=3, or retries=0 for none")?
             }
+            "oom" => self.oom = value.parse().map_err(|_| "try oom=report, oom=abort or oom=retry")?,
             "recorder" => self.recorder = Some(path()?),
             "log" => self.log = Some(path()?),
-            _ => return Err("the arguments are default, interval, min_interval, files, comment, late_comment, code, bypass_yama, retries, recorder and log".into()),
+            _ => return Err("the arguments are default, interval, min_interval, files, comment, late_comment, code, bypass_yama, oom, retries, recorder and log".into()),
         }
         Ok(())
     }

@@ -2,8 +2,9 @@
 
 use crate::gpu_grant::GpuGrant;
 use crate::records::{Header, Per, Request};
-use crate::settings::Settings;
-use crate::units::Bytes;
+use crate::settings::{Oom, Settings};
+use crate::units::{Bytes, StepId};
+use crate::warning_signal::WarningSignal;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -15,14 +16,24 @@ pub struct StepInfo {
     pub uid: u32,
     pub is_first_node: bool,
     pub partition: Option<String>,
-    /// `--mem-profile-oom=abort`, or `retry`.
-    pub aborts: bool,
-    /// `--mem-profile-oom=retry`, in a batch step.
-    pub retries: bool,
+    /// `Retry` only in a batch script that can be retried, and in its steps.
+    pub after_kill: Oom,
+    pub warning: Option<WarningSignal>,
+    /// Where the recorder of the job's script listens, if that is on this node.
+    pub script_socket: Option<String>,
+    /// Whether the script was given the same `warning`.
+    pub script_has_warning: bool,
     /// `--mem-profile-max`.
     pub retry_max: Option<Bytes>,
     pub code: CodeSampling,
     pub gpus: GpuGrant,
+}
+
+impl StepInfo {
+    /// Whether it is this step's recorder that retries the job.
+    pub fn retries(&self) -> bool {
+        self.after_kill == Oom::Retry && self.header.step == StepId::Batch
+    }
 }
 
 /// How memory is attributed to code.

@@ -21,9 +21,17 @@ pub const SRUN_MEMORY: &str = "SLURM_MEMPROFILE_SRUN_MEMORY";
 /// Where the step's recorder listens.
 pub const SOCKET: &str = "SLURM_MEMPROFILE_SOCKET";
 
+/// The node of a profiled batch script, and where its recorder listens: `n1:memprofile-7-8`.
+pub const SCRIPT_SOCKET: &str = "SLURM_MEMPROFILE_SCRIPT_SOCKET";
+/// Set where a kill ends the job's attempt for a retry.
+pub const RETRY: &str = "SLURM_MEMPROFILE_RETRY";
+/// What the job's options said that Slurm does not pass on, as JSON.
+pub const TYPED: &str = "SLURM_MEMPROFILE_TYPED";
+
 /// The name of a spare copy. Snakemake removes every `SLURM_` variable before it calls srun.
 pub fn spare(name: &str) -> String {
     format!("_{name}")
 }
 
-pub const ALL: [&str; 9] = [DIR, BASE, OUTPUT, OUTPUT_START, ASKED_DIR, SCRIPT, JOB, STEP, SOCKET];
+pub const ALL: [&str; 12] =
+    [DIR, BASE, OUTPUT, OUTPUT_START, ASKED_DIR, SCRIPT, JOB, STEP, SOCKET, SCRIPT_SOCKET, RETRY, TYPED];

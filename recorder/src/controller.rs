@@ -3,7 +3,9 @@
 use memprofile_core::records::Stop;
 use memprofile_core::units::StepId;
 use memprofile_report::comment::Token;
-use memprofile_report::slurm::command;
+use memprofile_report::slurm::accounting;
+use memprofile_report::slurm::command::{self, Error, Failure};
+use memprofile_report::slurm::conf::Conf;
 use memprofile_report::store::open_regular;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
@@ -11,18 +13,27 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-/// The controller's words for a job that takes no comment, which is no failure of ours.
-const REFUSALS: [&str; 2] = ["scrontab jobs", "has already finished"];
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum State {
+    Running,
+    Waiting,
+    /// Its steps are being ended, and Slurm does not say why.
+    Completing,
+    Cancelled,
+    TimedOut,
+    /// Its script came to an end.
+    Ended,
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct JobRecord {
     raw_id: u32,
     /// `123_4` or `123+1`. A plain id can stand for a whole array or all components.
     pub exact_id: String,
-    pub stopped: Option<Stop>,
-    /// The controller refuses to change a job that has ended.
-    pub has_ended: bool,
-    /// Nor does it change one of scrontab's.
+    pub state: State,
+    /// Why it waits.
+    pub reason: String,
+    /// The controller changes no job of scrontab's.
     pub is_from_scrontab: bool,
     pub time_limit_seconds: Option<f64>,
     pub may_requeue: bool,
@@ -31,12 +42,16 @@ pub struct JobRecord {
     pub user: String,
     pub account: String,
     pub qos: String,
+    pub partitions: String,
+    /// Unix time.
+    pub started: f64,
     /// One character for each byte, because it need not be UTF-8.
     pub comment: String,
 }
 
 impl JobRecord {
-    pub fn ask(raw_id: u32, deadline: Instant) -> Result<Self, String> {
+    /// `id` is a raw id, or an element's `123_4`.
+    pub fn ask(id: &str, deadline: Instant) -> Result<Self, Error> {
         let arguments = [
             "--noheader",
             "--states=all",
@@ -44,35 +59,40 @@ impl JobRecord {
             "--local",
             // Slurm 22.05 does not know CronJob, and prints only the separator for it.
             "--Format=JobID:\x1f,JobArrayID:\x1f,State:\x1f,Reason:\x1f,CronJob:\x1f,TimeLimit:\x1f,\
-            Requeue:\x1f,RestartCnt:\x1f,NodeList:\x1f,UserName:\x1f,Account:\x1f,QOS:\x1f,Comment:\x1e",
+            Requeue:\x1f,RestartCnt:\x1f,NodeList:\x1f,UserName:\x1f,Account:\x1f,QOS:\x1f,\
+            Partition:\x1f,StartTime:\x1f,Comment:\x1e",
+            "--array",
             "--jobs",
-            &raw_id.to_string(),
+            id,
         ];
         let text: String =
             command::output("squeue", &arguments, deadline)?.into_iter().map(char::from).collect();
-        Self::parse(&text, raw_id).ok_or_else(|| "squeue does not know the job".to_owned())
+        Self::parse(&text, id).ok_or_else(|| Error::new(Failure::UnknownJob, "squeue does not know the job"))
     }
 
-    fn parse(text: &str, raw_id: u32) -> Option<Self> {
+    fn parse(text: &str, wanted: &str) -> Option<Self> {
         text.split("\x1e\n").find_map(|line| {
-            let fields: Vec<&str> = line.splitn(13, '\x1f').collect();
+            let fields: Vec<&str> = line.splitn(15, '\x1f').collect();
             let (&[id, exact_id, state, reason, cron, time_limit], rest) = fields.split_first_chunk()?;
-            let [requeue, restarts, nodes, user, account, qos, comment] = *rest else {
+            let [requeue, restarts, nodes, user, account, qos, partitions, start, comment] = *rest else {
                 return None;
             };
-            let stopped = match (state, reason) {
-                ("TIMEOUT" | "DEADLINE", _) | ("COMPLETING", "TimeLimit" | "DeadLine") => Some(Stop::Timeout),
-                // While a task still runs, only Slurm can have ended the job.
-                ("COMPLETING" | "CANCELLED" | "PREEMPTED" | "NODE_FAIL" | "REQUEUED" | "PENDING", _) => {
-                    Some(Stop::Cancelled)
-                }
-                _ => None,
+            let state = match (state, reason) {
+                ("TIMEOUT" | "DEADLINE", _) | ("COMPLETING", "TimeLimit" | "DeadLine") => State::TimedOut,
+                ("COMPLETING", _) => State::Completing,
+                ("CANCELLED" | "PREEMPTED" | "NODE_FAIL", _) => State::Cancelled,
+                ("REQUEUED" | "PENDING", _) => State::Waiting,
+                ("COMPLETED" | "FAILED" | "OUT_OF_MEMORY", _) => State::Ended,
+                _ => State::Running,
             };
-            (id.parse() == Ok(raw_id)).then(|| Self {
+            let raw_id = id.parse().ok()?;
+            [id, exact_id].contains(&wanted).then(|| Self {
                 raw_id,
                 exact_id: exact_id.to_owned(),
-                stopped,
-                has_ended: stopped.is_some() || ["COMPLETED", "FAILED", "OUT_OF_MEMORY"].contains(&state),
+                state,
+                reason: reason.to_owned(),
+                partitions: partitions.to_owned(),
+                started: accounting::unix_time(start),
                 is_from_scrontab: cron == "Yes",
                 time_limit_seconds: seconds(time_limit),
                 may_requeue: requeue != "0",
@@ -86,13 +106,26 @@ impl JobRecord {
         })
     }
 
+    /// For one who asks while a task still runs, when only Slurm can have ended the job.
+    pub fn stopped(&self) -> Option<Stop> {
+        match self.state {
+            State::Running | State::Ended => None,
+            State::TimedOut => Some(Stop::Timeout),
+            State::Waiting | State::Completing | State::Cancelled => Some(Stop::Cancelled),
+        }
+    }
+
+    pub fn is_requeued_after(&self, attempt: u32) -> bool {
+        self.restarts >= attempt && matches!(self.state, State::Waiting | State::Completing)
+    }
+
     pub fn set_comment(&self, token: Token, deadline: Instant) -> Result<(), String> {
         let Some(comment) = self.changed_comment(token)? else { return Ok(()) };
         let comment = OsString::from_vec(format!("Comment={comment}").chars().map(|c| c as u8).collect());
         let arguments =
             ["--local".into(), "update".into(), format!("JobId={}", self.exact_id).into(), comment];
         match command::output("scontrol", &arguments, deadline) {
-            Err(why) if !REFUSALS.iter().any(|refusal| why.contains(refusal)) => Err(why),
+            Err(why) if why.failure != Failure::UnchangeableJob => Err(why.to_string()),
             _ => Ok(()),
         }
     }
@@ -106,15 +139,13 @@ impl JobRecord {
         let (job, comment) = (format!("jobid={}", self.raw_id), format!("comment=\"{comment}\""));
         // The controller's word of the job's end reaches the database a little later, and brings the old comment.
         let question = ["--noheader", "--allocations", "--format=end", "--jobs", &self.raw_id.to_string()];
-        while !command::output("sacct", &question, deadline)?.iter().any(u8::is_ascii_digit) {
+        let ask = |program, arguments: &[&str]| {
+            command::output(program, arguments, deadline).map_err(|why| why.to_string())
+        };
+        while !ask("sacct", &question)?.iter().any(u8::is_ascii_digit) {
             std::thread::sleep(Duration::from_millis(300));
         }
-        command::output(
-            "sacctmgr",
-            &["--immediate", "modify", "job", "where", &job, "set", &comment],
-            deadline,
-        )
-        .map(drop)
+        ask("sacctmgr", &["--immediate", "modify", "job", "where", &job, "set", &comment]).map(drop)
     }
 
     fn changed_comment(&self, token: Token) -> Result<Option<String>, String> {
@@ -137,8 +168,24 @@ pub fn has_announced_a_stop(messages: &Path) -> bool {
     read.is_ok_and(|length| String::from_utf8_lossy(&tail[..length]).contains(" CANCELLED AT "))
 }
 
-pub fn kill_step(raw_id: u32, step: StepId, deadline: Instant) -> Result<(), String> {
-    command::output("scancel", &["--signal=KILL", &format!("{raw_id}.{step}")], deadline).map(drop)
+/// `job` is as users write it, since an array's own id would reach all its elements.
+pub fn signal_step(job: &str, step: StepId, signal: i32, deadline: Instant) -> Result<(), Error> {
+    let target = match step {
+        StepId::Batch => vec!["--batch".to_owned(), job.to_owned()],
+        step => vec![format!("{job}.{step}")],
+    };
+    command::output("scancel", &[vec![format!("--signal={signal}")], target].concat(), deadline).map(drop)
+}
+
+/// slurm.conf, with the partitions as the controller has them now.
+pub fn live_conf(deadline: Instant) -> Result<Conf, Error> {
+    let mut conf = Conf::find().unwrap_or_default();
+    conf.replace_partitions(&command::text(
+        "scontrol",
+        &["--local", "--all", "--oneliner", "show", "partition"],
+        deadline,
+    )?);
+    Ok(conf)
 }
 
 #[cfg(test)]
@@ -148,16 +195,16 @@ mod tests {
     #[test]
     fn the_element_that_has_the_arrays_own_id_is_told_from_the_others() {
         let text =
-            "8;7_1;RUNNING;None;No;UNLIMITED;1;0;n1;u;a;q;(null)$\n7;7_2;COMPLETING;TimeLimit;;1-00:02:00;0;2;n[1-2];u;a;q;two\nlines$\n"
+            "8;7_1;RUNNING;None;No;UNLIMITED;1;0;n1;u;a;q;p;N/A;(null)$\n7;7_2;COMPLETING;TimeLimit;;1-00:02:00;0;2;n[1-2];u;a;q;p;N/A;two\nlines$\n"
                 .replace(';', "\x1f")
                 .replace('$', "\x1e");
-        let record = JobRecord::parse(&text, 7).unwrap();
+        let record = JobRecord::parse(&text, "7").unwrap();
         assert_eq!(
-            (&*record.exact_id, record.stopped, &*record.comment),
+            (&*record.exact_id, record.stopped(), &*record.comment),
             ("7_2", Some(Stop::Timeout), "two\nlines")
         );
         assert_eq!((record.time_limit_seconds, seconds("UNLIMITED")), (Some(86_520.0), None));
         assert_eq!((record.may_requeue, record.restarts, &*record.nodes), (false, 2, "n[1-2]"));
-        assert_eq!(JobRecord::parse(&text, 8).map(|record| record.comment), Some(String::new()));
+        assert_eq!(JobRecord::parse(&text, "7_1").map(|record| record.comment), Some(String::new()));
     }
 }

@@ -11,12 +11,15 @@ mod gpu;
 mod inspect;
 mod maps;
 mod recording;
+pub mod retry;
+mod signals;
 mod stderr;
 mod wording;
 mod worker;
 mod write;
 
 pub use code::Access;
+pub use retry::LONGEST_AFTER_STEP;
 
 use asker::Asker;
 use code::Code;
@@ -24,10 +27,11 @@ use memprofile_core::descriptors;
 use memprofile_core::sampler::{Message, Signal};
 use memprofile_core::step_info::CodeSampling;
 use recording::Recording;
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use std::io::{BufRead, BufReader, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::time::Instant;
 
 /// The first task says where the files go before it runs. If that many messages come first, it never will.
 const MOST_BEFORE_DESTINATION: usize = 200;
@@ -47,28 +51,33 @@ pub fn record(link: UnixStream, requests: Option<OwnedFd>, access: Access, is_re
     // Those for whom a sample has been asked, and those who came since.
     let (mut being_served, mut waiting): (Vec<Asker>, Vec<Asker>) = Default::default();
     loop {
+        recording.run_due_timers();
+        recording.signals.to_sampler.drain(..).for_each(tell);
         if being_served.is_empty() && !waiting.is_empty() {
             being_served = std::mem::take(&mut waiting);
             tell(Signal::SampleNow);
         }
-        if let Some(socket) =
-            requests.as_ref().filter(|socket| early.len() == 0 && inbox.is_idle_until_request(socket))
-        {
-            waiting.extend(Asker::receive(socket).filter(|_| waiting.len() < MOST_ASKERS));
+        if early.len() == 0 && !inbox.wait(requests.as_ref(), recording.signals.next_due()) {
+            if let Some(asker) =
+                requests.as_ref().and_then(Asker::receive).filter(|_| waiting.len() < MOST_ASKERS)
+            {
+                recording.obey(&asker.request);
+                waiting.push(asker);
+            }
             continue;
         }
         match early.next().or_else(|| inbox.next()) {
             Some(Message::Fresh(totals)) => {
                 let kills = totals.oom_kills;
                 recording.serve(*totals, being_served.iter().map(|asker| &asker.request));
-                being_served
-                    .drain(..)
-                    .zip(requests.iter().cycle())
-                    .for_each(|(asker, socket)| asker.answer(socket, kills));
+                if let Some(socket) = &requests {
+                    being_served.drain(..).for_each(|asker| asker.answer(socket, kills));
+                }
             }
             Some(Message::End(end)) => {
-                finish::conclude(recording, *end).into_iter().for_each(tell);
-                return tell(Signal::Done);
+                // Those who ask from now on are to fail at once.
+                drop(requests);
+                return finish::conclude(recording, *end, &tell);
             }
             Some(message) => recording.take(message),
             None => return finish::abandon(recording, false),
@@ -114,13 +123,16 @@ impl Inbox<'_> {
         serde_json::from_slice(&self.line).ok()
     }
 
-    /// Waits for a message or a request, and says whether the request came first.
-    fn is_idle_until_request(&self, requests: &OwnedFd) -> bool {
+    /// Waits for a message, a request or the deadline, and says whether there is a message.
+    fn wait(&self, requests: Option<&OwnedFd>, deadline: Option<Instant>) -> bool {
         if !self.reader.buffer().is_empty() {
-            return false;
+            return true;
         }
-        let mut waits =
-            [PollFd::new(self.reader.get_ref(), PollFlags::IN), PollFd::new(requests, PollFlags::IN)];
-        rustix::io::retry_on_intr(|| poll(&mut waits, None)).is_ok() && waits[0].revents().is_empty()
+        let mut waits = vec![PollFd::new(self.reader.get_ref(), PollFlags::IN)];
+        waits.extend(requests.map(|socket| PollFd::new(socket, PollFlags::IN)));
+        let patience =
+            deadline.and_then(|due| Timespec::try_from(due.saturating_duration_since(Instant::now())).ok());
+        rustix::io::retry_on_intr(|| poll(&mut waits, patience.as_ref())).is_err()
+            || !waits[0].revents().is_empty()
     }
 }

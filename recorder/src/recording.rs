@@ -1,11 +1,11 @@
 //! A step while it runs: the sampler's messages become records, and are saved every few seconds.
 
 use crate::code::Code;
-use crate::controller;
 use crate::evidence::Gatherer;
 use crate::gpu::{self, GpuWatch};
 use crate::inspect::Inspector;
 use crate::inspect::output_tail::{Kill, OutputFile};
+use crate::signals::Signals;
 use crate::stderr::JobStderr;
 use crate::wording;
 use crate::worker::{Promise, Worker};
@@ -22,6 +22,7 @@ use memprofile_report::requests::Request;
 use memprofile_report::slurm::conf::Conf;
 use memprofile_report::slurm::site;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// Shared filesystems get few writes, and a node that dies loses under 10 s.
@@ -36,7 +37,8 @@ const SECONDS_OF_LAG: f64 = 8.0;
 pub struct Recording {
     pub info: StepInfo,
     pub destination: Destination,
-    pub kills_by_polling: bool,
+    pub conf: Arc<Conf>,
+    pub signals: Signals,
     pub timeline: Timeline,
     /// `None` when there are to be no files.
     pub disk: Option<Worker<Files>>,
@@ -82,6 +84,10 @@ impl Recording {
         let destination = destination.unwrap_or_default();
         let header = &mut info.header;
         header.attempt = destination.attempt.max(1);
+        if header.attempt > 1 {
+            // A retry may have changed it.
+            header.asked.per_cpu_bytes = None;
+        }
         header.output_file = destination.output_file.as_ref().map(|file| file.to_string_lossy().into_owned());
         for request in [&mut header.job_request, &mut header.step_request].into_iter().flatten() {
             request.site_default |= conf.is_default(*request, info.partition.as_deref());
@@ -101,7 +107,8 @@ impl Recording {
             evidence: Gatherer::new(&info, &destination, site, timeline.summary().evidence.clone()),
             timeline,
             stderr: JobStderr::new(info.is_first_node && !destination.is_under_profiled_script),
-            kills_by_polling: conf.has_flag("jobacctgatherparams", "OverMemoryKill"),
+            signals: Signals::new(&info, &conf),
+            conf: Arc::new(conf),
             info,
             destination,
             disk,
@@ -117,7 +124,7 @@ impl Recording {
             last_save: None,
             has_lagged: is_replacement,
         };
-        if recording.info.retries && recording.info.header.attempt > 1 && !is_replacement {
+        if recording.info.retries() && recording.info.header.attempt > 1 && !is_replacement {
             recording.stderr.say(wording::later_attempt(&recording.info.header));
         }
         if is_replacement {
@@ -169,13 +176,11 @@ impl Recording {
             Message::Kill(event) => self.take_kill(*event),
             Message::NearLimit { bytes, limit } => {
                 // Every step on every node may be near the limit, and one warning is enough.
-                let won = self.disk.as_mut().and_then(|disk| {
-                    disk.ask(|files| files.folder()?.win(Marker::Warned).ok()).by(after(500))?
-                });
-                if won.unwrap_or(self.info.is_first_node) {
+                if self.win(Marker::Warned).unwrap_or(self.info.is_first_node) {
                     self.stderr.say(wording::near_limit(bytes, limit, &self.info.header));
                 }
             }
+            Message::Warning(warning) => self.send_warning(warning),
             Message::Limits(change) => _ = self.timeline.add(Record::Limits(change)),
             Message::Totals(totals) => self.totals = Some(*totals),
             Message::Start(_) | Message::Destination(_) | Message::Fresh(_) | Message::End(_) => {}
@@ -197,7 +202,7 @@ impl Recording {
                         text: memprofile_core::text::shorten(text, memprofile_report::requests::LONGEST_MARK),
                     }));
                 }
-                Request::Mark(_) => {}
+                Request::Mark(_) | Request::Terminate | Request::Warn => {}
             }
         }
         if should_save {
@@ -257,6 +262,7 @@ impl Recording {
             return;
         }
         if event.number == 1 {
+            self.act_on_first_kill();
             self.evidence.take_first_kill();
         }
         event.rank = event.pid.and_then(|pid| self.evidence.rank(pid));
@@ -264,12 +270,6 @@ impl Recording {
         let kill = Kill { victim, number: event.number, job_id: self.info.job_id, step: header.step };
         let output = (self.output.backlog() < 8)
             .then(|| self.output.ask(move |file| file.as_ref()?.last_lines(Some(kill))));
-        if let Some(job_id) =
-            self.info.job_id.filter(|_| self.info.aborts && header.step_nodes > 1 && event.number == 1)
-        {
-            let step = header.step;
-            self.slurm.post(move |()| drop(controller::kill_step(job_id, step, after(2000))));
-        }
         let patience = if event.number == 1 { 300 } else { 30 };
         self.inspector.catch_up(Duration::from_millis(patience));
         event.last_output = output.and_then(|output| output.by(after(patience))?);

@@ -37,7 +37,7 @@ impl JobStderr {
     }
 
     /// The problems that the user has not been told of.
-    pub fn finish(mut self, deadline: Instant) -> Vec<Signal> {
+    pub fn finish(&mut self, deadline: Instant) -> Vec<Signal> {
         if self.problems.is_empty() {
             self.worker.settles_by(deadline);
         } else if self.tells_of_problems
@@ -45,6 +45,6 @@ impl JobStderr {
         {
             self.problems.clear();
         }
-        self.problems
+        self.problems.clone()
     }
 }

@@ -1,6 +1,6 @@
 //! The wording of the lines on the job's stderr. Only a real kill's may say "Killed": Cromwell retries on it.
 
-use memprofile_core::records::{Header, LimitHit, OomEvent, Retry, own_frame};
+use memprofile_core::records::{Header, LimitHit, OomEvent, Retry, Warning, own_frame};
 use memprofile_core::text::{count, shorten};
 use memprofile_core::units::Bytes;
 use memprofile_report::summary::JobReport;
@@ -10,6 +10,17 @@ pub fn near_limit(bytes: Bytes, limit: Bytes, header: &Header) -> String {
     format!(
         "warning: job {} holds {bytes} on {} that cannot be reclaimed, and its limit is {limit}",
         header.job, header.node
+    )
+}
+
+pub fn warning(warning: &Warning) -> String {
+    format!("sent {}, as the job holds {} of its {}", warning.signal, warning.bytes, warning.limit_bytes)
+}
+
+pub fn no_step_to_warn(signal: &str) -> String {
+    format!(
+        "memory is running out, but no srun step is there to get {signal}; \
+         to signal the script, use --mem-profile-signal=B:{signal}"
     )
 }
 
@@ -50,6 +61,7 @@ pub fn ending(job: &JobReport, report: Option<&Path>) -> String {
         _ if figures.over_memory_kill => {
             format!("Slurm ended the job for going over its limit; peak {floor}")
         }
+        _ if figures.stopped_at_warning => format!("stopped after the warning; peak {floor}"),
         _ if figures.peak_bytes.is_none() => "peak not measured: it ended before the first sample".to_owned(),
         _ => format!("peak {}{peak}", if figures.wide_bounds().is_some() { "about " } else { "" }),
     };

@@ -19,7 +19,24 @@ pub struct Suggestion {
     pub per: Per,
     pub each: Bytes,
     pub per_node: Bytes,
+    /// Above MaxMemPerCPU, `--mem` brings more CPUs. Unless `--cpus-per-task` rises with them, every srun fails.
+    pub cpus_per_task: Option<u32>,
     pub grounds: Grounds,
+}
+
+/// The tasks on a node of a job that has `--cpus-per-task`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tasks {
+    pub count: u32,
+    pub cpus_each: u32,
+}
+
+impl Tasks {
+    /// What each needs for so much on the node, if that is more than it has.
+    pub fn cpus_for(self, per_node: Bytes, site: Site) -> Option<u32> {
+        let cpus = per_node.whole_mib().div_ceil(site.max_per_cpu_bytes?.whole_mib().max(1)) as u32;
+        Some(cpus.div_ceil(self.count.max(1))).filter(|cpus| *cpus > self.cpus_each)
+    }
 }
 
 stored! {
@@ -63,15 +80,21 @@ words! {
     }
 }
 
+impl Ceiling {
+    /// Follows "all that".
+    pub fn source(self) -> &'static str {
+        match self {
+            Self::NodeSize => "a node offers here",
+            Self::MaxMemPerNode => "the site's MaxMemPerNode allows",
+            Self::MaxMemPerCpu => "the site's MaxMemPerCPU allows on a node",
+        }
+    }
+}
+
 impl Suggestion {
     pub fn option(&self) -> String {
-        format!("{}={}", self.per.option(), self.each.slurm_size())
-    }
-
-    pub(crate) fn from_option(option: &str, per_node: Bytes, grounds: Grounds) -> Option<Self> {
-        let (name, size) = option.split_once('=')?;
-        let per = [Per::Node, Per::Cpu, Per::Gpu].into_iter().find(|per| per.option() == name)?;
-        Some(Self { per, each: Bytes::from_slurm_size(size)?, per_node, grounds })
+        let cpus = self.cpus_per_task.map(|cpus| format!(" --cpus-per-task={cpus}")).unwrap_or_default();
+        format!("{}={}{cpus}", self.per.option(), self.each.slurm_size())
     }
 
     /// One that is enough for all. Where their forms differ, only `--mem` can be.
@@ -96,6 +119,9 @@ pub struct Outcome {
     /// What slurmstepd held under the same limit.
     pub overhead: Option<Bytes>,
     pub request: Option<Request>,
+    /// Whether `request` is known to be what was typed, and not what Slurm made of that.
+    pub is_as_typed: bool,
+    pub tasks: Option<Tasks>,
     pub limit: Option<Bytes>,
     pub shortages: Vec<Shortage>,
     pub needs: Vec<Need>,
@@ -195,22 +221,26 @@ pub fn suggest(outcome: &Outcome) -> Option<Suggestion> {
     let (each, basis) = all.filter_map(each_for).reduce(|a, b| if b.0 > a.0 { b } else { a })?;
 
     let grounds = Grounds { basis, ..Grounds::default() };
-    let wanted = Suggestion { per, each, per_node: each.times(count.into()), grounds };
-    let most_count = if per == Per::Node { 1 } else { count.max(outcome.most_count) };
-    Some(under_ceiling(in_a_safe_form(wanted, request, site), most_count, request, site))
+    let mut wanted =
+        Suggestion { per, each, per_node: each.times(count.into()), cpus_per_task: None, grounds };
+    if may_be_traded(outcome) {
+        wanted = Suggestion { per: Per::Node, each: wanted.per_node, ..wanted };
+    }
+    let mut suggestion = under_ceiling(wanted, count.max(outcome.most_count), outcome);
+    if suggestion.per == Per::Node {
+        suggestion.cpus_per_task = outcome.tasks.and_then(|tasks| tasks.cpus_for(suggestion.per_node, site));
+    }
+    Some(suggestion)
 }
 
 /// Above MaxMemPerCPU, Slurm trades memory for each CPU against more CPUs, and keeps no word of what was asked for.
-/// So where it may have done that, or would, only `--mem` is sure to give the memory.
-fn in_a_safe_form(wanted: Suggestion, request: Option<Request>, site: Site) -> Suggestion {
-    let Some((most, request)) = site.max_per_cpu_bytes.zip(request).filter(|_| wanted.per == Per::Cpu) else {
-        return wanted;
-    };
-    let may_be_traded = request.count > 1 && request.each_bytes > most.times(0.5);
-    match may_be_traded || wanted.each > most {
-        true => Suggestion { per: Per::Node, each: wanted.per_node, ..wanted },
-        false => wanted,
-    }
+/// Where it may have done that unseen, only `--mem` is sure to give the memory.
+fn may_be_traded(outcome: &Outcome) -> bool {
+    let Some((most, request)) = outcome.site.max_per_cpu_bytes.zip(outcome.request) else { return false };
+    !outcome.is_as_typed
+        && request.per == Per::Cpu
+        && request.count > 1
+        && request.each_bytes > most.times(0.5)
 }
 
 /// The most that the site gives a job on one node.
@@ -224,7 +254,11 @@ pub fn ceiling(site: Site) -> Option<(Bytes, Ceiling)> {
     all.into_iter().filter_map(|(bytes, ceiling)| Some((bytes?, ceiling))).min()
 }
 
-fn under_ceiling(wanted: Suggestion, count: u32, request: Option<Request>, site: Site) -> Suggestion {
+fn under_ceiling(wanted: Suggestion, count: u32, outcome: &Outcome) -> Suggestion {
+    let Outcome { request, mut site, .. } = *outcome;
+    // Slurm adds CPUs to each task, or to each CPU, so only a multiple of their number can be had.
+    let sharers = if wanted.per == Per::Cpu { count } else { outcome.tasks.map_or(1, |tasks| tasks.count) };
+    site.node_cpus = site.node_cpus.map(|cpus| cpus - cpus % sharers.max(1));
     // A ceiling below what Slurm has just granted does not hold for this job.
     let holds = |(most, _): &(Bytes, Ceiling)| request.is_none_or(|request| request.total() <= *most);
     let Some((most, ceiling)) = ceiling(site).filter(holds) else { return wanted };
@@ -334,7 +368,22 @@ mod tests {
     }
 
     #[test]
-    fn where_slurm_trades_memory_for_cpus_it_asks_by_the_node() {
+    fn above_the_most_for_a_cpu_the_typed_form_stays_and_mem_brings_its_cpus() {
+        let site = Site { max_per_cpu_bytes: Some(Bytes::mib(150)), node_cpus: Some(5), ..Site::default() };
+        assert_eq!(option(killed(Per::Cpu, 150, 1, site)), "--mem-per-cpu=300M");
+        assert_eq!(
+            option(Outcome { is_as_typed: true, ..killed(Per::Cpu, 200, 2, site) }),
+            "--mem-per-cpu=300M"
+        );
+        let tasks = Some(Tasks { count: 1, cpus_each: 1 });
+        assert_eq!(
+            option(Outcome { tasks, ..killed(Per::Node, 150, 1, site) }),
+            "--mem=300M --cpus-per-task=2"
+        );
+    }
+
+    #[test]
+    fn where_slurm_may_have_traded_memory_for_cpus_it_asks_by_the_node() {
         let site = Site { max_per_cpu_bytes: Some(Bytes::mib(200)), node_cpus: Some(3), ..Site::default() };
         assert_eq!(option(Outcome { site, ..outcome(300, Per::Cpu, 200, 2) }), "--mem=378M");
         assert_eq!(option(killed(Per::Cpu, 200, 2, site)), "--mem=600M");

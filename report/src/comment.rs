@@ -1,5 +1,6 @@
 //! The token in the job's comment: `memprofile[peak=3175M limit=4096M oom=0 suggest=3700M]`.
 
+use crate::advice::Tasks;
 use crate::finding::Kind;
 use memprofile_core::records::Per;
 use memprofile_core::text::shorten;
@@ -32,6 +33,8 @@ pub struct Token {
     pub suggestion_each: Option<(Per, Bytes)>,
     /// Those of `oom_kills` that were before a requeue.
     pub earlier_oom_kills: Option<u64>,
+    /// Where a larger `--mem` would need a larger `--cpus-per-task`.
+    pub tasks: Option<Tasks>,
 }
 
 impl Token {
@@ -79,6 +82,10 @@ impl Token {
             "cause" => self.cause = value.parse().ok(),
             "oom" => self.oom_kills = Some(value.parse().ok()?),
             "earlier_oom" => self.earlier_oom_kills = Some(value.parse().ok()?),
+            "tasks" => {
+                let (count, cpus) = value.split_once('x')?;
+                self.tasks = Some(Tasks { count: count.parse().ok()?, cpus_each: cpus.parse().ok()? });
+            }
             "nodes" => {
                 let (seen, all) = value.split_once('/')?;
                 self.nodes = Some((seen.parse().ok()?, all.parse().ok()?));
@@ -103,6 +110,7 @@ impl Token {
                         .suggestion_each,
                     earlier_oom_kills: self.earlier_oom_kills.max(earlier.earlier_oom_kills),
                     cause: self.cause.or(earlier.cause),
+                    tasks: self.tasks.or(earlier.tasks),
                 };
                 format!("{}{token}{}", &comment[..place.start], &comment[place.end..])
             }
@@ -159,6 +167,7 @@ impl fmt::Display for Token {
                 size(if per == Per::Gpu { "per_gpu" } else { "per_cpu" }, Some(each))
             }),
             self.earlier_oom_kills.map(|kills| format!("earlier_oom={kills}")),
+            self.tasks.map(|tasks| format!("tasks={}x{}", tasks.count, tasks.cpus_each)),
         ];
         write!(f, "{OPENING}{}]", fields.into_iter().flatten().collect::<Vec<_>>().join(" "))
     }
@@ -208,6 +217,7 @@ mod tests {
             gpu: Some(Bytes::mib(9)),
             suggestion_each: each,
             earlier_oom_kills: Some(1),
+            tasks: Some(Tasks { count: 2, cpus_each: 4 }),
             ..token(1, 2)
         };
         assert_eq!(Token::find_whole(&full.to_string()), Ok(Some(full)));

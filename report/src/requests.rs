@@ -17,6 +17,10 @@ pub enum Request {
     Mark(String),
     /// Sample now, and write what there is.
     Flush,
+    /// From a step's recorder to its script's: a kill has ended the attempt.
+    Terminate,
+    /// Likewise: send the script its `--mem-profile-signal`.
+    Warn,
 }
 
 impl Request {
@@ -24,6 +28,8 @@ impl Request {
         match datagram.split_first()? {
             (b'M', text) => Some(Self::Mark(String::from_utf8_lossy(text).into_owned())),
             (b'F', []) => Some(Self::Flush),
+            (b'T', []) => Some(Self::Terminate),
+            (b'W', []) => Some(Self::Warn),
             _ => None,
         }
     }
@@ -31,10 +37,11 @@ impl Request {
     /// The recorder's answer, which is the step's count of OOM kills; `None` outside a profiled step.
     pub fn send(&self) -> Option<io::Result<u64>> {
         let name = std::env::var(variable::SOCKET).ok().filter(|name| !name.is_empty())?;
-        Some(self.send_to(&name))
+        let kills = self.send_to(&name);
+        Some(kills.and_then(|kills| kills.ok_or_else(|| io::Error::other("kills cannot be counted here"))))
     }
 
-    fn send_to(&self, name: &str) -> io::Result<u64> {
+    pub fn send_to(&self, name: &str) -> io::Result<Option<u64>> {
         let socket = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(format!(
             "{name}-{}",
             std::process::id()
@@ -46,14 +53,14 @@ impl Request {
             match self {
                 Self::Mark(text) => format!("M{}", memprofile_core::text::shorten(text, LONGEST_MARK)),
                 Self::Flush => "F".to_owned(),
+                Self::Terminate => "T".to_owned(),
+                Self::Warn => "W".to_owned(),
             }
             .as_bytes(),
         )?;
         let mut answer = [0; 8];
-        match socket.recv(&mut answer)? {
-            8 => Ok(u64::from_le_bytes(answer)),
-            _ => Err(io::Error::other("kills cannot be counted here")),
-        }
+        let length = socket.recv(&mut answer)?;
+        Ok((length == answer.len()).then(|| u64::from_le_bytes(answer)))
     }
 }
 

@@ -1,4 +1,4 @@
-//! The sbatch command for those elements of an array that ran out.
+//! The sbatch command for a job that ran out, or for those elements of an array that did.
 
 use crate::advice::Suggestion;
 use crate::slurm::accounting;
@@ -17,7 +17,7 @@ const FLAGS: &str = "-H -k -O -Q -s -v -W --contiguous --exclusive --get-user-en
 
 /// Those that are given anew, or held for the first submission only.
 const DROPPED: &str =
-    "-a --array --mem --mem-per-cpu --mem-per-gpu -d --dependency -b --begin -H --hold --parsable";
+    "-a --array --mem --mem-per-cpu --mem-per-gpu -d --dependency -b --begin -H --hold --parsable -W --wait";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Rerun {
@@ -29,26 +29,39 @@ pub struct Rerun {
 
 /// It asks accounting how the array was submitted.
 pub fn of_array(jobs: &[JobReport]) -> Option<Rerun> {
-    let awaits_retry = |job: &JobReport| job.retry.as_ref().is_some_and(|retry| retry.requeued);
-    let mut failed: Vec<&JobReport> =
-        jobs.iter().filter(|job| job.figures.ran_out() && !awaits_retry(job)).collect();
-    let (first, array) = (*failed.first()?, failed[0].array()?);
+    let failed: Vec<&JobReport> =
+        jobs.iter().filter(|job| job.figures.ran_out() && !job.runs_again()).collect();
+    let array = failed.first()?.array()?;
     if !jobs.iter().all(|job| job.array() == Some(array)) {
         return None;
     }
-    failed.sort_by_key(|job| (job.job.len(), &job.job));
-    let ids = as_ranges(failed.iter().map(|job| job.job.as_str())).pop()?;
-    let indexes = ids.split_once('_')?.1.trim_matches(['[', ']']);
-    let memory = Suggestion::covering(failed.iter().filter_map(|job| job.figures.suggestion()))?.option();
+    let memory = Suggestion::covering(failed.iter().filter_map(|job| job.figures.suggestion))?;
+    with_memory(failed, memory)
+}
 
+/// `jobs` are one job, or elements of one array.
+pub fn with_memory(mut jobs: Vec<&JobReport>, memory: Suggestion) -> Option<Rerun> {
+    jobs.sort_by_key(|job| (job.job.len(), &job.job));
+    let first = *jobs.first()?;
+    let ids = as_ranges(jobs.iter().map(|job| job.job.as_str())).pop()?;
     let here = std::env::current_dir().unwrap_or_default();
     let submitted = accounting::submission(&first.job, first.job_name.as_deref())
         .and_then(|[line, directory]| Submission::read(&line, directory.into(), &|path| path.is_file()));
     let is_whole = submitted.is_some();
-    let submission = submitted.unwrap_or_else(|| Submission::guessed(first));
-    let throttle = submission.throttle.clone().unwrap_or_default();
-    let own = ["sbatch".to_owned(), shell_word(&format!("--array={indexes}{throttle}")), memory];
-    Some(Rerun { words: own.into_iter().chain(submission.words(first, &here)).collect(), is_whole })
+    let mut submission = submitted.unwrap_or_else(|| Submission::guessed(first));
+    if memory.cpus_per_task.is_some() {
+        submission
+            .options
+            .retain(|option| !option.starts_with("-c") && !option.starts_with("--cpus-per-task"));
+    }
+    let mut words = vec!["sbatch".to_owned()];
+    if let Some((_, indexes)) = ids.split_once('_') {
+        let throttle = submission.throttle.as_deref().unwrap_or_default();
+        words.push(shell_word(&format!("--array={}{throttle}", indexes.trim_matches(['[', ']']))));
+    }
+    words.extend(memory.option().split(' ').map(str::to_owned));
+    words.extend(submission.words(first, &here));
+    Some(Rerun { words, is_whole })
 }
 
 #[derive(Debug, Default, PartialEq)]

@@ -1,10 +1,10 @@
 //! Whether a job that ran out is to run again, and with how much. The size is the advice's, held to these bounds.
 
-use crate::advice::{Ceiling, Suggestion};
+use crate::advice::Suggestion;
 use crate::finding::Kind;
-use crate::summary::{JobReport, NodeReport};
-use memprofile_core::records::LimitHit;
-use memprofile_core::units::Bytes;
+use crate::summary::{Figures, JobReport, NodeReport};
+use memprofile_core::records::{LimitHit, Per};
+use memprofile_core::units::{Bytes, StepId};
 
 /// The most that a retry may ask for on each node, and what says so.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -19,26 +19,53 @@ pub fn is_due(job: &JobReport) -> bool {
     job.figures.ran_out() || !job.has_finished_its_work() && refusal(job).is_some()
 }
 
-/// What the next attempt would ask for, or why there is to be none. `restarts` is Slurm's count, which no job can reset.
-pub fn wanted(job: &JobReport, restarts: u32, retries: u32) -> Result<Suggestion, String> {
-    if let Some(why) = why_more_is_no_help(job) {
-        return Err(why);
+/// What the next attempt would ask for, or why there is to be none.
+pub fn wanted(job: &JobReport) -> Result<Suggestion, String> {
+    match why_more_is_no_help(job) {
+        Some(why) => Err(why),
+        None => job.figures.suggestion.ok_or_else(|| "its limit is not known".into()),
     }
+}
+
+/// `restarts` is Slurm's count, and `retries` the site's bound.
+pub fn check_count(job: &JobReport, restarts: u32, retries: u32) -> Result<(), String> {
     // A preemption or a node's failure is no retry. An attempt whose files are gone may have been one.
-    let others = job.earlier_attempts.iter().filter(|attempt| !attempt.figures.ran_out()).count();
+    let others =
+        job.earlier_attempts.iter().filter(|attempt| !attempt.figures.ran_out() && attempt.retry.is_none());
     match retries {
         0 => Err("this site allows no retries".into()),
-        _ if restarts.saturating_sub(others as u32) < retries => {
-            job.figures.suggestion().ok_or_else(|| "its limit is not known".into())
-        }
+        _ if restarts.saturating_sub(others.count() as u32) < retries => Ok(()),
         1 => Err("it has had the one retry that this site allows".into()),
         _ => Err(format!("it has had the {retries} retries that this site allows")),
     }
 }
 
+/// Whether `memprofile retry` would run the job again.
+pub fn is_on_offer(job: &JobReport) -> bool {
+    let has_script = job.steps.iter().any(|step| step.step == StepId::Batch);
+    let may_help = || wanted(job).and_then(|next| within(job, next, &[])).is_ok();
+    has_script
+        && job.component.is_none()
+        && !job.figures.running
+        && !job.runs_again()
+        && is_due(job)
+        && may_help()
+}
+
+impl JobReport {
+    /// Whether a retry has put it back into the queue.
+    pub fn runs_again(&self) -> bool {
+        self.retry.as_ref().is_some_and(|retry| retry.requeued || retry.submitted_as.is_some())
+    }
+}
+
 /// `wanted`, or as much of it as the bounds allow, if that is still more than the job had.
 pub fn within(job: &JobReport, wanted: Suggestion, bounds: &[Bound]) -> Result<Suggestion, String> {
-    let requests = job.nodes.iter().filter_map(|node| node.outcome.request);
+    let requests = job
+        .nodes
+        .iter()
+        .filter_map(|node| node.outcome.request)
+        .chain(job.request.filter(|_| job.nodes.is_empty()));
     let had = requests.clone().map(|request| request.total()).max().ok_or("its request is not known")?;
     let count = requests.filter(|request| request.per == wanted.per).map(|request| request.count).max();
     let count = u64::from(count.unwrap_or(1).max(1));
@@ -46,18 +73,15 @@ pub fn within(job: &JobReport, wanted: Suggestion, bounds: &[Bound]) -> Result<S
     let each = bound.map_or(wanted.each, |bound| Bytes::mib((bound.bytes.0 >> 20) / count));
     let per_node = each.times(count as f64);
     if per_node > had {
-        return Ok(Suggestion { each, per_node, ..wanted });
+        let tasks = job.tasks.filter(|_| wanted.per == Per::Node);
+        let cpus_per_task = tasks.and_then(|tasks| tasks.cpus_for(per_node, job.site()));
+        return Ok(Suggestion { each, per_node, cpus_per_task, ..wanted });
     }
-    let source = match (bound, wanted.grounds.ceiling) {
-        (Some(bound), _) => {
-            return Err(format!("it had {had}, and {} is all that {}", bound.bytes, bound.source));
-        }
-        (_, Some(Ceiling::NodeSize)) => "a node offers here",
-        (_, Some(Ceiling::MaxMemPerNode)) => "the site's MaxMemPerNode allows",
-        (_, Some(Ceiling::MaxMemPerCpu)) => "the site's MaxMemPerCPU allows on a node",
-        (_, None) => return Err(format!("nothing shows that it needs more than its {had}")),
-    };
-    Err(format!("it had {had}, which is all that {source}"))
+    Err(match (bound, wanted.grounds.ceiling) {
+        (Some(bound), _) => format!("it had {had}, and {} is all that {}", bound.bytes, bound.source),
+        (_, Some(ceiling)) => format!("it had {had}, which is all that {}", ceiling.source()),
+        (_, None) => format!("nothing shows that it needs more than its {had}"),
+    })
 }
 
 /// A failure for lack of memory in which nothing is killed.
@@ -75,6 +99,7 @@ fn refusal(job: &JobReport) -> Option<Kind> {
 fn why_more_is_no_help(job: &JobReport) -> Option<String> {
     match refusal(job) {
         Some(Kind::TmpfsFull) => return Some("a tmpfs was full, which more memory does not enlarge".into()),
+        Some(Kind::JavaHeap) if crate::diagnosis::heap_follows_limit(job) => return None,
         Some(kind) if !job.figures.ran_out() => {
             return Some(format!("it was not the job's limit that ran out (cause: {})", kind.word()));
         }
@@ -94,25 +119,36 @@ fn why_more_is_no_help(job: &JobReport) -> Option<String> {
         Some(LimitHit::Node) => {
             had_room.then(|| "the node itself ran out, while the job was within its limit".into())
         }
-        Some(LimitHit::Job) => None,
-        Some(LimitHit::Step) | None => {
-            // Without a kill, Slurm's polling ended all steps because of one.
-            let is_at_fault = |part: &&NodeReport| match kill {
-                Some(kill) => kill.step == part.details.header.step,
-                None => part.figures.limit_bytes.is_some_and(|limit| part.figures.peak_bytes > Some(limit)),
-            };
-            job.parts().filter(is_at_fault).find_map(|part| {
-                let header = &part.details.header;
-                let (own, jobs) = header.step_request.zip(header.job_request)?;
-                let option = format!("{}={}", own.per.option(), own.each_bytes.slurm_size());
-                ((own.per, own.each_bytes) != (jobs.per, jobs.each_bytes)).then(|| {
-                    format!(
-                        "step {} ran out of its own {option}, which only the script can raise",
-                        header.step
-                    )
-                })
-            })
+        // Where a step's limit is as high as its job's, the kernel names the job's.
+        Some(LimitHit::Job | LimitHit::Step) | None => {
+            let part = job.step_that_ran_out_of_its_own()?;
+            let header = &part.details.header;
+            Some(format!(
+                "step {} ran out of its own {}, which only the script can raise",
+                header.step,
+                header.step_request?.option()
+            ))
         }
+    }
+}
+
+impl JobReport {
+    /// The step whose own request was too small, so that more for the job alone would not help.
+    pub fn step_that_ran_out_of_its_own(&self) -> Option<&NodeReport> {
+        let kill = self.figures.oom_events.iter().find(|kill| !kill.collateral);
+        self.parts().filter(|part| part.has_own_request()).find(|part| {
+            let Figures { peak_bytes, limit_bytes, stopped_at_warning, .. } = part.figures;
+            let is_full = limit_bytes.is_some_and(|limit| peak_bytes > Some(limit.times(0.8)));
+            match kill {
+                Some(kill) if kill.step != part.details.header.step => false,
+                Some(kill) => {
+                    kill.limit_hit != Some(LimitHit::Node)
+                        && (is_full || kill.limit_hit != Some(LimitHit::Job))
+                }
+                // Slurm's polling ends all steps because of one.
+                None => stopped_at_warning && is_full || limit_bytes.is_some() && peak_bytes > limit_bytes,
+            }
+        })
     }
 }
 
@@ -121,7 +157,7 @@ mod tests {
     use super::*;
     use crate::diagnosis::case::Case;
     use crate::summary::NodeSummary;
-    use memprofile_core::records::{OomEvent, Per, Request};
+    use memprofile_core::records::{OomEvent, Request};
 
     fn report(case: Case) -> JobReport {
         crate::diagnosis::report(vec![case.0], &|_| None)
@@ -141,7 +177,7 @@ mod tests {
 
     fn next(job: &JobReport, most: u64) -> String {
         let bounds = [Bound { bytes: Bytes::mib(most), source: "it may" }];
-        wanted(job, 0, 3).and_then(|it| within(job, it, &bounds)).map_or_else(|why| why, |it| it.option())
+        wanted(job).and_then(|it| within(job, it, &bounds)).map_or_else(|why| why, |it| it.option())
     }
 
     #[test]
@@ -163,9 +199,13 @@ mod tests {
     #[test]
     fn only_attempts_that_are_known_to_have_ended_otherwise_are_not_counted() {
         let mut job = killed(|_| {});
-        assert!(wanted(&job, 2, 2).unwrap_err().contains("2 retries"));
+        assert!(check_count(&job, 2, 2).unwrap_err().contains("2 retries"));
         job.add_earlier_attempts(vec![report(Case::holding(10, 400).exiting(143))]);
-        assert!(wanted(&job, 2, 2).is_ok() && wanted(&job, 3, 2).is_err() && wanted(&job, 0, 0).is_err());
+        assert!(
+            check_count(&job, 2, 2).is_ok()
+                && check_count(&job, 3, 2).is_err()
+                && check_count(&job, 0, 0).is_err()
+        );
     }
 
     #[test]
@@ -180,6 +220,7 @@ mod tests {
         });
         let by_step = why(|it| {
             it.oom_events[0].limit_hit = Some(LimitHit::Step);
+            it.oom_events[0].step = it.header.step;
             it.header.step_request =
                 it.header.job_request.map(|job| Request { each_bytes: Bytes::mib(60), ..job });
         });
@@ -189,6 +230,16 @@ mod tests {
         {
             assert!(why.contains(words), "{why}");
         }
+    }
+
+    #[test]
+    fn a_step_that_is_fixed_at_its_jobs_size_is_not_retried() {
+        let job = killed(|it| {
+            it.oom_events[0].step = it.header.step;
+            it.header.step_request = it.header.job_request;
+            it.header.asked.is_step_fixed = true;
+        });
+        assert!(next(&job, 9000).contains("its own --mem=400M"));
     }
 
     #[test]

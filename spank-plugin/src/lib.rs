@@ -1,6 +1,7 @@
 //! The SPANK plugin. This file only dispatches: [`submission`] runs in srun, sbatch and salloc, [`step`] in
 //! slurmstepd, and [`task`] in each task before its exec.
 
+mod command_line;
 mod job;
 mod lab;
 mod log;
@@ -9,12 +10,12 @@ mod options;
 mod ownership;
 mod recorder_cgroup;
 mod site_log;
-mod srun_line;
 mod step;
 mod step_info;
 mod submission;
 mod supervisor;
 mod task;
+mod typed;
 
 use slurm_spank::{Context, Plugin, SLURM_VERSION_NUMBER, SPANK_PLUGIN, SpankHandle};
 use std::error::Error;

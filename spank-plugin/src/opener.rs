@@ -6,12 +6,11 @@ use crate::ownership::Owner;
 use memprofile_core::descriptors::isolate_thread_but;
 use memprofile_core::faults::events::{EVENTS_FOR_A_CPU, Events, Ring, Start, cpus_of};
 use memprofile_core::faults::link::{self, Grant, MOST_DESCRIPTORS, Request};
-use memprofile_core::kernel::process::Stat;
+use memprofile_core::kernel::process::{Stat, ticks_since_boot};
 use memprofile_core::step_info::{CodeSampling, StepInfo};
 use memprofile_core::units::Pid;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType, sockopt};
-use rustix::time::{ClockId, clock_gettime};
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -42,11 +41,9 @@ impl Door {
         link::send(&self.socket, b"T", &[theirs.as_fd()])?;
         drop(theirs);
         if self.is_sampling {
-            let born = Stat::read(Pid::own())
-                .map_or(0, |stat| stat.start_ticks * 1000 / rustix::param::clock_ticks_per_second());
-            let age = Duration::try_from(clock_gettime(ClockId::Boottime))
-                .unwrap_or_default()
-                .saturating_sub(Duration::from_millis(born));
+            let ticks =
+                Stat::read(Pid::own()).map_or(0, |stat| ticks_since_boot().saturating_sub(stat.start_ticks));
+            let age = Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second());
             ours.set_read_timeout(Some(PATIENCE_OF_TASK.saturating_sub(age).max(LEAST_PATIENCE_OF_TASK)))?;
             let _ = ours.read(&mut [0]);
         }
@@ -57,7 +54,7 @@ impl Door {
 }
 
 /// Gives the door and the recorder's end of the link, unless there is nothing to open for this step.
-pub fn start(info: &StepInfo) -> io::Result<Option<(Door, OwnedFd)>> {
+pub fn start(info: &StepInfo, gids: Vec<u32>) -> io::Result<Option<(Door, OwnedFd)>> {
     let (is_sampling, opens_memory) = (info.code == CodeSampling::Faults, info.settings.bypass_yama);
     if info.code == CodeSampling::Off || !is_sampling && !opens_memory {
         return Ok(None);
@@ -67,7 +64,7 @@ pub fn start(info: &StepInfo) -> io::Result<Option<(Door, OwnedFd)>> {
     for socket in [&socket, &recorder] {
         let _ = sockopt::set_socket_send_buffer_size_force(socket, 2 << 20);
     }
-    let (owner, rings, starting) = (Owner::new(info.uid), BTreeMap::new(), Vec::new());
+    let (owner, rings, starting) = (Owner::new(info.uid, gids), BTreeMap::new(), Vec::new());
     let mut opener = Opener { tasks, recorder, owner, is_sampling, opens_memory, rings, starting, events: 0 };
     std::thread::Builder::new().spawn(move || {
         // SAFETY: it uses these two and what it opens. With a table of its own, it takes no descriptor from slurmstepd.
@@ -152,26 +149,22 @@ impl Opener {
         Some(())
     }
 
-    /// A program that is starting may execute another just then, and so gets more than one try.
     fn cover(&mut self, pid: Pid) {
         let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+        let owner = self.owner.clone();
         for tid in threads.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid)) {
-            for _ in 0..3 {
-                let Some(before) = self.owner.life_of(tid).filter(|_| self.is_sampling) else { break };
-                let events = self.open_events(tid.0, Start::OnRequest);
-                if self.owner.life_of(tid) == Some(before) {
-                    events.iter().for_each(|events| drop(events.enable()));
-                    self.grant(&events);
-                    break;
-                }
+            if self.is_sampling
+                && let Some(events) = owner.open_if_own(tid, || self.open_events(tid.0, Start::OnRequest))
+            {
+                events.iter().for_each(|events| drop(events.enable()));
+                self.grant(&events);
             }
         }
     }
 
     fn open_memory(&self, pid: Pid) {
-        let before = self.owner.life_of(pid).filter(|_| self.opens_memory);
-        let memory = before.and_then(|_| File::open(format!("/proc/{pid}/mem")).ok());
-        let memory = memory.filter(|_| self.owner.life_of(pid) == before);
+        let open = || File::open(format!("/proc/{pid}/mem")).ok();
+        let memory = self.opens_memory.then(|| self.owner.open_if_own(pid, open)).flatten().flatten();
         let _ = Grant::Memory(pid).send(&self.recorder, memory.as_ref().map(AsFd::as_fd).as_slice());
     }
 

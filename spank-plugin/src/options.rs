@@ -2,10 +2,11 @@
 
 use crate::Outcome;
 use crate::job::from_earlier_step;
-use memprofile_core::settings::{Code, Settings};
+use memprofile_core::settings::{Code, Oom, Settings};
 use memprofile_core::step_info::CodeSampling;
 use memprofile_core::units::{Bytes, parse_interval, parse_size, parse_switch};
 use memprofile_core::variable;
+use memprofile_core::warning_signal::WarningSignal;
 use slurm_spank::{SpankHandle, SpankOption};
 use std::ffi::OsString;
 use std::time::Duration;
@@ -15,6 +16,7 @@ const DIR: &str = "mem-profile-dir";
 const CODE: &str = "mem-profile-code";
 const OOM: &str = "mem-profile-oom";
 const MAX: &str = "mem-profile-max";
+const SIGNAL: &str = "mem-profile-signal";
 
 pub fn register(spank: &mut SpankHandle) -> Outcome {
     for (name, value, usage) in [
@@ -24,9 +26,14 @@ pub fn register(spank: &mut SpankHandle) -> Outcome {
         (
             OOM,
             "report|abort|retry",
-            "With abort, the first OOM kill ends the step; with retry, a batch job then starts again from its top with more memory",
+            "With abort, the first OOM kill ends the step; with retry, it ends a batch job, which starts again from its top with more memory",
         ),
         (MAX, "size", "The most memory for each node that a retry may ask for"),
+        (
+            SIGNAL,
+            "[B:]sig[@percent]",
+            "Send this signal to the steps, or with B: to the script, before memory runs out",
+        ),
     ] {
         spank.register_option(SpankOption::new(name).takes_value(value).usage(usage))?;
     }
@@ -50,7 +57,7 @@ fn value(spank: &SpankHandle, option: &str) -> Option<OsString> {
 }
 
 pub fn for_later_steps(spank: &SpankHandle) -> impl Iterator<Item = (String, Option<OsString>)> {
-    [PROFILE, DIR, CODE, OOM, MAX].map(|option| (for_sruns(option), value(spank, option))).into_iter()
+    [PROFILE, DIR, CODE, OOM, MAX, SIGNAL].map(|option| (for_sruns(option), value(spank, option))).into_iter()
 }
 
 /// Whether the job around this srun was itself submitted with `retry`.
@@ -62,13 +69,9 @@ pub fn job_retries() -> bool {
         .any(|word| word.trim().eq_ignore_ascii_case("retry"))
 }
 
-/// What follows an OOM kill.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Oom {
-    #[default]
-    Report,
-    Abort,
-    Retry,
+/// Whether the script around this step has the step's own `--mem-profile-signal`.
+pub fn script_has_same_warning(spank: &SpankHandle) -> bool {
+    spank.getenv_os(variable::spare(&for_sruns(SIGNAL))).ok().flatten() == value(spank, SIGNAL)
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -79,53 +82,37 @@ pub struct Options {
     pub was_raised: bool,
     pub by_default: bool,
     pub dir: Option<OsString>,
-    pub oom: Oom,
+    /// `None` leaves it to the site.
+    pub oom: Option<Oom>,
+    pub warning: Option<WarningSignal>,
     pub max: Option<Bytes>,
     pub code: CodeSampling,
 }
 
 impl Options {
     pub fn of(spank: &SpankHandle, settings: &Settings) -> Result<Self, String> {
-        let value = |name| value(spank, name);
-        let text = |name| value(name).map(|value: OsString| value.to_string_lossy().into_owned());
-        Self::parse(
-            text(PROFILE).as_deref(),
-            value(DIR),
-            text(CODE).as_deref(),
-            text(OOM).as_deref(),
-            text(MAX).as_deref(),
-            settings,
-        )
-    }
-
-    fn parse(
-        profile: Option<&str>,
-        dir: Option<OsString>,
-        code: Option<&str>,
-        oom: Option<&str>,
-        max: Option<&str>,
-        settings: &Settings,
-    ) -> Result<Self, String> {
-        let after_kill = match oom.map(str::trim) {
-            None => Oom::Report,
-            Some(word) if word.eq_ignore_ascii_case("report") => Oom::Report,
-            Some(word) if word.eq_ignore_ascii_case("abort") => Oom::Abort,
-            Some(word) if word.eq_ignore_ascii_case("retry") => Oom::Retry,
-            Some(other) => {
-                return Err(format!(
-                    "--{OOM}: {other:?} is not known; try --{OOM}=abort, --{OOM}=retry or --{OOM}=report"
-                ));
-            }
+        let text = |name| value(spank, name).map(|value| value.to_string_lossy().into_owned());
+        let (profile, dir) = (text(PROFILE), value(spank, DIR));
+        let not_known = |word: &str| {
+            format!("--{OOM}: {word:?} is not known; try --{OOM}=abort, --{OOM}=retry or --{OOM}=report")
         };
+        let oom = text(OOM).map(|word| word.trim().parse().map_err(|_| not_known(&word))).transpose()?;
+        let warning =
+            text(SIGNAL).map(|text| text.parse()).transpose().map_err(|why| format!("--{SIGNAL}: {why}"))?;
         if dir.as_ref().is_some_and(|dir| dir.is_empty()) {
             return Err(format!("--{DIR} needs a directory; try --{DIR}=profiles"));
         }
         let not_known = |word| format!("--{CODE}: {word:?} is not known; try --{CODE}=on or --{CODE}=off");
-        let wants_code = code.map(|word| parse_switch(word).ok_or_else(|| not_known(word))).transpose()?;
-        let is_asked_for = wants_code == Some(true) || profile.is_some() || dir.is_some() || oom.is_some();
+        let wants_code =
+            text(CODE).map(|word| parse_switch(&word).ok_or_else(|| not_known(word))).transpose()?;
+        let is_asked_for = wants_code == Some(true)
+            || profile.is_some()
+            || dir.is_some()
+            || oom.is_some()
+            || warning.is_some();
         // A number is an interval here, and never a switch.
         let as_switch = |text: &str| parse_switch(text).filter(|_| text.trim().parse::<u32>().is_err());
-        let wanted = match profile.map(|text| (parse_interval(text), as_switch(text))) {
+        let wanted = match profile.map(|text| (parse_interval(&text), as_switch(&text))) {
             None => (is_asked_for || settings.by_default).then_some(settings.interval),
             Some((Ok(interval), _)) => Some(interval),
             Some((_, Some(is_on))) => is_on.then_some(settings.interval),
@@ -138,8 +125,9 @@ impl Options {
             was_raised: wanted.is_some_and(|wanted| wanted < settings.min_interval),
             by_default: !is_asked_for,
             dir,
-            oom: after_kill,
-            max: max.map(parse_size).transpose().map_err(|why| format!("--{MAX}: {why}"))?,
+            oom,
+            warning,
+            max: text(MAX).as_deref().map(parse_size).transpose().map_err(|why| format!("--{MAX}: {why}"))?,
             code: match (settings.code, wants_code) {
                 (Code::Off, _) | (_, Some(false)) => CodeSampling::Off,
                 (Code::Request, None) if !is_asked_for => CodeSampling::Polled,

@@ -2,11 +2,12 @@
 //! cancellation, which signals all that is in the step.
 
 use memprofile_core::kernel::cgroup::Cgroup;
-use memprofile_core::kernel::hierarchy::StepCgroups;
+use memprofile_core::kernel::hierarchy::{StepCgroups, other_roots_above_job};
 use memprofile_core::units::Bytes;
 use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -45,7 +46,7 @@ impl RecorderCgroup {
     /// Sets the cap. A process enters by writing 0 to what is returned.
     pub fn entrance(&self) -> io::Result<File> {
         self.cgroup.set_limit(CAP)?;
-        File::options().write(true).open(self.cgroup.path.join("cgroup.procs"))
+        entrance_of(&self.cgroup)
     }
 
     /// Whether the kernel has killed a process here since the last call.
@@ -57,6 +58,22 @@ impl RecorderCgroup {
     /// A process that is exiting cannot be moved, and may wait long for a CPU. So a late one moves before it is killed.
     pub fn evacuate(&self) {
         self.cgroup.processes().into_iter().for_each(|pid| drop(self.refuge.adopt(pid)));
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.cgroup.path
+    }
+
+    /// On v1 the recorder is still in the job's other cgroups, which Slurm is about to remove.
+    pub fn leave_the_job(&self) {
+        for root in other_roots_above_job() {
+            self.cgroup.processes().into_iter().for_each(|pid| drop(root.adopt(pid)));
+        }
+    }
+
+    /// By writing 0 to each, a process leaves the job for places that last.
+    pub fn exits(&self) -> io::Result<Vec<File>> {
+        other_roots_above_job().iter().chain([&self.refuge]).map(entrance_of).collect()
     }
 
     /// Once its processes have been killed.
@@ -75,6 +92,10 @@ impl RecorderCgroup {
             }
         }
     }
+}
+
+fn entrance_of(cgroup: &Cgroup) -> io::Result<File> {
+    File::options().write(true).open(cgroup.path.join("cgroup.procs"))
 }
 
 /// Those whose slurmstepd was killed. One that still holds a process stays.

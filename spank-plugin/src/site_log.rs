@@ -8,10 +8,11 @@ use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
-/// The names that the job's environment gives.
+/// What the job's environment gives.
 pub struct Names {
     pub user: Option<String>,
     pub account: Option<String>,
+    pub attempt: Option<u32>,
 }
 
 /// Opened for each line, so that rotation needs no signal.
@@ -43,6 +44,7 @@ pub fn append(
         oom_kills: totals.oom_kills,
         partition: info.partition.clone(),
         cpus: header.cpus,
+        attempt: names.attempt,
         end_reason: told.map(|told| told.end_reason),
         cause: told.and_then(|told| told.cause),
         suggested_bytes: told.and_then(|told| told.suggestion),

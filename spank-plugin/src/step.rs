@@ -6,7 +6,9 @@
 use crate::opener::{self, Door};
 use crate::options::{self, Options};
 use crate::supervisor::Supervisor;
+use crate::typed::Typed;
 use crate::{Outcome, log, step_info};
+use memprofile_core::records::Request;
 use memprofile_core::sampler::{Sampling, Subject};
 use memprofile_core::units::Pid;
 use rustix::pipe::{PipeFlags, pipe_with};
@@ -28,6 +30,11 @@ pub struct Step {
     /// The first task sends the folder up through this.
     pub destination_pipe: OwnedFd,
     pub socket_name: String,
+    pub node: String,
+    pub retries: bool,
+    pub typed: Typed,
+    /// The job's.
+    pub request: Option<Request>,
     pub door: Option<Door>,
     live_tasks: u32,
 }
@@ -41,7 +48,8 @@ impl Step {
             return Ok(None);
         };
         complaints.iter().for_each(|complaint| log::to_slurmd(complaint));
-        let info = step_info::gather(spank, step, &options, settings)?;
+        let typed = Typed::of_job(spank);
+        let info = step_info::gather(spank, step, &options, &typed, settings)?;
 
         // The time is in the name so that nobody can take it first.
         let moment = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().subsec_nanos();
@@ -49,10 +57,23 @@ impl Step {
         let requests = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(&socket_name)?)?;
         rustix::net::sockopt::set_socket_passcred(&requests, true)?;
         let (destination_reader, destination_pipe) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
-        let (door, opener) = opener::start(&info).ok().flatten().unzip();
+        let gids = [vec![spank.job_gid()?], spank.job_supplementary_gids()?].concat();
+        let (door, opener) = opener::start(&info, gids).ok().flatten().unzip();
         let supervisor = Supervisor::new(spank, &info, requests, destination_reader, opener)?;
-        let sampling = Sampling::start(Subject::SlurmStep, info, supervisor)?;
-        Ok(Some(Self { sampling: Some(sampling), destination_pipe, socket_name, door, live_tasks: 0 }))
+        let (node, retries) = (info.header.node.clone(), info.retries());
+        let request = info.header.job_request;
+        let sampling = Some(Sampling::start(Subject::SlurmStep, info, supervisor)?);
+        Ok(Some(Self {
+            sampling,
+            destination_pipe,
+            socket_name,
+            node,
+            retries,
+            request,
+            typed,
+            door,
+            live_tasks: 0,
+        }))
     }
 
     pub fn add_task(&mut self, spank: &SpankHandle) -> Outcome {

@@ -1,11 +1,12 @@
 //! What slurmstepd knows of a step. Ids and sizes are Slurm's; names come from the job's environment.
 
-use crate::job::{job_label, text};
-use crate::options::{Oom, Options};
+use crate::job::{from_earlier_step, job_label, text};
+use crate::options::{self, Options};
+use crate::typed::Typed;
 use memprofile_core::gpu_grant::GpuGrant;
 use memprofile_core::kernel::node;
-use memprofile_core::records::{FORMAT, Header, Limits, Request};
-use memprofile_core::settings::Settings;
+use memprofile_core::records::{Asked, FORMAT, Header, Limits, Per, Request};
+use memprofile_core::settings::{Oom, Settings};
 use memprofile_core::step_info::{StepInfo, request};
 use memprofile_core::text::command_line;
 use memprofile_core::units::{Bytes, StepId};
@@ -16,6 +17,7 @@ pub fn gather(
     spank: &SpankHandle,
     step: StepId,
     options: &Options,
+    as_typed: &Typed,
     settings: Settings,
 ) -> Result<StepInfo, SpankError> {
     let job_id = spank.job_id()?;
@@ -43,6 +45,41 @@ pub fn gather(
         library_path: std::env::var("LD_LIBRARY_PATH").ok(),
         ..GpuGrant::read(true, &[numbered_by], |name| text(spank, name))
     };
+    // Slurm leaves SLURM_MEM_PER_GPU as it was when a job's memory is changed.
+    let by_its_gpus = |request: Request| match job_bytes.zip(text(spank, "SLURM_MEM_PER_GPU")) {
+        Some((all, _))
+            if is_batch
+                && gpus.count > 0
+                && request.per != Per::Cpu
+                && all.whole_mib().is_multiple_of(gpus.count.into()) =>
+        {
+            Request {
+                per: Per::Gpu,
+                each_bytes: Bytes(all.0 / u64::from(gpus.count)),
+                count: gpus.count,
+                ..request
+            }
+        }
+        _ => request,
+    };
+    let job_nodes =
+        of_component("SLURM_JOB_NUM_NODES").and_then(|nodes| nodes.parse().ok()).unwrap_or(0).max(step_nodes);
+    let tasks = number("SLURM_NTASKS_PER_NODE").or(number("SLURM_NTASKS").map(|all| all / job_nodes.max(1)));
+    let own_size = sruns_own.as_ref().and_then(|option| Bytes::from_slurm_size(option.split_once('=')?.1));
+    let is_in_script = from_earlier_step(spank, variable::JOB).is_some();
+    let asked = Asked {
+        per_cpu_bytes: as_typed.per_cpu.filter(|_| offset.is_none()),
+        cpus_per_task: spank.step_cpus_per_task().map_or(0, |cpus| cpus as u32),
+        tasks: number("SLURM_CPUS_PER_TASK").filter(|_| is_batch).map(|_| tasks.unwrap_or(1).max(1)),
+        partitions: as_typed
+            .partitions
+            .iter()
+            .flat_map(|list| list.split(','))
+            .take(16)
+            .map(str::to_owned)
+            .collect(),
+        is_step_fixed: is_in_script && own_size > Some(Bytes::ZERO) && !as_typed.follows_its_memory,
+    };
     let arguments = spank.job_argv_os().ok().filter(|_| !is_batch);
     let header = Header {
         format: FORMAT,
@@ -57,18 +94,34 @@ pub fn gather(
         command: arguments
             .map(|arguments| command_line(arguments.iter().map(|word| word.as_encoded_bytes()))),
         step_nodes,
-        job_nodes: of_component("SLURM_JOB_NUM_NODES")
-            .and_then(|nodes| nodes.parse().ok())
-            .unwrap_or(0)
-            .max(step_nodes),
+        job_nodes,
         cpus: spank.job_ncpus().ok().map(u32::from).filter(|cpus| *cpus > 0),
         gpus: gpus.count,
         limits: Limits { step_bytes, job_bytes, ..Limits::default() },
-        job_request: job_bytes.map(of_job),
-        step_request: step_bytes.map(of_step),
+        job_request: job_bytes.map(of_job).map(by_its_gpus),
+        step_request: step_bytes.map(of_step).map(by_its_gpus),
+        asked,
         version: memprofile_core::VERSION.to_owned(),
         ..Header::default()
     };
+    let of_script = |name| {
+        let is_this_job =
+            from_earlier_step(spank, variable::SCRIPT).is_some_and(|id| id == *job_id.to_string());
+        from_earlier_step(spank, name).filter(|_| is_this_job)?.into_string().ok()
+    };
+    let can_retry = match is_batch {
+        true => settings.retries > 0,
+        false => of_script(variable::RETRY).is_some(),
+    };
+    let wants_no_requeue = as_typed.may_requeue == Some(false) || offset.is_some();
+    let after_kill = match (options.oom, settings.oom) {
+        (Some(Oom::Retry), _) if !can_retry => Oom::Abort,
+        (Some(own), _) => own,
+        (None, Oom::Retry) if !can_retry || wants_no_requeue => Oom::Report,
+        (None, sites) => sites,
+    };
+    let script_socket = of_script(variable::SCRIPT_SOCKET)
+        .and_then(|place| Some(place.strip_prefix(&header.node)?.strip_prefix(':')?.to_owned()));
     Ok(StepInfo {
         header,
         settings,
@@ -76,8 +129,10 @@ pub fn gather(
         uid: spank.job_uid()?,
         is_first_node: is_batch || spank.job_nodeid()? == 0,
         partition: of_component("SLURM_JOB_PARTITION"),
-        aborts: options.oom != Oom::Report,
-        retries: options.oom == Oom::Retry && is_batch,
+        after_kill,
+        warning: options.warning,
+        script_socket,
+        script_has_warning: options::script_has_same_warning(spank),
         retry_max: options.max,
         code: options.code,
         gpus,

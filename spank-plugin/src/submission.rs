@@ -1,9 +1,10 @@
 //! In srun, sbatch and salloc.
 
-use crate::options::{self, Oom, Options};
-use crate::srun_line::SrunLine;
-use crate::{Outcome, log, srun_line};
-use memprofile_core::settings::Settings;
+use crate::command_line::{self, CommandLine};
+use crate::options::{self, Options};
+use crate::typed::Typed;
+use crate::{Outcome, log};
+use memprofile_core::settings::{Oom, Settings};
 use memprofile_core::units::format_seconds;
 use memprofile_core::variable;
 use slurm_spank::SpankHandle;
@@ -25,19 +26,21 @@ pub struct Submission {
 impl Submission {
     pub fn check(&mut self, spank: &SpankHandle, is_allocator: bool) {
         let (settings, _) = options::settings(spank);
-        let options = Options::of(spank, &settings).unwrap_or_else(|why| {
-            log::to_user(&why);
-            // An `optional` plugin's error would be ignored, and `exit` would call back into this hook's locks.
-            // SAFETY: it only ends the process.
-            unsafe { libc::_exit(1) }
-        });
+        let options = Options::of(spank, &settings).unwrap_or_else(|why| refuse(&why));
         let is_in_job = env::var_os("SLURM_JOB_ID").is_some();
         let is_step = is_in_job && !is_allocator;
+        // Only the program's name tells salloc from sbatch.
+        let is_sbatch = is_allocator && !env::current_exe().is_ok_and(|program| program.ends_with("salloc"));
         if !(is_step && options::job_retries()) {
-            check_retry(&options, &settings, is_allocator, is_step);
+            check_retry(&options, &settings, is_sbatch, is_step);
         }
         if is_step {
             return;
+        }
+        if options.warning.is_some_and(|warning| warning.is_for_script) && !is_sbatch {
+            refuse(
+                "--mem-profile-signal: B: stands for the batch script, and this job has none; leave the B: out",
+            );
         }
         if options.was_raised {
             let least = format_seconds(settings.min_interval.as_secs_f64());
@@ -49,6 +52,19 @@ impl Submission {
             .into_iter()
             .chain(options::for_later_steps(spank).map(|(name, _)| variable::spare(&name)));
         variable::ALL.map(str::to_owned).into_iter().chain(spares).for_each(|name| set(&name, None));
+        if is_allocator && options.interval.is_some() {
+            let typed = Typed::of_allocator(if is_sbatch { "SBATCH" } else { "SALLOC" });
+            if let Some((most, least)) =
+                options.max.zip(typed.least).filter(|(most, least)| is_sbatch && most < least)
+            {
+                refuse(&format!(
+                    "--mem-profile-max is {most}, which is below the job's request of {least}. It is the most that a \
+                     retry may ask for, and a number without a unit is in MiB; try --mem-profile-max={}",
+                    least.times(4.0).slurm_size()
+                ));
+            }
+            set(variable::TYPED, Some(typed.to_json().as_ref()));
+        }
         // All of an salloc's steps share one folder, wherever the shell goes. A batch step chooses anew.
         if is_allocator && let Ok(here) = env::current_dir() {
             let base = options.dir.as_ref().map_or(here.clone(), |dir| here.join(dir));
@@ -59,44 +75,55 @@ impl Submission {
 
     /// The nodes cannot see in what form srun asked for memory. Nor its `--output`, which it mostly writes itself.
     pub fn tell_the_nodes(&self, spank: &SpankHandle) -> Outcome {
-        let line = SrunLine::read(spank.job_argv_os()?.len());
+        let line = CommandLine::read(spank.job_argv_os()?.len());
+        if self.is_plain_srun {
+            set(variable::TYPED, Some(Typed::of(&line).to_json().as_ref()));
+        }
         let typed =
-            MEMORY_FORMS.iter().find_map(|(option, name)| Some(format!("{name}={}", line.value(option)?)));
+            MEMORY_FORMS.iter().find_map(|(option, name)| Some(format!("{name}={}", line.value(&[option])?)));
         let asks_nothing =
             self.is_plain_srun && MEMORY_FORMS.iter().all(|(_, name)| env::var_os(name).is_none());
         set(variable::SRUN_MEMORY, typed.or(asks_nothing.then(String::new)).as_deref().map(OsStr::new));
 
         let Some(pattern) = line.output_pattern().filter(|_| self.is_plain_srun) else { return Ok(()) };
         let file = env::current_dir()?
-            .join(srun_line::expand(&pattern, spank.job_id()?, |name| env::var(name).ok()));
+            .join(command_line::expand(&pattern, spank.job_id()?, |name| env::var(name).ok()));
         let is_whole = |path: &&std::path::Path| !path.as_os_str().as_encoded_bytes().contains(&b'%');
         set(variable::BASE, file.ancestors().skip(1).find(is_whole).map(|base| base.as_os_str()));
         set(variable::OUTPUT, Some(file.as_path()).filter(is_whole).map(|file| file.as_os_str()));
         // srun has not opened the file yet, and empties it unless it is told to append.
-        let mode = line.value("--open-mode").map(str::to_owned).or_else(|| env::var("SLURM_OPEN_MODE").ok());
+        let mode =
+            line.value(&["--open-mode"]).map(str::to_owned).or_else(|| env::var("SLURM_OPEN_MODE").ok());
         let kept = mode.filter(|mode| mode.starts_with(['a', 'A'])).and_then(|_| file.metadata().ok());
         set(variable::OUTPUT_START, kept.map(|file| file.len().to_string()).as_deref().map(OsStr::new));
         Ok(())
     }
 }
 
-fn check_retry(options: &Options, settings: &Settings, is_allocator: bool, is_step: bool) {
-    if options.oom != Oom::Retry {
+fn refuse(why: &str) -> ! {
+    log::to_user(why);
+    // An `optional` plugin's error would be ignored, and `exit` would call back into this hook's locks.
+    // SAFETY: it only ends the process.
+    unsafe { libc::_exit(1) }
+}
+
+fn check_retry(options: &Options, settings: &Settings, is_sbatch: bool, is_step: bool) {
+    if options.oom.unwrap_or(settings.oom) != Oom::Retry {
         if options.max.is_some() && !is_step {
             log::to_user("--mem-profile-max has no effect without --mem-profile-oom=retry");
         }
         return;
     }
-    // Only the program's name tells salloc from sbatch.
-    let is_salloc = env::current_exe().is_ok_and(|program| program.ends_with("salloc"));
     let why = match settings.retries {
         _ if is_step => "only sbatch can ask for a retry, which runs the whole script again",
-        _ if is_salloc || !is_allocator => "there is no batch script to run again",
+        _ if !is_sbatch => "there is no batch script to run again",
         0 => "this site allows no retries",
         // A job that an attempt submits would take that attempt's number for its own.
         _ => return set("SLURM_RESTART_COUNT", None),
     };
-    log::to_user(&format!("--mem-profile-oom=retry acts as abort here: {why}"));
+    if options.oom.is_some() {
+        log::to_user(&format!("--mem-profile-oom=retry acts as abort here: {why}"));
+    }
 }
 
 fn set(name: &str, value: Option<&OsStr>) {

@@ -18,11 +18,12 @@ use rustix::process::{self, Resource, Rlimit, kill_process_group, setrlimit};
 use rustix::thread::{sched_getaffinity, sched_setaffinity};
 use serde_json::Value;
 use slurm_spank::{SpankError, SpankHandle};
+use std::io::Read;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::{UnixDatagram, UnixStream};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, io};
 
@@ -89,6 +90,7 @@ impl Supervisor {
             names: site_log::Names {
                 user: text(spank, "SLURM_JOB_USER").or_else(|| text(spank, "USER")),
                 account: text(spank, "SLURM_JOB_ACCOUNT"),
+                attempt: None,
             },
             requests: Some(requests),
             destination_pipe: Some(destination_pipe),
@@ -159,6 +161,30 @@ impl Supervisor {
         if Stat::read(pid).is_none_or(|stat| stat.start_ticks == start_ticks) {
             process::Pid::from_raw(pid.0).map(|group| kill_process_group(group, number));
         }
+    }
+
+    /// Leaves the recorder to a small process of root's, which ends it in time and removes its cgroup.
+    fn leave_to_reaper(&mut self, link: UnixStream) -> io::Result<()> {
+        let (group, _) = self.started.ok_or(io::ErrorKind::NotFound)?;
+        let mut command = Command::new(only_root_can_change(&self.program).map_err(io::Error::other)?);
+        command.args(["reap", "--group", &group.to_string()]).env_clear().current_dir("/");
+        command.stdin(OwnedFd::from(link)).stdout(Stdio::null()).stderr(Stdio::piped());
+        if let Some(cgroup) = &self.cgroup {
+            cgroup.leave_the_job();
+            let exits = cgroup.exits()?;
+            let leave =
+                move || Ok(exits.iter().try_for_each(|exit| rustix::io::write(exit, b"0").map(drop))?);
+            // SAFETY: it makes only system calls, which are allowed after a fork.
+            unsafe { command.arg("--cgroup").arg(cgroup.path()).pre_exec(leave) };
+        }
+        // It closes its stderr once it is no descendant of ours any more, which Slurm would kill with the step.
+        let mut complaint = String::new();
+        command.spawn()?.stderr.take().ok_or(io::ErrorKind::NotFound)?.read_to_string(&mut complaint)?;
+        if !complaint.is_empty() {
+            return Err(io::Error::other(complaint));
+        }
+        (self.started, self.cgroup) = (None, None);
+        Ok(())
     }
 
     fn end_recorder(&mut self, is_done: bool) -> io::Result<()> {
@@ -273,7 +299,9 @@ impl Host for Supervisor {
                 .into_iter()
                 .flat_map(|list| serde_json::from_value::<Vec<String>>(list).unwrap_or_default()),
         );
-        serde_json::from_value(destinations.into_iter().next()?).ok()
+        let destination: Destination = serde_json::from_value(destinations.into_iter().next()?).ok()?;
+        self.names.attempt = Some(destination.attempt);
+        Some(destination)
     }
 
     /// The user may have stopped it.
@@ -291,7 +319,12 @@ impl Host for Supervisor {
         }
     }
 
-    fn finish(&mut self, info: &StepInfo, end: Option<&End>, is_done: bool) {
+    fn finish(&mut self, info: &StepInfo, end: Option<&End>, link: Option<UnixStream>) {
+        let lingers = info.retries() && self.heard.contains(&Signal::Lingers);
+        let is_done = lingers || self.heard.contains(&Signal::Done);
+        if let Some(Err(error)) = link.filter(|_| lingers).map(|link| self.leave_to_reaper(link)) {
+            log::to_slurmd(&format!("cannot let the retry of job {} go on: {error}", info.header.job));
+        }
         self.clean_up_and_log(info, end, is_done);
         log::tell_the_user();
     }

@@ -8,7 +8,7 @@ use crate::options::{self, Options};
 use crate::step::Step;
 use crate::{Outcome, log};
 use memprofile_core::destination::{self, Destination};
-use memprofile_core::records::json_line;
+use memprofile_core::records::{Per, json_line};
 use memprofile_core::units::StepId;
 use memprofile_core::variable;
 use slurm_spank::SpankHandle;
@@ -69,11 +69,24 @@ pub fn prepare(spank: &SpankHandle, profiled: Option<&Step>) -> Outcome {
         Some(value) => spank.setenv(name, value, true),
         None => spank.unsetenv(name),
     };
+    let export_with_spare =
+        |name, value: Option<&OsStr>| export(name, value).and(export(&variable::spare(name), value));
     for (name, value) in values {
-        export(name, value)?;
-        export(&variable::spare(name), value)?;
+        export_with_spare(name, value)?;
     }
     if is_batch {
+        let socket = profiled.map(|step| format!("{}:{}", step.node, step.socket_name));
+        export_with_spare(variable::SCRIPT_SOCKET, socket.as_deref().map(OsStr::new))?;
+        export_with_spare(variable::RETRY, profiled.filter(|step| step.retries).map(|_| "1".as_ref()))?;
+        export_with_spare(
+            variable::TYPED,
+            profiled.map(|step| step.typed.to_json()).as_deref().map(OsStr::new),
+        )?;
+        // Each srun asks for what this says, and Slurm leaves it as it was when a retry changes the job's memory.
+        let per_gpu = profiled.and_then(|step| step.request).filter(|request| request.per == Per::Gpu);
+        if let Some(request) = per_gpu.filter(|_| destination.attempt > 1) {
+            export("SLURM_MEM_PER_GPU", Some(request.each_bytes.whole_mib().to_string().as_ref()))?;
+        }
         options::for_later_steps(spank)
             .try_for_each(|(name, value)| export(&variable::spare(&name), value.as_deref()))?;
     }

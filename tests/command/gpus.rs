@@ -72,6 +72,19 @@ fn only_the_jobs_share_of_a_shared_gpu_is_shown_and_wherever_host_memory_is() {
 }
 
 #[test]
+fn a_job_opens_only_the_gpus_that_it_was_given() {
+    let desk = node(TWO_GPUS);
+    report_of(&desk, "SLURM_JOB_ID=5 CUDA_VISIBLE_DEVICES=0,1", "sleep 0.5");
+    assert!(!desk.path("state.log").exists());
+    report_of(
+        &desk,
+        "SLURM_JOB_ID=6 SLURM_JOB_GPUS=1 CUDA_VISIBLE_DEVICES=0",
+        "use 1 300; await '300 MiB of'",
+    );
+    assert_eq!(desk.out("cat state.log"), "loaded\nGPU-bbbb\n");
+}
+
+#[test]
 fn a_mig_instance_is_a_device_of_its_own() {
     let desk =
         node("gpu GPU-aaaa 81920 A100\nmig MIG-1111 9728 A100 1g.10gb\nmig MIG-2222 19968 A100 2g.20gb\n");

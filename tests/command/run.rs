@@ -92,3 +92,24 @@ fn mark_check_and_env_work_inside_a_run_and_mark_does_nothing_outside() {
     );
     assert_has(&desk.out("memprofile report"), &["--load it"]);
 }
+
+#[test]
+fn the_command_inherits_an_ignored_sigpipe_and_a_closed_stdin() {
+    let desk = Desk::new();
+    desk.write("look.sh", "grep SigIgn /proc/$$/status; [ -e /proc/$$/fd/0 ] && echo open; true");
+    let under = |runner: &str| desk.out(&format!("trap '' PIPE; {runner} sh look.sh <&-"));
+    assert_eq!(under("memprofile run --"), under(""));
+}
+
+#[test]
+fn many_small_workers_add_up() {
+    let desk = Desk::new();
+    desk.write(
+        "forks.py",
+        "import os, time\nfor _ in range(100):\n    if os.fork() == 0:\n        held = b'x' * (2 << 20)\n        \
+         time.sleep(5)\n        os._exit(0)\nfor _ in range(100):\n    os.wait()\n",
+    );
+    desk.out("memprofile run -- python3 forks.py");
+    let peak = desk.json("")["peak_bytes"].as_u64().unwrap() >> 20;
+    assert!((200..320).contains(&peak), "{peak}");
+}

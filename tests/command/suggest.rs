@@ -53,3 +53,15 @@ fn in_accounting_a_later_success_settles_kills_and_the_requests_form_is_kept() {
         assert_eq!(desk.out("memprofile suggest align"), option, "{later}");
     }
 }
+
+#[test]
+fn a_run_that_did_not_finish_is_only_a_floor() {
+    let desk = Desk::new();
+    desk.sh("memprofile run -- python3 -c 'import time; time.sleep(0.3); import nosuch'");
+    assert_eq!(desk.out("memprofile suggest . --default 4G"), "--mem=4G\n");
+    assert_has(&desk.sh("memprofile suggest .").stderr, &["only a floor"]);
+
+    desk.out("memprofile run --dir whole -- python3 -c 'import time; time.sleep(0.3); held = b\"x\" * 10**8; time.sleep(0.3)'");
+    let compared = desk.out("memprofile compare whole memprofile-run-*");
+    assert!(compared.contains("only a floor") && !compared.contains("fell"), "{compared}");
+}

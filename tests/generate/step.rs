@@ -209,7 +209,14 @@ impl Step {
         };
         let (exit_code, signal) =
             (Some(self.exit_code), (self.exit_code > 128).then(|| self.exit_code - 128));
-        Record::End(Box::new(End { totals, exit_code, signal, aborted: false, usage: Some(usage) }))
+        Record::End(Box::new(End {
+            terminated: false,
+            totals,
+            exit_code,
+            signal,
+            aborted: false,
+            usage: Some(usage),
+        }))
     }
 }
 

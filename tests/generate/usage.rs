@@ -104,6 +104,7 @@ impl Job {
         for (step, node) in srun.chain([(StepId::Batch, 0)]) {
             let is_batch = step == StepId::Batch;
             let line = LogLine {
+                attempt: Some(1),
                 format: FORMAT,
                 cluster: Some("cluster".to_owned()),
                 job_id: self.id,

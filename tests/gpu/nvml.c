@@ -11,7 +11,7 @@
  *   cost MICROSECONDS          the CPU that a list takes
  *   churn                      every process's size changes all the time
  *
- * The file's name with .log added gets a line when the library is loaded, and at each fault.
+ * The file's name with .log added gets a line when the library is loaded, at each fault, and for each GPU opened.
  */
 #include <errno.h>
 #include <signal.h>
@@ -136,7 +136,11 @@ static int list(handle device, const char *kind, unsigned *count, void *entries,
 }
 
 int nvmlInit_v2(void) { return begin("init"); }
-int nvmlDeviceGetHandleByIndex_v2(unsigned index, handle *device) { return child(0, index, device); }
+int nvmlDeviceGetHandleByIndex_v2(unsigned index, handle *device) {
+    int error = child(0, index, device);
+    if (!error) note(node.devices[*device - 1].uuid);
+    return error;
+}
 int nvmlDeviceGetUUID(handle device, char *text, unsigned room) { return snprintf(text, room, "%s", node.devices[device - 1].uuid), SUCCESS; }
 int nvmlDeviceGetName(handle device, char *text, unsigned room) { return snprintf(text, room, "%s", node.devices[device - 1].name), SUCCESS; }
 

@@ -93,6 +93,12 @@ need_builder() {
     need_tools cargo-zigbuild==0.24.1 ziglang==0.15.2
 }
 
+# Prints the path of the program, which also runs on the host.
+build_cluster_tests() {
+    (cd "$repository" && cargo zigbuild --locked --profile lab --target "$triple.$oldest_glibc" --package memprofile-cluster \
+        --bins --test cluster --message-format json-render-diagnostics) | sed -n 's|.*"executable":"\([^"]*/cluster-[^"]*\)".*|\1|p'
+}
+
 need_lab() {
     [ "$(uname -m)" = x86_64 ] || die "the lab's guests are x86-64, and so must the host be"
     need_packages mmdebstrap debian-archive-keyring e2fsprogs

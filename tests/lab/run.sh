@@ -16,7 +16,7 @@ need_lab
 guest=$(guest_folder "$suite")
 work=$(mktemp -d "$cache/run-XXXXXX")
 payload=$work/payload
-machine=''
+machine='' failed_earlier=false
 
 # shellcheck disable=SC2317
 clean_up() {
@@ -40,7 +40,7 @@ run_guest() {
         -drive "file=$guest/disk.img,format=raw,if=virtio,snapshot=on,cache=unsafe" \
         -drive "file=$work/payload.tar,format=raw,if=virtio,readonly=on" \
         -drive "file=$work/out.tar,format=raw,if=virtio" \
-        -serial "file:$work/console.log" -serial stdio </dev/null &
+        -serial "file:$work/console.log" -serial stdio </dev/null > >(tee "$work/output.log") &
     machine=$!
     while kill -0 "$machine" 2>/dev/null; do
         sleep 1
@@ -61,8 +61,7 @@ features=fault-injection
 
 make -s -C "$repository" install DESTDIR="$payload" PREFIX=/usr/local PLUGINDIR=/usr/local/lib GLIBC="$oldest_glibc" \
     PROFILE="$profile" FEATURES="$features" SLURM_INCLUDE="$guest/root/usr/include"
-tests=$(cd "$repository" && cargo zigbuild --locked --profile lab --target "$triple.$oldest_glibc" --package memprofile-cluster \
-    --bins --test cluster --message-format json-render-diagnostics | sed -n 's|.*"executable":"\([^"]*/cluster-[^"]*\)".*|\1|p')
+tests=$(build_cluster_tests)
 cp "$tests" "$payload/usr/local/bin/cluster-tests"
 cp "$target/$triple/lab/"{workload,accuracy} "$payload/usr/local/bin"
 mkdir -p "$payload/lab/"{files,out}
@@ -80,10 +79,12 @@ if [ "$cgroup" = none ]; then
     as_root timeout --foreground -s KILL "${LAB_TIMEOUT:-1500}" unshare --mount --net --uts --ipc --pid --fork --kill-child \
         "$lab/native.sh" "$guest/root" "$work" </dev/null || true
 else
-    # An emulator that stops the guest's kernel has said nothing about the tests. A test that fails is never repeated.
+    # An emulator that stops the guest's kernel has said nothing about the tests that had not ended.
     for attempt in 1 2 3; do
         if run_guest; then break; fi
         say "The guest's kernel hung or crashed (attempt $attempt of 3): $(grep -a -m 1 -E 'BUG:|Oops|Kernel panic' "$work/console.log" || echo it fell silent)"
+        echo "$configuration" >>"${LAB_RESTARTS:-/dev/null}"
+        if grep -aqE '^test .*FAILED|^FAILED' "$work/output.log"; then failed_earlier=true; fi
     done
 fi
 
@@ -96,4 +97,5 @@ fi
 status=$(cat "$work/out/status")
 rm "$work/out/status"
 if [ -n "${LAB_OUT:-}" ]; then mkdir -p "$LAB_OUT" && cp -r "$work/out/." "$LAB_OUT"; fi
+! $failed_earlier || die "a test had failed before the $configuration guest was started again"
 exit "$status"

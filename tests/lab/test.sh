@@ -27,14 +27,14 @@ plan() {
         together basics:: peaks::with_a_watermark::all_twelve victim:: oom::a_kill oom::abort oom::check oom::which \
             oom::nothing jobs::each_ workflows::env workflows::rerun unharmed::a_job_ended unharmed::no_descriptor
         alone python::the_first_screen site::by_default limits::each_moment limits::a_pid_namespace recorder::a_job_with_one code::in_a_guest
-        alone retry::by_cgroup_an_array
+        alone retry::by_cgroup_an_ rescue::by_cgroup ceilings::above
         contained
         ;;
     native)
         at_once 3 basics:: jobs:: totals:: picture:: unharmed:: typed:: peaks::run_ python::run_ figures::run_ figures::separate \
             causes::uncontained causes::healthy \
             --skip by_cgroup --skip reclaimable_slab --skip under_strace --skip at_a_kill
-        alone site:: faults:: daemons:: snakemake:: ceilings::under code:: retry:: every_job:: gpus:: --skip by_cgroup --skip files_oom --skip nodes_epilog --skip tmpfs_container \
+        alone site:: faults:: daemons:: snakemake:: ceilings::under code:: retry:: rescue:: every_job:: gpus:: --skip under_a_rate_limit --skip by_cgroup --skip files_oom --skip nodes_epilog --skip tmpfs_container \
             --skip in_a_guest --skip a_job_of_scrontabs
         ;;
     22.05-v1)
@@ -44,7 +44,7 @@ plan() {
         ;;
     22.05-v2)
         together basics::a_kill totals::by_cgroup workflows:: python::with_enough picture::a_job_under
-        alone site::files_oom site::the_nodes_epilog kernel:: limits::a_kill_by_numa faults::a_killed tmpfs_container packages:: retry::by_cgroup ceilings::slurm_accepts
+        alone site::files_oom site::the_nodes_epilog kernel:: limits::a_kill_by_numa faults::a_killed tmpfs_container packages:: retry::by_cgroup_an_array retry::by_cgroup_with ceilings::slurm_accepts
         ;;
     24.11)
         together basics:: peaks::with_a_watermark::at_least_ten advice:: oom:: figures::a_scratch figures::lazily totals::steps_together \
@@ -56,7 +56,7 @@ plan() {
     linux-5.10) together peaks::without_a_watermark basics::a_kill ;;
     slow)
         together totals::reclaimable a_sorts_setting
-        alone site::a_job_of_scrontabs when_the_node_dies
+        alone site::a_job_of_scrontabs when_the_node_dies python::ten_times_of_ten under_a_rate_limit retry::by_cgroup_a_java
         ;;
     esac
 }
@@ -75,8 +75,28 @@ snakemake_folder() {
     echo "$folder"
 }
 
+# Fails if some cluster test is in no configuration's plan, or a name in a plan selects nothing.
+check_selection() {
+    local tests all names configuration name selected=''
+    need_builder
+    tests=$(build_cluster_tests)
+    listed() { "$tests" --list "$@" | sed -n 's/: test$//p'; }
+    all=$(listed | sort)
+    for configuration in "${configurations[@]}"; do
+        while read -ra names; do
+            selected+=$(listed "${names[@]}")$'\n'
+            for name in "${names[@]:2}"; do
+                [[ $name == --skip || $all == *"$name"* ]] || die "the plan of $configuration names $name, which is no test"
+            done
+        done < <(plan "$configuration" | sed -n 's/^cluster-tests \(.*\) || failed=1$/\1/p')
+    done
+    selected=$(comm -23 <(echo "$all") <(sort -u <<<"$selected"))
+    [ -z "$selected" ] || die "no configuration runs these tests:"$'\n'"$selected"
+}
+
 on_host() {
     need_packages build-essential time python3
+    check_selection
     cargo test --locked && "$repository/tests/html/run.sh" && "$repository/tests/docs/run.sh" && "$repository/tests/code/run.sh"
 }
 
@@ -101,6 +121,9 @@ cd "$repository"
 [ "$*" != others ] || set -- packages native 22.05-v1 22.05-v2 24.11 linux-5.10
 for name; do [[ $name =~ ^(host|packages)$ ]] || describe_configuration "$name"; done
 results=()
+LAB_RESTARTS=$(mktemp)
+export LAB_RESTARTS
+trap 'rm -f "$LAB_RESTARTS"' EXIT
 for name; do
     began=$SECONDS
     # A subshell in a condition would not stop at its first error.
@@ -117,5 +140,5 @@ for name; do
     set -e
     results+=("$([ $status = 0 ] && echo passed || echo FAILED): $name, in $((SECONDS - began)) s")
 done
-printf '%s\n' "${results[@]}"
+printf '%s\n' "${results[@]}" "Guests that were started again: $(wc -l <"$LAB_RESTARTS")"
 [[ ${results[*]} != *FAILED* ]]

@@ -88,6 +88,9 @@ impl Findings {
         let name = memprofile_core::text::inert(&name);
         match job.figures.oom_kills {
             Some(kills @ 1..) => self.kills.push(format!("{name} had {}", count(kills, "OOM kill"))),
+            _ if job.figures.stopped_at_warning => {
+                self.kills.push(format!("{name} stopped when it was warned of its limit"))
+            }
             _ if job.figures.ran_out() => {
                 self.kills.push(format!("Slurm ended {name} for going over its memory limit"))
             }

@@ -87,7 +87,8 @@ fn our_lines(file: &Path, depth: u32) -> Vec<Vec<String>> {
 }
 
 fn ask(program: &str, option: &str) -> Result<String, String> {
-    let output = command::output(program, &[option], Instant::now() + Duration::from_secs(20))?;
+    let output = command::output(program, &[option], Instant::now() + Duration::from_secs(20))
+        .map_err(|why| why.to_string())?;
     Ok(String::from_utf8_lossy(&output).trim().to_owned())
 }
 

@@ -4,6 +4,7 @@
 
 use perf_event_open_sys::bindings::{self as perf, perf_event_attr};
 use perf_event_open_sys::{ioctls, perf_event_open};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 use rustix::thread::CpuSet;
 use std::io;
@@ -28,6 +29,9 @@ pub const REGISTERS: Option<u64> = if cfg!(target_arch = "x86_64") {
 } else {
     None
 };
+
+/// The call takes it as -1.
+const ANY_CPU: usize = usize::MAX;
 
 const LARGEST_RING: usize = 2 << 20;
 const SMALLEST_RING: usize = 64 << 10;
@@ -172,6 +176,32 @@ impl Events {
     pub fn enable(&self) -> io::Result<()> {
         // SAFETY: the call takes an open descriptor and a plain number.
         self.descriptors.iter().try_for_each(|event| checked(unsafe { ioctls::ENABLE(event.as_raw_fd(), 0) }))
+    }
+}
+
+/// Tells whether a thread has called exec, or ended, since this was opened. No look at `/proc` can: a thread can execute a
+/// setuid program and then its own again between two looks.
+pub struct ExecWitness(Buffer);
+
+impl ExecWitness {
+    pub fn open(tid: i32) -> io::Result<Self> {
+        let mut attr = common(perf::PERF_COUNT_SW_DUMMY);
+        attr.set_disabled(0);
+        attr.set_exclude_kernel(1);
+        attr.set_comm(1);
+        attr.set_watermark(1);
+        attr.wakeup_watermark = 1;
+        Ok(Self(Buffer::map(open(&mut attr, tid, ANY_CPU)?, rustix::param::page_size())?))
+    }
+
+    /// It is also true after the thread has renamed itself or forked.
+    pub fn has_seen_a_change(&self) -> bool {
+        let counters = self.0.mapping.cast::<perf::perf_event_mmap_page>().as_ptr();
+        // SAFETY: the mapping begins with this page, and lasts as long as the buffer.
+        let written = unsafe { (&raw const (*counters).data_head).read_volatile() };
+        // The kernel takes the event from a thread that gains rights.
+        let mut waits = [PollFd::new(&self.0, PollFlags::IN)];
+        written > 0 || poll(&mut waits, Some(&Timespec::default())) != Ok(0)
     }
 }
 

@@ -100,6 +100,22 @@ impl StepCgroups {
     }
 }
 
+/// On v1, the top of each hierarchy but memory's in which this process is inside a job's cgroup, such as the freezer's.
+pub fn other_roots_above_job() -> Vec<Cgroup> {
+    let text = |path: &str| String::from_utf8_lossy(&read_all(path).unwrap_or_default()).into_owned();
+    let (membership, mounts) = (text("/proc/self/cgroup"), text("/proc/self/mountinfo"));
+    let groups = membership.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
+    let in_job =
+        groups.filter(|(_, path)| path.contains("/job_")).filter_map(|(names, _)| names.split(',').next());
+    let root = |controller: &str| {
+        let is_its = |line: &&str| {
+            line.contains(" - cgroup ") && line.rsplit([' ', ',']).any(|word| word == controller)
+        };
+        Some(Cgroup { version: Version::V1, path: mounts.lines().find(is_its)?.split(' ').nth(4)?.into() })
+    };
+    in_job.filter(|controller| !["", "memory"].contains(controller)).filter_map(root).collect()
+}
+
 fn tasks_of(step: &Cgroup) -> Cgroup {
     match step.version {
         Version::V2 => step.child("user"),

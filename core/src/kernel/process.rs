@@ -193,6 +193,13 @@ pub fn signal(pid: Pid, start_ticks: u64, signal: Signal) {
     }
 }
 
+/// The clock of [`Stat::start_ticks`].
+pub fn ticks_since_boot() -> u64 {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
+    let per_second = rustix::param::clock_ticks_per_second();
+    now.tv_sec as u64 * per_second + now.tv_nsec as u64 * per_second / 1_000_000_000
+}
+
 pub fn open_files(pid: Pid) -> Option<u32> {
     let path = format!("/proc/{pid}/fd");
     // Newer kernels give the count as the folder's size.

@@ -104,6 +104,15 @@ stored! {
         pub samples: Vec<(f64, Bytes)>,
     }
 
+    /// `--mem-profile-signal` was sent.
+    pub struct Warning {
+        pub t: f64,
+        /// What could not be reclaimed under the nearest limit, and that limit.
+        pub bytes: Bytes,
+        pub limit_bytes: Bytes,
+        pub signal: String,
+    }
+
     /// `memprofile mark`: a phase begins.
     pub struct Mark {
         pub t: f64,

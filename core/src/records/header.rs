@@ -34,8 +34,23 @@ stored! {
         pub limits: Limits,
         pub job_request: Option<Request>,
         pub step_request: Option<Request>,
+        pub asked: Asked,
         /// The release of memprofile that wrote this.
         pub version: String,
+    }
+
+    /// How the job was asked for, where the allocation does not show it.
+    pub struct Asked {
+        /// `--mem-per-cpu` as it was typed. Above `MaxMemPerCPU`, Slurm gives more CPUs with less each.
+        pub per_cpu_bytes: Option<Bytes>,
+        /// What Slurm gave each task in the end.
+        pub cpus_per_task: u32,
+        /// On each node. Null unless the job has `--cpus-per-task`, which its sruns inherit.
+        pub tasks: Option<u32>,
+        /// All that it may run in.
+        pub partitions: Vec<String>,
+        /// Whether the script gives this step a fixed size with srun's own option.
+        pub is_step_fixed: bool,
     }
 
     /// The limits on one node.
@@ -98,6 +113,20 @@ impl Limits {
 impl Request {
     pub fn total(&self) -> Bytes {
         self.each_bytes.times(self.count.into())
+    }
+
+    /// The request that Slurm made this one of, if that is known. `per_cpu` is the `--mem-per-cpu` that was typed.
+    pub fn as_typed(self, per_cpu: Option<Bytes>) -> Option<Self> {
+        let Some(typed) = per_cpu else { return self.site_default.then_some(self) };
+        let factor = typed.fraction_of(self.each_bytes).round().max(1.0) as u32;
+        let explains = typed.whole_mib().div_ceil(factor.into()) == self.each_bytes.whole_mib();
+        let is_sure = self.per == Per::Cpu && explains && self.count.is_multiple_of(factor);
+        is_sure.then_some(Self { each_bytes: typed, count: self.count / factor, ..self })
+    }
+
+    /// `--mem=4G`.
+    pub fn option(&self) -> String {
+        format!("{}={}", self.per.option(), self.each_bytes.slurm_size())
     }
 }
 

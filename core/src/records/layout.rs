@@ -14,6 +14,9 @@ use std::path::{Path, PathBuf};
 
 pub const REPORT: &str = "report.txt";
 
+/// What `memprofile retry` did with the attempt.
+pub const RETRY: &str = "retry.json";
+
 const JOB_PREFIX: &str = "memprofile-";
 const ATTEMPT_PREFIX: &str = "attempt-";
 
@@ -75,6 +78,10 @@ impl Part {
 pub enum Marker {
     /// Its maker warns the user of the limit.
     Warned,
+    /// Its maker sends `--mem-profile-signal`.
+    Signalled,
+    /// Its maker ends the script for a retry.
+    Ending,
     /// Its maker writes the job's report after this step. A step with more timelines by then has a new one.
     Last { step: StepId, timelines: usize },
 }
@@ -83,6 +90,8 @@ impl Marker {
     pub fn name(self) -> String {
         match self {
             Self::Warned => ".warned".to_owned(),
+            Self::Signalled => ".signalled".to_owned(),
+            Self::Ending => ".ending".to_owned(),
             Self::Last { step, timelines } => format!(".last-{step}-{timelines}"),
         }
     }
@@ -94,6 +103,7 @@ pub enum Entry {
     Timeline(Part),
     Summary(Part),
     Report,
+    Retry,
     Marker,
     Attempt(u32),
 }
@@ -101,9 +111,12 @@ pub enum Entry {
 impl Entry {
     /// `None` for what someone else has put there.
     pub fn of(name: &str) -> Option<Self> {
+        let markers = [Marker::Warned, Marker::Signalled, Marker::Ending];
         if name == REPORT {
             return Some(Self::Report);
-        } else if name == Marker::Warned.name() || name.starts_with(".last-") {
+        } else if name == RETRY {
+            return Some(Self::Retry);
+        } else if markers.iter().any(|marker| name == marker.name()) || name.starts_with(".last-") {
             return Some(Self::Marker);
         } else if let Some(number) = name.strip_prefix(ATTEMPT_PREFIX) {
             return number.parse().ok().map(Self::Attempt);

@@ -58,6 +58,7 @@ pub enum Record {
     Totals(Box<Totals>),
     End(Box<End>),
     Job(JobFacts),
+    Warning(Warning),
     Retry(Retry),
     Limits(LimitChange),
     /// Nothing more will be recorded, although the step has not ended.

@@ -33,6 +33,8 @@ pub struct LogLine {
     pub partition: Option<String>,
     /// The step's, on this node.
     pub cpus: Option<u32>,
+    /// 1, and one more after each requeue.
+    pub attempt: Option<u32>,
     /// These three are the recorder's word on the whole job, in the line of the step that wrote its report.
     pub end_reason: Option<EndReason>,
     #[serde(deserialize_with = "known_kind")]

@@ -1,4 +1,4 @@
-use super::{Kinds, Limits, Workers};
+use super::{Kinds, Limits, Site, Workers};
 use crate::units::Bytes;
 use crate::{stored, words};
 
@@ -24,6 +24,8 @@ stored! {
         /// What slurmstepd held under the job's limit, at the most.
         pub overhead_bytes: Option<Bytes>,
         pub max_rss_bytes: Option<Bytes>,
+        /// What the step's watermark leaves when all the cache that it can have held is taken off.
+        pub unexplained_bytes: Option<Bytes>,
         pub oom_kills: Option<u64>,
         /// In all of the job's steps on this node.
         pub job_oom_kills: Option<u64>,
@@ -60,6 +62,8 @@ stored! {
         pub signal: Option<i32>,
         /// Whether `--mem-profile-oom=abort` ended the step.
         pub aborted: bool,
+        /// Whether `--mem-profile-oom=retry` did, with SIGTERM.
+        pub terminated: bool,
         pub usage: Option<Usage>,
     }
 
@@ -82,11 +86,16 @@ stored! {
         pub stopped: Option<Stop>,
         #[serde(skip_serializing_if = "Option::is_none")]
         pub time_limit_seconds: Option<f64>,
+        /// The bounds as the controller has them, which `scontrol update` can make differ from slurm.conf's.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub site: Option<Site>,
     }
 
-    /// What `--mem-profile-oom=retry` did at the end of an attempt.
+    /// What `--mem-profile-oom=retry` or `memprofile retry` did after an attempt.
     pub struct Retry {
         pub requeued: bool,
+        /// The new job, where Slurm had forgotten this one.
+        pub submitted_as: Option<String>,
         /// What the next attempt asks for.
         pub option: Option<String>,
         /// Why there is no attempt with more memory.

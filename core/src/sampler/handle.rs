@@ -2,6 +2,7 @@
 
 use super::host::Host;
 use super::mailbox::{Command, Mailbox, Stage};
+use super::signaller::Signaller;
 use super::source::Source;
 use super::step::Step;
 use super::thread::Sampler;
@@ -29,7 +30,7 @@ pub struct Baseline(Box<Step>);
 impl Baseline {
     /// The `companion` is a child that is no part of what is profiled.
     pub fn take(companion: Option<Pid>, info: &mut StepInfo) -> Self {
-        Self(Box::new(Step::new(Source::of_children(companion, info), false)))
+        Self(Box::new(Step::new(Source::of_children(companion, info), Signaller::default())))
     }
 }
 

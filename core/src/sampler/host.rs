@@ -38,6 +38,6 @@ pub trait Host: Send + 'static {
 
     fn heard(&mut self, _signal: Signal) {}
 
-    /// Called last. `is_done` says whether the recorder finished, and `end` is missing if sampling failed.
-    fn finish(&mut self, _briefing: &StepInfo, _end: Option<&End>, _is_done: bool) {}
+    /// Called last, with the link to the recorder. `end` is missing if sampling failed.
+    fn finish(&mut self, _info: &StepInfo, _end: Option<&End>, _link: Option<UnixStream>) {}
 }

@@ -6,6 +6,7 @@ mod host;
 mod mailbox;
 mod outbox;
 mod reserve;
+mod signaller;
 mod source;
 mod step;
 mod thread;

@@ -3,8 +3,9 @@
 use super::budget::{Budget, thread_time};
 use super::outbox::Outbox;
 use super::reserve::Reserve;
+use super::signaller::Signaller;
 use super::source::Source;
-use crate::track::headroom::Headroom;
+use crate::track::headroom::{Headroom, MARGIN};
 use crate::track::pace::Due;
 use crate::track::sample::{Opening, Sample};
 use crate::track::{SECONDS_TO_WAIT_FOR_NAMES, Tracker};
@@ -16,6 +17,9 @@ const WHILE_FULL: Duration = Duration::from_millis(5);
 
 /// With more room than this at a sample, there is some left for sending it.
 const AMPLE: Bytes = Bytes::mib(256);
+
+/// Under a small limit, the job's signal falls due inside the usual margin.
+const ROOM_FOR_A_WARNING: Bytes = Bytes::mib(3);
 
 pub struct Step {
     pub source: Source,
@@ -29,12 +33,11 @@ pub struct Step {
     /// A sample that is wanted as soon as there is room, and whether it is urgent.
     owed: Option<bool>,
     reserve: Option<Reserve>,
-    should_abort: bool,
-    pub aborted: bool,
+    pub signaller: Signaller,
 }
 
 impl Step {
-    pub fn new((source, opening): (Source, Opening), should_abort: bool) -> Self {
+    pub fn new((source, opening): (Source, Opening), signaller: Signaller) -> Self {
         let is_limited = source.cgroups().is_some() && opening.header.limits.enforced;
         Self {
             source,
@@ -46,8 +49,7 @@ impl Step {
             is_full: false,
             owed: None,
             reserve: is_limited.then(Reserve::take).flatten(),
-            should_abort,
-            aborted: false,
+            signaller,
         }
     }
 
@@ -80,7 +82,9 @@ impl Step {
 
     fn look_at_room(&mut self) {
         self.room = self.source.room();
-        self.is_full = !self.headroom.permits(self.source.now(), self.room, self.source.has_unsampled_kill());
+        let must_look = |room: &Bytes| *room >= ROOM_FOR_A_WARNING && self.tracker.owes_a_warning();
+        let room = self.room.filter(must_look).map(|room| room.max(MARGIN)).or(self.room);
+        self.is_full = !self.headroom.permits(self.source.now(), room, self.source.has_unsampled_kill());
     }
 
     /// Takes a sample if one is due and there is room for it.
@@ -88,6 +92,9 @@ impl Step {
         let t = self.source.now();
         if log_is_ready {
             self.source.read_log();
+            if self.source.has_logged_own_kill() {
+                self.signaller.take_logged_kill(&self.source);
+            }
         }
         let is_due = match self.tracker.pace.due(t) {
             Due::Tick => true,
@@ -129,9 +136,9 @@ impl Step {
         let least_room = self.room.filter(|room| *room < AMPLE && !is_urgent).map(|_| self.headroom.enough);
         let sample = self.source.sample(is_urgent, self.budget.credit(), least_room);
         outbox.extend(self.tracker.observe(&sample));
-        if self.should_abort && !self.aborted && self.tracker.kill_count() > Some(0) {
-            self.aborted = true;
-            self.source.kill_all();
+        self.signaller.follow(&self.source, &sample.census.born);
+        if self.tracker.kill_count() > Some(0) {
+            self.signaller.take_counted_kill(&self.source);
         }
         self.owed = None;
         self.budget.charge_since(start);

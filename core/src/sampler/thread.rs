@@ -3,6 +3,7 @@
 use super::host::{Host, Loss};
 use super::mailbox::{Command, Mailbox, Stage};
 use super::outbox::Outbox;
+use super::signaller::Signaller;
 use super::source::Source;
 use super::step::Step;
 use crate::records::{End, Usage};
@@ -56,7 +57,7 @@ impl<H: Host> Sampler<H> {
     pub fn run(&mut self) {
         let has_ended = catch_unwind(AssertUnwindSafe(|| self.sample_until_the_end())).is_ok();
         let end = Some(&self.end).filter(|_| has_ended);
-        let _ = catch_unwind(AssertUnwindSafe(|| self.host.finish(&self.info, end, self.is_done)));
+        let _ = catch_unwind(AssertUnwindSafe(|| self.host.finish(&self.info, end, self.link.take())));
         self.mailbox.reach(Stage::Finished);
     }
 
@@ -98,11 +99,11 @@ impl<H: Host> Sampler<H> {
         if let Some(step) = &mut self.step {
             return step.source.processes.add_task(pid, task);
         }
-        let aborts = self.info.aborts;
+        let signaller = Signaller::new(&self.info);
         let step = self
             .opened
             .take()
-            .unwrap_or_else(|| Box::new(Step::new(Source::of_slurm(pid, &mut self.info), aborts)));
+            .unwrap_or_else(|| Box::new(Step::new(Source::of_slurm(pid, &mut self.info), signaller)));
         self.step.insert(step).source.processes.add_task(pid, task);
         self.outbox.push(Message::Start(Box::new(self.info.clone())));
         self.sample_if_due(false);
@@ -134,8 +135,10 @@ impl<H: Host> Sampler<H> {
         for sample in step.finish(&mut self.outbox) {
             self.host.sampled(&step.opening, &sample, None);
         }
-        (self.end.totals, self.end.aborted, self.end.usage) =
-            (step.tracker.totals(), step.aborted, usage.or(Some(step.tracker.usage())));
+        self.end.totals = step.tracker.totals();
+        self.end.usage = usage.or(Some(step.tracker.usage()));
+        self.end.aborted = step.signaller.has_aborted;
+        self.end.terminated = step.signaller.has_terminated;
         self.outbox.push(Message::End(Box::new(self.end.clone())));
         while self.link.is_some() && !self.is_done && Instant::now() < deadline {
             self.send();
@@ -162,9 +165,12 @@ impl<H: Host> Sampler<H> {
         let signals: Vec<Signal> = bytes[..length].iter().copied().filter_map(Signal::from_byte).collect();
         signals.iter().for_each(|signal| self.host.heard(*signal));
         self.is_done |= !is_sampling && signals.contains(&Signal::Done);
-        if let Some(step) = self.step.as_mut().filter(|_| is_sampling && signals.contains(&Signal::SampleNow))
-        {
-            step.ask_for_sample();
+        let Some(step) = self.step.as_mut().filter(|_| is_sampling) else { return };
+        for signal in signals {
+            match signal {
+                Signal::SampleNow => step.ask_for_sample(),
+                other => step.signaller.obey(other, &step.source),
+            }
         }
     }
 

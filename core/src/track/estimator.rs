@@ -3,6 +3,9 @@
 use crate::records::{Peak, Spike};
 use crate::units::Bytes;
 
+/// The kernel gathers its CPUs' counts at least every 2 s.
+const SECONDS_OF_DOUBT: f64 = 3.1;
+
 /// The counters at one moment.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Reading {
@@ -68,7 +71,8 @@ impl Window {
 
     /// The highest charge in this window, where the kernel tells it.
     fn top_charge(&self) -> Option<Bytes> {
-        self.to.recent_watermark.or(self.to.watermark.filter(|_| self.to.watermark > self.from.watermark))
+        // A spike between the reading of the recent watermark and its reset shows only in the other.
+        self.to.recent_watermark.max(self.to.watermark.filter(|_| self.to.watermark > self.from.watermark))
     }
 
     /// The most cache there can have been when the charge was highest. A file that is deleted leaves no trace, so all
@@ -93,7 +97,7 @@ impl Window {
 
     /// No estimate for this window may be higher.
     fn cap(&self) -> Bytes {
-        let Some(watermark) = self.to.recent_watermark.or(self.to.watermark) else { return Bytes(u64::MAX) };
+        let Some(watermark) = self.top_charge().or(self.to.watermark) else { return Bytes(u64::MAX) };
         let cache = match (self.reclaimed(), self.top_charge()) {
             (true, _) => Bytes::ZERO,
             // Cache that has just come may be the very file that a process had mapped.
@@ -126,6 +130,11 @@ pub struct Estimator {
     peak: Peak,
     /// Where processes that are gone faulted the most, and the evidence of it.
     suspect: Option<(Window, Evidence)>,
+    /// Faults of the last window that left nothing behind. The watermarks are read before the faults are, so a spike
+    /// between the two readings has its faults in one window and its height in the next.
+    spare_faults: Bytes,
+    /// The highest charge that too few faults were counted for. The kernel can be seconds late in counting them.
+    doubted: Option<(Window, Evidence)>,
 }
 
 impl Estimator {
@@ -136,7 +145,10 @@ impl Estimator {
     /// Returns the most that was held since the reading before.
     pub fn observe(&mut self, reading: Reading, evidence: &Evidence) -> Bytes {
         let window = self.window_to(reading);
-        let hidden = self.last.and_then(|_| window.hidden_peak(evidence));
+        let with_spare = Evidence { faulted: evidence.faulted + self.spare_faults, ..*evidence };
+        let own = self.last.and_then(|_| window.hidden_peak(&with_spare));
+        self.spare_faults = window.from.need + evidence.faulted - own.unwrap_or(window.sampled());
+        let hidden = own.max(self.resolve_doubt(window, with_spare));
         self.last = Some(reading);
         self.peak.low_bytes = self.peak.low_bytes.max(reading.certain);
         self.peak.with_cache_bytes = self.peak.with_cache_bytes.max(reading.watermark);
@@ -148,6 +160,24 @@ impl Estimator {
             self.suspect = Some((window, *evidence));
         }
         hidden.unwrap_or(reading.need)
+    }
+
+    /// Gives the spare faults to an earlier window that lacked them, and returns its peak if that now stands.
+    fn resolve_doubt(&mut self, window: Window, evidence: Evidence) -> Option<Bytes> {
+        let top = |(window, evidence): &(Window, Evidence)| window.top_without_cache(evidence.cache_inflow);
+        let lacks_faults = |it: &(Window, Evidence)| {
+            top(it).is_some_and(|top| stands_out(top, it.0.hidden_peak(&it.1).unwrap_or(it.0.sampled())))
+        };
+        self.doubted.take_if(|(doubted, _)| window.to.t - doubted.to.t > SECONDS_OF_DOUBT);
+        if let Some((_, earlier)) = &mut self.doubted {
+            earlier.faulted += self.spare_faults;
+        }
+        let resolved = self.doubted.take_if(|doubted| !lacks_faults(doubted));
+        let this = (window, evidence);
+        if lacks_faults(&this) && top(&this) > self.doubted.as_ref().and_then(top) {
+            self.doubted = Some(this);
+        }
+        resolved.and_then(|(window, evidence)| window.hidden_peak(&evidence))
     }
 
     /// The step held `bytes` at a kill, of which the kernel logged `certain`.

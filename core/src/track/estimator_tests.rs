@@ -252,3 +252,29 @@ proptest! {
         prop_assert!(!stands_out(truth, peak.bytes) && peak.bytes <= truth, "{truth} {peak:?}");
     }
 }
+
+/// 150 is held, and 180 more come and go. The watermark shows that at the third reading.
+fn spike_with_faults_counted_at(reading: usize, recent_watermark: u64) -> u64 {
+    let mut estimator = Estimator::default();
+    for number in 0..5 {
+        let held = Bytes::mib(150);
+        let now = Reading {
+            t: number as f64,
+            need: held,
+            charged: held,
+            watermark: Some(Bytes::mib(if number >= 2 { 330 } else { 150 })),
+            recent_watermark: Some(Bytes::mib(if number == 2 { recent_watermark } else { 150 })),
+            ..Reading::default()
+        };
+        let faulted = Bytes::mib(if number == reading { 180 } else { 0 });
+        estimator.observe(now, &Evidence { faulted, ..Evidence::default() });
+    }
+    estimator.estimate().bytes.whole_mib()
+}
+
+#[test]
+fn a_spike_counts_although_its_faults_were_counted_a_little_sooner_or_later() {
+    assert_eq!([1, 2, 3, 4].map(|reading| spike_with_faults_counted_at(reading, 330)), [330; 4]);
+    assert_eq!(spike_with_faults_counted_at(2, 150), 330, "it fell just before the recent watermark's reset");
+    assert_eq!(spike_with_faults_counted_at(9, 330), 150, "without faults it was cache");
+}

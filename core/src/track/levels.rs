@@ -27,6 +27,8 @@ pub struct Levels {
     huge_faults_just_before: u64,
     io: Io,
     most_overhead: Bytes,
+    most_cache: Bytes,
+    io_at_start: Io,
     lazily_freed: Bytes,
     most_lazily_freed: Bytes,
     most_before_lazy_free: Bytes,
@@ -60,6 +62,8 @@ impl Levels {
             huge_faults_just_before: 0,
             io: reaped.1,
             most_overhead: Bytes::ZERO,
+            most_cache: Bytes::ZERO,
+            io_at_start: reaped.1,
             lazily_freed: Bytes::ZERO,
             most_lazily_freed: Bytes::ZERO,
             most_before_lazy_free: Bytes::ZERO,
@@ -107,6 +111,7 @@ impl Levels {
         let newly_freed = lazily_freed - std::mem::replace(&mut self.lazily_freed, lazily_freed);
         self.most_before_lazy_free = self.most_before_lazy_free.max(reading.need + newly_freed);
         kinds.hugetlb_bytes = sums.kinds.hugetlb_bytes;
+        self.most_cache = self.most_cache.max(reading.cache);
         // The I/O of a process that was skipped is not known, but it is part of the node's.
         evidence.cache_inflow +=
             io.through_cache().max(if census.skipped.is_empty() { Bytes::ZERO } else { node_traffic });
@@ -186,7 +191,12 @@ impl Levels {
     pub fn totals(&self) -> Totals {
         let refaulted = self.step.as_ref().and_then(|meter| meter.last.stat.refaulted_pages);
         let frees_lazily = self.most_lazily_freed > Bytes::mib(4);
+        // Only files that were written can have come and gone unseen, unless the limit squeezed the cache.
+        let was_squeezed = self.step.as_ref().is_some_and(|meter| meter.has_met_its_limit());
+        let cache = self.most_cache + self.io.since(self.io_at_start).written + self.most_lazily_freed;
+        let watermark = self.estimator.estimate().with_cache_bytes.filter(|_| !was_squeezed);
         Totals {
+            unexplained_bytes: watermark.map(|watermark| watermark - cache),
             peak: self.estimator.bounded(self.bounds.step_ceiling),
             job_peak: self.job.as_ref().map(|(_, job)| job.bounded(self.bounds.job_ceiling)),
             overhead_bytes: self.job.as_ref().map(|_| self.most_overhead),

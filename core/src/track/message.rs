@@ -1,7 +1,7 @@
 //! What the sampler tells the recorder, one JSON line each. Both are always of one release.
 
 use crate::destination::Destination;
-use crate::records::{End, LimitChange, OomEvent, PeakDetail, Process, Row, Spike, Totals};
+use crate::records::{End, LimitChange, OomEvent, PeakDetail, Process, Row, Spike, Totals, Warning};
 use crate::step_info::StepInfo;
 use crate::units::{Bytes, Pid};
 use serde::{Deserialize, Serialize};
@@ -28,6 +28,8 @@ pub enum Message {
         bytes: Bytes,
         limit: Bytes,
     },
+    /// The job's signal is due. The recorder sends it, and names it.
+    Warning(Warning),
     Limits(LimitChange),
     Totals(Box<Totals>),
     /// Answers [`Signal::SampleNow`].
@@ -49,7 +51,13 @@ pub struct Growth {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Signal {
     SampleNow,
+    /// These three ask for a signal to the step's own processes on this node.
+    Warn,
+    Terminate,
+    Kill,
     Done,
+    /// It goes on with a retry after the step's end.
+    Lingers,
     /// Problems that it could not tell the user of.
     FilesFailed,
     SlurmFailed,
@@ -62,7 +70,11 @@ impl Signal {
     pub fn to_byte(self) -> u8 {
         match self {
             Self::SampleNow => b'S',
+            Self::Warn => b'W',
+            Self::Terminate => b'T',
+            Self::Kill => b'K',
             Self::Done => b'D',
+            Self::Lingers => b'L',
             Self::FilesFailed => b'F',
             Self::SlurmFailed => b'C',
             Self::OtherVersion => b'V',
@@ -72,8 +84,18 @@ impl Signal {
 
     pub fn from_byte(byte: u8) -> Option<Self> {
         let digit = Self::Digit(byte & 127);
-        let all =
-            [Self::SampleNow, Self::Done, Self::FilesFailed, Self::SlurmFailed, Self::OtherVersion, digit];
+        let all = [
+            Self::SampleNow,
+            Self::Warn,
+            Self::Terminate,
+            Self::Kill,
+            Self::Done,
+            Self::Lingers,
+            Self::FilesFailed,
+            Self::SlurmFailed,
+            Self::OtherVersion,
+            digit,
+        ];
         all.into_iter().find(|signal| signal.to_byte() == byte)
     }
 }

@@ -84,6 +84,10 @@ impl Meter {
         outer.stat.listed_as_lazily_freed() - self.lazily_freed()
     }
 
+    pub fn has_met_its_limit(&self) -> bool {
+        self.last.v1_failures.unwrap_or(self.last.stat.stolen_pages) > 0
+    }
+
     pub fn lazily_freed(&self) -> Bytes {
         self.last.stat.listed_as_lazily_freed() - self.reused
     }

@@ -17,6 +17,7 @@ mod processes;
 pub mod sample;
 mod shared_counter;
 mod tracker;
+mod warning;
 mod workers;
 
 pub use kills::SECONDS_TO_WAIT_FOR_NAMES;

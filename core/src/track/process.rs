@@ -58,6 +58,12 @@ impl Tracked {
         self.status.anon + self.status.swap - self.inherited - self.walk.lazily_freed
     }
 
+    /// The most that a fork can have got from it. Its watermark counts mapped files too, which a fork does not copy.
+    pub fn most_anon(&self) -> Bytes {
+        let by_watermark = self.max_rss.max(self.status.watermark) - self.status.file;
+        by_watermark.max(self.peak + self.inherited)
+    }
+
     pub fn size(&self) -> Bytes {
         self.own() + self.status.shmem
     }

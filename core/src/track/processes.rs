@@ -230,7 +230,7 @@ impl Processes {
         };
         let is_new_fork = tracked.stat.is_fork && !tracked.was_announced();
         let inherited = is_new_fork.then(|| match parent.or_else(elder_orphan) {
-            Some(source) if source.was_read => source.max_rss.max(source.status.watermark),
+            Some(source) if source.was_read => source.most_anon(),
             Some(_) => tracked.status.anon,
             None => Bytes::ZERO,
         });

@@ -26,6 +26,9 @@ pub struct Opening {
     /// What each of [`KillReading::exhausted`] is about.
     pub limits: Vec<(LimitHit, Version)>,
     pub baseline: Sample,
+    /// The share of its limit at which the job has asked for a signal.
+    #[serde(default)]
+    pub warning_share: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]

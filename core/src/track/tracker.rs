@@ -8,7 +8,10 @@ use super::moment::Moment;
 use super::pace::{Motion, Pace};
 use super::processes::Processes;
 use super::sample::{Opening, Sample};
-use crate::records::{Header, Kinds, LimitChange, LimitHit, Limits, OomEvent, Row, Totals, Usage, Workers};
+use super::warning;
+use crate::records::{
+    Header, Kinds, LimitChange, LimitHit, Limits, OomEvent, Row, Totals, Usage, Warning, Workers,
+};
 use crate::units::Bytes;
 
 const MOST_EVENTS: u64 = 16;
@@ -29,6 +32,8 @@ pub struct Tracker {
     row: Option<(f64, Row)>,
     told_peaks: (Bytes, Bytes),
     has_warned: bool,
+    /// Until the job has had its signal.
+    warning_share: Option<f64>,
     /// What the step held when they were looked for, which is at each new high.
     workers: (Bytes, Option<Workers>),
 }
@@ -48,6 +53,7 @@ impl Tracker {
             row: None,
             told_peaks: Default::default(),
             has_warned: false,
+            warning_share: opening.warning_share,
             workers: Default::default(),
         }
     }
@@ -91,7 +97,7 @@ impl Tracker {
         let (level_now, level_before) = (now.total(), self.last.1.total());
         let (before, _) = std::mem::replace(&mut self.last, (row.clone(), now));
         let nearest = self.nearest_limit();
-        self.warn_near(nearest, &mut out);
+        self.warn_near(t, nearest, &mut out);
         let motion = Motion {
             level: level_now,
             moved: level.most.max(level_before) - level_now.min(level_before),
@@ -104,6 +110,10 @@ impl Tracker {
             self.notice_exited_giant(&mut out);
         }
         out
+    }
+
+    pub fn owes_a_warning(&self) -> bool {
+        self.warning_share.is_some() && self.kills.count.unwrap_or(0) == 0
     }
 
     pub fn kill_count(&self) -> Option<u64> {
@@ -279,10 +289,16 @@ impl Tracker {
             .min_by_key(|(bytes, limit)| *limit - *bytes)
     }
 
-    fn warn_near(&mut self, nearest: Option<(Bytes, Bytes)>, out: &mut Vec<Message>) {
-        let near = nearest.filter(|(bytes, limit)| *bytes > limit.times(WARN_FROM));
-        if let Some((bytes, limit)) = near.filter(|_| !self.has_warned && self.kills.count.unwrap_or(0) == 0)
-        {
+    fn warn_near(&mut self, t: f64, nearest: Option<(Bytes, Bytes)>, out: &mut Vec<Message>) {
+        let Some((bytes, limit)) = nearest.filter(|_| self.kills.count.unwrap_or(0) == 0) else { return };
+        let is_due = |share: &mut f64| {
+            bytes > limit.times(share.min(0.5))
+                && warning::is_due(*share, &self.history.last_minute(), bytes, limit)
+        };
+        if self.warning_share.take_if(is_due).is_some() {
+            self.has_warned = true;
+            out.push(Message::Warning(Warning { t, bytes, limit_bytes: limit, signal: String::new() }));
+        } else if !self.has_warned && bytes > limit.times(WARN_FROM) {
             self.has_warned = true;
             out.push(Message::NearLimit { bytes, limit });
         }

@@ -39,8 +39,6 @@ pub struct GpuWatch {
     members: Members,
     news: News,
     clock: Clock,
-    /// Whether it waits for a process to open a GPU.
-    is_dormant: bool,
     has_hung: bool,
     has_ended: bool,
     recorded_t: f64,
@@ -69,16 +67,7 @@ impl GpuWatch {
             watch::run(setting, &queue);
         };
         std::thread::Builder::new().name("gpu".into()).spawn(work).ok()?;
-        Some(Self {
-            requests,
-            members,
-            news,
-            clock,
-            is_dormant,
-            has_hung: false,
-            has_ended: false,
-            recorded_t: 0.0,
-        })
+        Some(Self { requests, members, news, clock, has_hung: false, has_ended: false, recorded_t: 0.0 })
     }
 
     pub fn take_process(&mut self, process: &Process, start_ticks: u64) {
@@ -86,8 +75,7 @@ impl GpuWatch {
             return self.members.remove(process.pid, start_ticks);
         }
         self.members.add(process.pid, start_ticks);
-        self.is_dormant = self.is_dormant && self.news.lock().asked_t.is_none();
-        if self.is_dormant && process.peak_bytes >= SMALLEST_GPU_PROCESS {
+        if process.peak_bytes >= SMALLEST_GPU_PROCESS {
             let _ = self.requests.try_send(Request::Check(process.pid));
         }
     }

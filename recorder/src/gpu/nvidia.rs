@@ -17,10 +17,15 @@ const MOST_PROCESSES: u32 = 4096;
 type Handle = nvml_wrapper::Device<'static>;
 
 /// Nothing, and no problem, where the library is not installed.
-pub fn find(grant: &GpuGrant) -> Found {
+///
+/// Taking a handle wakes a GPU, and can slow the job that has it. So without `wants_all`, it takes only the step's.
+pub fn find(grant: &GpuGrant, wants_all: bool) -> Found {
     let mut found = Found::default();
     match load(grant) {
-        Ok(nvml) => add_devices(nvml, grant, &mut found),
+        Ok(nvml) => match given_devices(nvml, grant).filter(|_| !wants_all) {
+            Some(given) => given.into_iter().for_each(|(handle, index)| add(handle, index, &mut found)),
+            None => add_devices(nvml, grant, &mut found),
+        },
         Err(error @ NvmlError::LibloadingError(_)) => {
             found.problem =
                 Some(reason(&error)).filter(|why| !why.starts_with(&format!("{LIBRARY}: cannot open")));
@@ -40,6 +45,22 @@ fn load(grant: &GpuGrant) -> Result<&'static Nvml, NvmlError> {
 
 fn reason(error: &NvmlError) -> String {
     error.source().map_or_else(|| error.to_string(), ToString::to_string)
+}
+
+/// `None` where they cannot be told without a look at all devices.
+fn given_devices(nvml: &'static Nvml, grant: &GpuGrant) -> Option<Vec<(Handle, Option<usize>)>> {
+    let uuids: Vec<&String> = grant.visible.iter().flatten().filter(|entry| is_uuid(entry)).collect();
+    if !uuids.is_empty() {
+        return uuids.iter().map(|uuid| Some((nvml.device_by_uuid(uuid.as_str()).ok()?, None))).collect();
+    }
+    // Slurm's number is a place on the bus or among the files in /dev, so both must agree.
+    let by_number = |number: &usize| {
+        let gpu = nvml.device_by_index(*number as u32).ok()?;
+        let has_instances = gpu.mig_mode().is_ok_and(|mode| mode.current == NVML_DEVICE_MIG_ENABLE);
+        (!has_instances && gpu.minor_number().ok()? as usize == *number).then_some((gpu, Some(*number)))
+    };
+    let has_others = !grant.slurm_numbers.is_empty() && nvml.device_count().ok()? > grant.count;
+    has_others.then(|| grant.slurm_numbers.iter().map(by_number).collect())?
 }
 
 fn add_devices(nvml: &'static Nvml, grant: &GpuGrant, found: &mut Found) {

@@ -49,7 +49,8 @@ pub fn run(setting: Setting, requests: &Receiver<Request>) {
     while !watch.devices.is_empty() {
         watch.round(false);
         let mut request = requests.recv_timeout(watch.setting.period);
-        while let Ok(Request::Check(_)) = request {
+        while let Ok(Request::Check(pid)) = request {
+            watch.widen_if_needed(pid);
             request = requests.recv_timeout(watch.setting.period);
         }
         match request {
@@ -88,12 +89,17 @@ struct Watch {
     recorded: Vec<usize>,
     budget: Budget,
     last_round_t: Option<f64>,
+    /// The files in /dev of the NVIDIA GPUs that were given, until a process of the step opens another.
+    given_files: Option<Vec<String>>,
 }
 
 impl Watch {
     fn open(setting: Setting) -> Self {
         let grant = &setting.grant;
-        let Found { devices: mut all, problem } = nvidia::find(grant);
+        let Found { devices: mut all, problem } = nvidia::find(grant, false);
+        let files = all.iter().map(|(identity, _)| Some(format!("nvidia{}", identity.minor?)));
+        let given_files =
+            files.collect::<Option<Vec<_>>>().filter(|files| !files.is_empty() && grant.has_any());
         let of_nvidia = all.len();
         all.extend(drm::find(Path::new("/"), setting.members.clone()).devices);
         all.truncate(MOST_GPUS);
@@ -117,7 +123,27 @@ impl Watch {
         };
         let devices = all.into_iter().enumerate().map(watched).collect();
         let budget = Budget::new(SHARE_OF_A_CORE, BURST, 0);
-        Self { setting, devices, recorded: Vec::new(), budget, last_round_t: None }
+        Self { setting, devices, recorded: Vec::new(), budget, last_round_t: None, given_files }
+    }
+
+    fn widen_if_needed(&mut self, pid: Pid) {
+        let Some(given) = &self.given_files else { return };
+        let is_other = |file: &String| {
+            file.strip_prefix("nvidia").is_some_and(|number| number.parse::<u32>().is_ok())
+                && !given.contains(file)
+        };
+        if !members::open_devices(Path::new("/proc"), pid).iter().any(|(_, file)| is_other(file)) {
+            return;
+        }
+        self.given_files = None;
+        for (identity, device) in nvidia::find(&self.setting.grant, true).devices {
+            if self.devices.len() < MOST_GPUS
+                && self.devices.iter().all(|known| known.share.gpu.uuid != identity.uuid)
+            {
+                let share = Share::new(&identity, false, members::is_in_pid_namespace());
+                self.devices.push(Watched { device, share, accounted: HashMap::new(), problem: None });
+            }
+        }
     }
 
     fn round(&mut self, is_last: bool) {

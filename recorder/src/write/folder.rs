@@ -73,6 +73,10 @@ impl Folder {
         }
     }
 
+    pub fn has(&self, marker: Marker) -> bool {
+        fs::statat(&self.fd, marker.name(), AtFlags::SYMLINK_NOFOLLOW).is_ok()
+    }
+
     /// What is ours in it, with its name.
     pub fn entries(&self) -> impl Iterator<Item = (String, Entry)> {
         fs::Dir::read_from(&self.fd).into_iter().flatten().flatten().filter_map(|entry| {

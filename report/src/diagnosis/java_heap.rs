@@ -25,11 +25,17 @@ struct Subject<'a> {
     jvm: Jvm,
 }
 
+/// Whether more memory for the job alone gives its largest JVM a larger heap.
+pub fn heap_follows_limit(job: &JobReport) -> bool {
+    subjects(job).iter().max_by_key(|it| it.jvm.peak_bytes).is_some_and(Subject::follows_limit)
+}
+
+fn subjects(job: &JobReport) -> Vec<Subject<'_>> {
+    job.parts().flat_map(|part| jvms(part).into_iter().map(move |jvm| Subject { job, part, jvm })).collect()
+}
+
 pub fn rule(job: &JobReport) -> Option<Ruling> {
-    let all: Vec<Subject> = job
-        .parts()
-        .flat_map(|part| jvms(part).into_iter().map(move |jvm| Subject { job, part, jvm }))
-        .collect();
+    let all = subjects(job);
     let has_error = !all.is_empty() && output::lines(job).any(is_heap_error);
     let fullest =
         all.iter().filter(|it| it.ran_out_of_heap(has_error)).max_by_key(|it| it.fullness().to_bits());

@@ -26,6 +26,8 @@ mod tool_setting;
 mod unused_gpu;
 mod unused_nodes;
 
+pub use java_heap::heap_follows_limit;
+
 use crate::advice::{Basis, Need};
 use crate::finding::Kind;
 use crate::summary::{JobReport, NodeSummary, RowSource};

@@ -8,7 +8,7 @@ pub use runs::{is_generic_name, runs};
 pub use settling::unsettled;
 
 use crate::advice::{self, Basis, Need, Outcome, Suggestion};
-use crate::summary::JobReport;
+use crate::summary::{JobReport, Source};
 use indexmap::IndexMap;
 use margin::{RECENT, margin, since_the_last_drop};
 use memprofile_core::records::Site;
@@ -33,7 +33,7 @@ pub fn suggest(jobs: &[JobReport], site: Site) -> Option<Suggestion> {
     let understates = |job: &&JobReport| job.figures.suggestion_grounds.basis != Basis::Peak;
     let open: Vec<&JobReport> = unsettled(jobs).filter(is_open).collect();
     let floors = open.iter().copied().chain(fitted.iter().copied().take(RECENT).filter(understates));
-    let floor = Suggestion::covering(floors.filter_map(|job| job.figures.suggestion()));
+    let floor = Suggestion::covering(floors.filter_map(|job| job.figures.suggestion));
 
     // A kill above all that the work has ever needed may be of any size.
     let highest = peaks.iter().copied().max();
@@ -49,13 +49,15 @@ pub fn suggest(jobs: &[JobReport], site: Site) -> Option<Suggestion> {
     let outcome = Outcome {
         peak: highest.or(floor.map(|_| Bytes::ZERO)),
         margin: margin(peaks),
-        request: latest.request,
+        request: latest.request_as_typed().or(latest.request),
+        is_as_typed: latest.source == Source::Comment || latest.request_as_typed().is_some(),
+        tasks: latest.tasks,
         limit: latest.figures.limit_bytes,
         needs: needs.into_iter().flatten().collect(),
         site,
         ..Outcome::default()
     };
-    advice::suggest(&outcome).or(latest.figures.suggestion())
+    advice::suggest(&outcome).or(latest.figures.suggestion)
 }
 
 /// An array has one request for all its elements, so their order and their spread say nothing of the next one.

@@ -1,12 +1,11 @@
 //! The earlier runs that a folder or a job name stands for.
 
 use crate::output;
-use crate::slurm::conf::Conf;
-use crate::slurm::{accounting, site};
+use crate::slurm::accounting;
 use crate::store::{self, NoAnswer};
 use crate::summary::JobReport;
 use anyhow::{Result, bail, ensure};
-use memprofile_core::records::{Header, Site};
+use memprofile_core::records::Site;
 use std::ffi::OsStr;
 use std::path::Path;
 
@@ -57,8 +56,7 @@ fn named(name: &str) -> Result<(Vec<JobReport>, Option<Site>)> {
         output::warn(&format!("warning: left out {} of the runs; {first}", damaged.len()));
     }
     if let Some(latest) = accounted.iter().rfind(|job| job.started > 0.0).filter(|_| !jobs.is_empty()) {
-        let node = Header { node: latest.first_node.clone(), ..Header::default() };
-        return Ok((jobs, Conf::find().map(|conf| site::of_job(&conf, Some(&latest.partition), &node))));
+        return Ok((jobs, Some(store::site_of(latest))));
     }
     jobs = store::all_in(Path::new("."))?;
     jobs.retain(|job| job.job_name.as_ref().is_some_and(|its| its.eq_ignore_ascii_case(name)));

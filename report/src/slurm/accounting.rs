@@ -56,8 +56,14 @@ pub fn end_reason(state: &str) -> EndReason {
     reasons.into_iter().find(|(names, _)| is_in(state, names)).map(|(_, reason)| reason).unwrap_or_default()
 }
 
+/// Of a local time as Slurm prints it, or 0.
+pub fn unix_time(text: &str) -> f64 {
+    let time = text.parse().and_then(|time| jiff::tz::TimeZone::system().to_timestamp(time));
+    time.map_or(0.0, |time| time.as_second() as f64)
+}
+
 /// `selection` is sacct's options.
-pub fn jobs(selection: &[&str]) -> Result<Vec<Accounted>, String> {
+pub fn jobs(selection: &[&str]) -> Result<Vec<Accounted>, command::Error> {
     let fields = [
         "JobID",
         "JobIDRaw",
@@ -72,18 +78,16 @@ pub fn jobs(selection: &[&str]) -> Result<Vec<Accounted>, String> {
         "JobName",
         "Comment",
     ];
-    let zone = jiff::tz::TimeZone::system();
     let job = |record: [String; 12]| {
         let [id, raw_id, cluster, state, status, start, seconds, resources, partition, nodes, name, comment] =
             record;
         let (code, signal) = status.split_once(':').unwrap_or_default();
         let resource = |name| resources.split(',').find_map(|resource| resource.strip_prefix(name));
-        let started = start.parse::<jiff::civil::DateTime>().and_then(|time| zone.to_timestamp(time));
         let first_node = hostlist_parser::parse(&nodes).ok().and_then(|nodes| nodes.into_iter().next());
         Accounted {
             exit_code: code.parse().ok(),
             signal: signal.parse().ok().filter(|signal| *signal > 0),
-            started: started.map_or(0.0, |time| time.as_second() as f64),
+            started: unix_time(&start),
             seconds: seconds.parse().unwrap_or_default(),
             nodes: resource("node=").and_then(|count| count.parse().ok()).unwrap_or(1).max(1),
             allocated: resource("mem=").and_then(Bytes::from_slurm_size),
@@ -109,13 +113,15 @@ pub fn submission(job: &str, name: Option<&str>) -> Option<[String; 2]> {
 }
 
 /// A name or comment can hold anything but a random delimiter, which `--parsable` also puts after the last field.
-fn records<const N: usize>(selection: &[&str], fields: [&str; N]) -> Result<Vec<[String; N]>, String> {
+fn records<const N: usize>(
+    selection: &[&str],
+    fields: [&str; N],
+) -> Result<Vec<[String; N]>, command::Error> {
     let delimiter = format!("|{:016x}|", RandomState::new().hash_one(()));
     let (delimited, format) = (format!("--delimiter={delimiter}"), format!("--format={}", fields.join(",")));
     let arguments =
         [&["--noheader", "--allocations", "--parsable", "--noconvert", &delimited, &format], selection];
-    let output = command::output("sacct", &arguments.concat(), Instant::now() + PATIENCE)?;
-    let text = String::from_utf8_lossy(&output);
+    let text = command::text("sacct", &arguments.concat(), Instant::now() + PATIENCE)?;
     let cells: Vec<&str> = text.split(&delimiter).collect();
     let record = |cells: &[&str; N]| {
         std::array::from_fn(|i| if i == 0 { cells[0].trim() } else { cells[i] }.to_owned())

@@ -3,6 +3,7 @@
 use memprofile_core::records::{Per, Request};
 use memprofile_core::units::Bytes;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 const DEEPEST_INCLUDE: u32 = 4;
 
@@ -50,18 +51,21 @@ impl Conf {
                 [word, file] if word.eq_ignore_ascii_case("include") && depth < DEEPEST_INCLUDE => {
                     self.read(&self.path.with_file_name("").join(file), depth + 1);
                 }
-                ref words => {
-                    let pairs = words.iter().filter_map(|word| word.split_once('='));
-                    self.lines.push(
-                        pairs
-                            .map(|(key, value)| {
-                                (key.to_ascii_lowercase(), value.trim_matches('"').to_owned())
-                            })
-                            .collect(),
-                    );
-                }
+                _ => self.lines.push(pairs(line)),
             }
         }
+    }
+
+    /// Takes the partitions from `scontrol show partition --oneliner`, as an admin may have changed them since the start.
+    pub fn replace_partitions(&mut self, shown: &str) {
+        self.lines.retain(|line| value(line, "partitionname").is_none());
+        self.lines.extend(shown.lines().map(pairs));
+    }
+
+    /// A number of seconds: a setting's own, or that of a `flag=` among its values.
+    pub fn seconds(&self, key: &str, flag: &str) -> Option<Duration> {
+        let number = self.get(key)?.split(',').find_map(|each| each.strip_prefix(flag)?.parse().ok());
+        number.map(Duration::from_secs)
     }
 
     /// A setting of the whole cluster. `key` is in lower case.
@@ -106,6 +110,11 @@ impl Conf {
         let default = partition.and_then(of).or_else(|| of("DEFAULT")).or_else(|| self.get(key));
         default.and_then(Bytes::from_slurm_size) == Some(request.each_bytes)
     }
+}
+
+fn pairs(line: &str) -> Vec<(String, String)> {
+    let pairs = line.split_whitespace().filter_map(|word| word.split_once('='));
+    pairs.map(|(key, value)| (key.to_ascii_lowercase(), value.trim_matches('"').to_owned())).collect()
 }
 
 fn value<'a>(line: &'a [(String, String)], key: &str) -> Option<&'a str> {

@@ -16,7 +16,7 @@ pub struct Listed {
 }
 
 /// As the controller knows them.
-pub fn from_scontrol(job: &str) -> Result<Vec<Listed>, String> {
+pub fn from_scontrol(job: &str) -> Result<Vec<Listed>, command::Error> {
     let text = ask("scontrol", &["show", "job", job])?;
     let records = text.split("\n\n").map(|record| {
         let field =
@@ -39,7 +39,7 @@ pub fn from_scontrol(job: &str) -> Result<Vec<Listed>, String> {
 }
 
 /// The same from the accounting database, which remembers longer and takes a list of jobs.
-pub fn from_sacct(jobs: &str) -> Result<Vec<Listed>, String> {
+pub fn from_sacct(jobs: &str) -> Result<Vec<Listed>, command::Error> {
     let query = |extra: &[&str]| ask("sacct", &[&["-nXP", "--delimiter=\x1f", "-j", jobs], extra].concat());
     // sacct knows the output file since Slurm 24.05.
     let text = query(&["-o", "JobIDRaw,JobID,WorkDir,StdOut", "--expand-patterns"])
@@ -56,9 +56,8 @@ pub fn from_sacct(jobs: &str) -> Result<Vec<Listed>, String> {
     Ok(records.collect())
 }
 
-fn ask(program: &str, arguments: &[&str]) -> Result<String, String> {
-    command::output(program, arguments, Instant::now() + PATIENCE)
-        .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+fn ask(program: &str, arguments: &[&str]) -> Result<String, command::Error> {
+    command::text(program, arguments, Instant::now() + PATIENCE)
 }
 
 fn directories(work: &str, output: &str) -> Vec<PathBuf> {

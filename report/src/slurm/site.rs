@@ -1,6 +1,7 @@
 //! What slurm.conf lets a job ask for.
 
 use super::conf::Conf;
+use crate::advice;
 use memprofile_core::records::{Header, Site};
 use memprofile_core::units::Bytes;
 use std::collections::HashSet;
@@ -14,7 +15,19 @@ struct Kind<'a> {
     features: Option<&'a str>,
 }
 
+/// A job that named several partitions may go to any that takes it, unless the site wants it to suit them all.
 pub fn of_job(conf: &Conf, partition: Option<&str>, header: &Header) -> Site {
+    let named = header.asked.partitions.iter().map(|name| of_partition(conf, Some(name), header));
+    let sites = named.chain([of_partition(conf, partition, header)]);
+    let room = |site: &Site| advice::ceiling(*site).map_or(Bytes(u64::MAX), |(most, _)| most);
+    match conf.has_flag("enforcepartlimits", "all") {
+        true => sites.min_by_key(room),
+        false => sites.max_by_key(room),
+    }
+    .unwrap_or_default()
+}
+
+fn of_partition(conf: &Conf, partition: Option<&str>, header: &Header) -> Site {
     let size = |text: Option<&str>| Bytes::from_slurm_size(text?).filter(|size| *size > Bytes::ZERO);
     let line = conf.entries("partitionname").into_iter().find(|entry| Some(entry.name) == partition);
     let maxima = |get: &dyn Fn(&str) -> Option<Bytes>| (get("maxmempernode"), get("maxmempercpu"));
@@ -125,6 +138,17 @@ mod tests {
         assert_eq!(mib(site("mixed", "n03", 3, 0)), Some(2800), "there are only two large ones");
         assert_eq!(mib(site("mixed", "g1", 1, 1)), Some(2800), "the large ones have no GPU");
         assert_eq!(mib(site("mixed", "dynamic7", 1, 0)), None);
+    }
+
+    #[test]
+    fn of_several_partitions_the_most_generous_counts() {
+        let mut conf = Conf::default();
+        conf.replace_partitions(
+            "PartitionName=small MaxMemPerNode=120\nPartitionName=large MaxMemPerNode=900",
+        );
+        let mut header = Header::default();
+        header.asked.partitions = vec!["small".into(), "large".into()];
+        assert_eq!(of_job(&conf, Some("small"), &header).max_per_node_bytes, Some(Bytes::mib(900)));
     }
 
     #[test]

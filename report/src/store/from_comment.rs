@@ -4,9 +4,12 @@ use crate::advice::{self, Basis, Grounds, Outcome, Suggestion};
 use crate::comment::Token;
 use crate::finding::Finding;
 use crate::slurm::accounting::{self, Accounted};
+use crate::slurm::conf::Conf;
+use crate::slurm::site;
 use crate::summary::{EndReason, Figures, JobReport, Source};
-use memprofile_core::records::{FORMAT, Per, Request};
+use memprofile_core::records::{FORMAT, Header, Per, Request, Site};
 use memprofile_core::units::Bytes;
+use std::sync::LazyLock;
 
 /// Why accounting has no answer for a job that it knows.
 #[derive(Debug, PartialEq)]
@@ -81,16 +84,25 @@ pub fn report(job: &Accounted) -> Result<JobReport, NoAnswer> {
         request: allocated.map(|total| Request { per, each_bytes: each(total), count, site_default: false }),
         nodes_allocated: job.nodes,
         gpu_peak_bytes: token.gpu,
+        tasks: token.tasks,
+        retried_oom_kills: token.earlier_oom_kills.unwrap_or(0),
         ..JobReport::default()
     };
     // Release 0.1 told a job that had not finished to ask for less.
     let floor = allocated.filter(|_| !report.has_finished_its_work());
     let suggestion = token.suggestion.map(|size| size.max(floor.unwrap_or_default())).map(|per_node| {
         let grounds = Grounds { basis: basis(&report, per_node, floor), ..Grounds::default() };
-        Suggestion { per, each: each(per_node), per_node, grounds }
+        let cpus_per_task = token.tasks.and_then(|tasks| tasks.cpus_for(per_node, site_of(job)));
+        Suggestion { per, each: each(per_node), per_node, cpus_per_task, grounds }
     });
     report.figures.suggest(suggestion);
     Ok(report)
+}
+
+/// From this machine's slurm.conf.
+pub fn site_of(job: &Accounted) -> Site {
+    static CONF: LazyLock<Conf> = LazyLock::new(|| Conf::find().unwrap_or_default());
+    site::of_job(&CONF, Some(&job.partition), &Header { node: job.first_node.clone(), ..Header::default() })
 }
 
 /// The comment does not say what decided its suggestion.

@@ -3,9 +3,9 @@
 use crate::summary::{Fold, JobReport, NodeReport, NodeSummary};
 use crate::{diagnosis, output};
 use anyhow::{Context, Result, bail};
-use memprofile_core::records::layout::{Entry, Part};
+use memprofile_core::records::layout::{Entry, Part, RETRY};
 use memprofile_core::records::reader::{ReadError, Timeline, refuse_newer, without_padding};
-use memprofile_core::records::{Process, Record, Row};
+use memprofile_core::records::{Header, Per, Process, Record, Row};
 use memprofile_core::text::restore_spaces_of_r;
 use memprofile_core::units::{StepId, unix_now};
 use std::collections::{BTreeMap, HashMap};
@@ -80,12 +80,11 @@ fn drop_copies<T, K: Eq + Hash>(
 /// The latest attempt in `folder`, with the figures of the earlier ones.
 pub fn load_job(folder: &Path, step: Option<StepId>) -> Result<JobReport> {
     let listing = Listing::of(folder)?;
-    let mut attempts = Vec::new();
-    let later = listing.attempts.values().map(|folder| Ok((folder.as_path(), Listing::of(folder)?)));
-    for attempt in later.collect::<Result<Vec<_>>>()?.iter().map(|(folder, listing)| (*folder, listing)) {
-        attempts.extend(load_attempt(attempt.0, attempt.1, step)?);
+    let mut attempts = Vec::from_iter(load_attempt(folder, &listing, step, None)?);
+    let typed_cpus = attempts.first().and_then(JobReport::typed_cpus_per_task);
+    for later in listing.attempts.values() {
+        attempts.extend(load_attempt(later, &Listing::of(later)?, step, typed_cpus)?);
     }
-    attempts.splice(0..0, load_attempt(folder, &listing, step)?);
     let Some(mut latest) = attempts.pop() else {
         match step {
             Some(step) => bail!("{} holds nothing of step {step}", folder.display()),
@@ -152,6 +151,7 @@ struct Listing {
     /// Whether each has a summary.
     parts: BTreeMap<Part, bool>,
     attempts: BTreeMap<u32, PathBuf>,
+    has_retry: bool,
 }
 
 impl Listing {
@@ -163,6 +163,7 @@ impl Listing {
                 Some(Entry::Attempt(number)) => _ = listing.attempts.insert(number, folder.join(&name)),
                 Some(Entry::Timeline(part)) => _ = listing.parts.entry(part).or_default(),
                 Some(Entry::Summary(part)) => _ = listing.parts.insert(part, true),
+                Some(Entry::Retry) => listing.has_retry = true,
                 _ => {}
             }
         }
@@ -170,7 +171,13 @@ impl Listing {
     }
 }
 
-fn load_attempt(folder: &Path, listing: &Listing, step: Option<StepId>) -> Result<Option<JobReport>> {
+/// `typed_cpus` is what each task of the first attempt asked for.
+fn load_attempt(
+    folder: &Path,
+    listing: &Listing,
+    step: Option<StepId>,
+    typed_cpus: Option<u32>,
+) -> Result<Option<JobReport>> {
     let wanted: Vec<_> =
         listing.parts.iter().filter(|(part, _)| step.is_none_or(|step| part.step == step)).collect();
     let mut summaries = Vec::with_capacity(wanted.len());
@@ -190,6 +197,9 @@ fn load_attempt(folder: &Path, listing: &Listing, step: Option<StepId>) -> Resul
         |summary| (summary.complete, summary.totals.t),
     );
     summaries.iter_mut().for_each(restore_commands);
+    if let Some(cpus) = typed_cpus {
+        summaries.iter_mut().for_each(|summary| restate_request(&mut summary.header, cpus));
+    }
     if drop_older_namesakes(&mut summaries) {
         warnings.push(format!(
             "{} also holds files of an older job with this id; they were left out",
@@ -213,8 +223,27 @@ fn load_attempt(folder: &Path, listing: &Listing, step: Option<StepId>) -> Resul
         .chain(job.warnings.iter().map(|text| format!("{}: {text}", folder.display())))
         .collect();
     job.figures.complete &= !lost_parts;
+    if listing.has_retry {
+        let path = folder.join(RETRY);
+        match open_regular(&path).and_then(|file| Ok(serde_json::from_reader(BufReader::new(file))?)) {
+            Ok(retry) => job.retry = Some(retry),
+            Err(error) => job.warnings.push(format!("{}: {error}", path.display())),
+        }
+    }
     job.folder = Some(std::path::absolute(folder)?.to_string_lossy().into_owned());
     Ok(Some(job))
+}
+
+/// A retry may have given each task more CPUs, for their memory. What is pasted must suit the CPUs that were typed.
+fn restate_request(header: &mut Header, typed_cpus: u32) {
+    if let Some(request) = header.job_request.filter(|it| it.per == Per::Cpu && header.step == StepId::Batch)
+    {
+        let factor = (header.asked.cpus_per_task / typed_cpus).max(1);
+        header.asked.per_cpu_bytes = Some(request.each_bytes.times(factor.into()));
+    }
+    if header.asked.tasks.is_some() && header.job_request.is_some_and(|request| request.per == Per::Node) {
+        header.asked.cpus_per_task = typed_cpus;
+    }
 }
 
 /// Earlier releases stored R's command lines as its start script had spelled them.

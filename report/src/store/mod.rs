@@ -11,7 +11,7 @@ mod remembered;
 mod search;
 
 pub use find::{Found, find};
-pub use from_comment::{NoAnswer, report as from_comment};
+pub use from_comment::{NoAnswer, report as from_comment, site_of};
 pub use job_id::as_ranges;
 pub use load::{Target, load_all, load_job, open_regular, rows, rows_and_processes};
 

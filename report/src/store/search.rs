@@ -3,6 +3,7 @@
 use super::folders::{self, Directory};
 use super::job_id::{JobId, Member, Wanted};
 use super::owner;
+use crate::slurm::command::{self, Failure};
 use crate::slurm::job_directories::{self, Listed};
 use anyhow::Result;
 use std::collections::{BTreeMap, HashMap};
@@ -22,7 +23,7 @@ pub struct Search {
     /// An array's element also has a plain id of its own, which is not in its folder's name.
     elements: HashMap<u32, JobId>,
     /// Why Slurm could not say more.
-    unanswered: Vec<String>,
+    unanswered: Vec<command::Error>,
 }
 
 impl Search {
@@ -58,7 +59,7 @@ impl Search {
         for id in missing.iter().take(MOST_SCONTROL_CALLS) {
             self.learn(job_directories::from_scontrol(id));
             // A controller that is down would be waited for again each time.
-            if self.unanswered.iter().any(|why| !why.contains("Invalid job id")) {
+            if self.unanswered.iter().any(|why| why.failure != Failure::UnknownJob) {
                 break;
             }
         }
@@ -115,7 +116,7 @@ impl Search {
         folders
     }
 
-    fn learn(&mut self, answer: Result<Vec<Listed>, String>) {
+    fn learn(&mut self, answer: Result<Vec<Listed>, command::Error>) {
         match answer {
             Ok(jobs) => {
                 let element = |job: &Listed| Some((job.raw_id?, JobId::parse(job.element.as_ref()?)?));

@@ -11,7 +11,7 @@ use std::collections::BTreeMap;
 #[derive(Serialize)]
 pub struct Change {
     pub format: u32,
-    /// Of the peak. Null unless both were measured.
+    /// Of the peak. Null unless both were measured, and the lower is more than a floor.
     pub peak_change_percent: Option<f64>,
     pub code_measure: Measure,
     /// The largest change first.
@@ -81,7 +81,9 @@ impl Change {
         let is_old =
             |job: &JobReport| job.code.is_empty() && job.parts().any(|part| !part.details.lines.is_empty());
         let code_measure = if is_old(&before) || is_old(&after) { Measure::Grown } else { Measure::Held };
+        // Where the lower one is only a floor, it may as well have been the higher.
         let peaks = before.figures.peak_bytes.zip(after.figures.peak_bytes);
+        let peaks = peaks.filter(|(from, to)| !if to < from { &after } else { &before }.peak_is_a_floor());
         Self {
             format: FORMAT,
             peak_change_percent: peaks

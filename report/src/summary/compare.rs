@@ -19,6 +19,8 @@ stored! {
         /// The jobs whose peak lies far from the others'.
         pub outliers: Vec<String>,
         pub oom_kills: Option<u64>,
+        /// The kills in attempts before the latest, which `oom_kills` leaves out.
+        pub retried_oom_kills: u64,
         /// Enough for every job. A later success settles earlier kills of the same work.
         pub suggested_mem_bytes: Option<Bytes>,
         pub suggested_option: Option<String>,
@@ -72,7 +74,7 @@ impl Comparison {
         let figures = jobs.iter().map(|job| &job.figures);
         let spread = Spread::of(figures.clone().filter_map(|figures| figures.peak_bytes));
         let suggestion =
-            Suggestion::covering(history::unsettled(&jobs).filter_map(|job| job.figures.suggestion()));
+            Suggestion::covering(history::unsettled(&jobs).filter_map(|job| job.figures.suggestion));
         let is_outlier = |job: &&JobReport| {
             spread.zip(job.figures.peak_bytes).is_some_and(|(spread, peak)| spread.is_outlier(peak))
         };
@@ -83,6 +85,7 @@ impl Comparison {
             spread,
             outliers: jobs.iter().filter(is_outlier).map(|job| job.job.clone()).collect(),
             oom_kills: figures.filter_map(|figures| figures.oom_kills).reduce(u64::saturating_add),
+            retried_oom_kills: jobs.iter().map(|job| job.retried_oom_kills).fold(0, u64::saturating_add),
             suggested_mem_bytes: suggestion.map(|suggestion| suggestion.per_node),
             suggested_option: suggestion.map(|suggestion| suggestion.option()),
             rerun: rerun.as_ref().map(|rerun| rerun.words.join(" ")),

@@ -34,11 +34,15 @@ stored! {
         pub suggested_mem_bytes: Option<Bytes>,
         pub suggested_option: Option<String>,
         pub suggestion_grounds: Grounds,
+        #[serde(skip)]
+        pub suggestion: Option<Suggestion>,
         pub oom_kills: Option<u64>,
         /// The first kills; `oom_kills` counts them all.
         pub oom_events: Vec<OomEvent>,
         /// Whether Slurm's `OverMemoryKill` ended it, which is no kill by the kernel.
         pub over_memory_kill: bool,
+        /// Whether it ended soon after `--mem-profile-signal`, which counts as running out.
+        pub stopped_at_warning: bool,
         pub usage: Option<Usage>,
     }
 }
@@ -48,16 +52,17 @@ impl Figures {
     pub(super) fn of_node(summary: &NodeSummary, stopped: Option<Stop>) -> Self {
         let totals = &summary.totals;
         let peak = summary.is_measured().then_some(totals.peak);
-        let failed_after_kill = totals.oom_kills > Some(0) && summary.exit_code != Some(0);
+        let failed_after_kill =
+            totals.oom_kills > Some(0) && (summary.exit_code != Some(0) || summary.terminated);
         let end_reason = match stopped {
             _ if !summary.complete => EndReason::Unknown,
-            _ if summary.aborted && failed_after_kill => EndReason::Oom,
+            _ if (summary.aborted || summary.terminated) && failed_after_kill => EndReason::Oom,
             Some(Stop::OverMemory) => EndReason::Oom,
             Some(Stop::Timeout) => EndReason::Timeout,
             Some(Stop::Cancelled) => EndReason::Cancelled,
             None if summary.exit_code.is_none() => EndReason::Unknown,
             None if failed_after_kill => EndReason::Oom,
-            None if summary.signal.is_some() => EndReason::Signal,
+            None if summary.signal.is_some() || summary.terminated => EndReason::Signal,
             None => EndReason::Exit,
         };
         Self {
@@ -124,17 +129,10 @@ impl Figures {
     }
 
     pub(crate) fn suggest(&mut self, suggestion: Option<Suggestion>) {
+        self.suggestion = suggestion;
         self.suggested_mem_bytes = suggestion.map(|suggestion| suggestion.per_node);
         self.suggested_option = suggestion.map(|suggestion| suggestion.option());
         self.suggestion_grounds = suggestion.map(|suggestion| suggestion.grounds).unwrap_or_default();
-    }
-
-    pub(crate) fn suggestion(&self) -> Option<Suggestion> {
-        Suggestion::from_option(
-            self.suggested_option.as_deref()?,
-            self.suggested_mem_bytes?,
-            self.suggestion_grounds,
-        )
     }
 
     pub(super) fn shortages(&self) -> Vec<Shortage> {
@@ -164,7 +162,7 @@ impl Figures {
 
     /// After a kill the peak is only a floor.
     pub fn ran_out(&self) -> bool {
-        self.oom_kills > Some(0) || self.over_memory_kill
+        self.oom_kills > Some(0) || self.over_memory_kill || self.stopped_at_warning
     }
 
     /// The bounds, when they are far enough apart to be worth a reader's attention.

@@ -5,7 +5,7 @@ use super::curves::{self, Curve};
 use super::overlay::Layer;
 use memprofile_core::records::{
     CodeProfile, End, Evidence, FORMAT, GpuRow, Gpus, Header, LimitChange, Limits, LineGrowth, MOST_GPUS,
-    OomEvent, PeakDetail, Process, Record, Retry, Row, Stop, Totals, Usage, raise_largest,
+    OomEvent, PeakDetail, Process, Record, Retry, Row, Site, Stop, Totals, Usage, Warning, raise_largest,
 };
 use memprofile_core::stored;
 use memprofile_core::units::{Bytes, Pid};
@@ -28,7 +28,11 @@ stored! {
         pub exit_code: Option<i32>,
         pub signal: Option<i32>,
         pub aborted: bool,
+        pub terminated: bool,
+        pub warning: Option<Warning>,
         pub stopped: Option<Stop>,
+        /// As the controller had it at the end. The evidence has slurm.conf's.
+        pub site: Option<Site>,
         pub time_limit_seconds: Option<f64>,
         pub retry: Option<Retry>,
         pub totals: Totals,
@@ -191,7 +195,8 @@ impl Fold {
                 summary.last_row.iter().for_each(|row| raise_peaks(&mut summary.totals, row));
             }
             Record::End(end) => {
-                let End { totals, exit_code, signal, aborted, usage } = *end;
+                let End { totals, exit_code, signal, aborted, terminated, usage } = *end;
+                summary.terminated = terminated;
                 (summary.complete, summary.totals, summary.usage) = (true, totals, usage);
                 (summary.exit_code, summary.signal, summary.aborted) = (exit_code, signal, aborted);
             }
@@ -205,8 +210,11 @@ impl Fold {
             Record::Retry(retry) => summary.retry = Some(retry),
             Record::Gpus(gpus) => summary.gpus = Some(*gpus),
             Record::Lost => summary.lost = true,
+            Record::Warning(warning) => summary.warning = Some(warning),
             Record::Job(facts) => {
-                (summary.stopped, summary.time_limit_seconds) = (facts.stopped, facts.time_limit_seconds)
+                summary.stopped = summary.stopped.or(facts.stopped);
+                summary.time_limit_seconds = facts.time_limit_seconds.or(summary.time_limit_seconds);
+                summary.site = facts.site.or(summary.site);
             }
             Record::Evidence(evidence) => summary.evidence = Some(*evidence),
             Record::Header(_) | Record::Mark(_) | Record::Note { .. } | Record::Unknown => {}

@@ -2,7 +2,7 @@
 
 use super::overlay::{Layer, each_stretch};
 use super::{CodeView, EndReason, Figures, GpuTotal, NodeSummary, Phase};
-use crate::advice::{Outcome, Shortage, Suggestion};
+use crate::advice::{Outcome, Shortage, Suggestion, Tasks};
 use crate::comment::Token;
 use crate::finding::Finding;
 use memprofile_core::records::{CodeLine, Conclusion, FORMAT, Peak, Per, Request, Retry, Row, Stop};
@@ -33,6 +33,8 @@ stored! {
         pub peak_node: Option<String>,
         /// What was allocated on that node.
         pub request: Option<Request>,
+        #[serde(skip)]
+        pub tasks: Option<Tasks>,
         pub nodes_allocated: u32,
         /// The whole job on each node that was seen.
         pub nodes: Vec<NodeTotal>,
@@ -45,6 +47,8 @@ stored! {
         pub gpu_peak_bytes: Option<Bytes>,
         /// The attempts before a requeue.
         pub earlier_attempts: Vec<Attempt>,
+        /// The kills in those attempts. `oom_kills` has this attempt's.
+        pub retried_oom_kills: u64,
         /// Null unless a retry was asked for, and memory ran out.
         pub retry: Option<Retry>,
         pub output_file: Option<String>,
@@ -149,6 +153,7 @@ impl JobReport {
         let figures = Figures::merged(steps.iter().map(|step| &step.figures));
         let mut job = Self { format: FORMAT, figures, steps, warnings, ..Self::default() };
         job.take_identity();
+        job.take_warning();
         job.take_ending();
         let retry = job.parts().find_map(|part| part.details.retry.clone());
         job.retry = retry;
@@ -215,8 +220,10 @@ impl JobReport {
     /// What to request must also cover what earlier attempts needed, unless this one has shown how much that was.
     pub fn add_earlier_attempts(&mut self, earlier: Vec<JobReport>) {
         let open = earlier.iter().filter(|attempt| !self.figures.settles(&attempt.figures));
-        let all = open.chain([&*self]).filter_map(|attempt| attempt.figures.suggestion());
+        let all = open.chain([&*self]).filter_map(|attempt| attempt.figures.suggestion);
         self.figures.suggest(Suggestion::covering(all));
+        self.retried_oom_kills =
+            earlier.iter().filter_map(|job| job.figures.oom_kills).fold(0, u64::saturating_add);
         self.earlier_attempts = earlier
             .into_iter()
             .map(|job| Attempt { attempt: job.attempt, figures: job.figures, retry: job.retry })
@@ -241,10 +248,9 @@ impl JobReport {
     }
 
     pub fn comment_token(&self) -> Token {
-        let earlier = self.earlier_attempts.iter().filter_map(|attempt| attempt.figures.oom_kills);
         // sbatch refuses --mem beside a script's --mem-per-cpu, so the form matters where the user chose one.
         let is_chosen = self.request.is_some_and(|request| !request.site_default);
-        let in_form = self.figures.suggestion().filter(|it| is_chosen && it.per != Per::Node);
+        let in_form = self.figures.suggestion.filter(|it| is_chosen && it.per != Per::Node);
         let (seen, all) = (self.nodes_seen(), self.nodes_allocated);
         let attempts = self.earlier_attempts.iter().map(|attempt| &attempt.figures).chain([&self.figures]);
         Token {
@@ -254,7 +260,8 @@ impl JobReport {
             suggestion: self.figures.suggested_mem_bytes,
             nodes: (seen < all).then_some((seen, all)),
             suggestion_each: in_form.map(|suggestion| (suggestion.per, suggestion.each)),
-            earlier_oom_kills: earlier.reduce(u64::saturating_add).filter(|kills| *kills > 0),
+            earlier_oom_kills: Some(self.retried_oom_kills).filter(|kills| *kills > 0),
+            tasks: self.tasks.filter(|_| in_form.is_none() && self.site().max_per_cpu_bytes.is_some()),
             gpu: self.gpu_peak_bytes,
             cause: self.diagnosis.first().map(|finding| finding.kind),
         }
@@ -272,6 +279,9 @@ impl JobReport {
         let headers = self.steps.iter().flat_map(|step| &step.nodes).map(|part| &part.details.header);
         self.nodes_allocated = headers.clone().map(|header| header.job_nodes).max().unwrap_or_default();
         self.output_file = headers.clone().find_map(|header| header.output_file.clone());
+        self.tasks = headers.clone().find_map(|header| {
+            Some(Tasks { count: header.asked.tasks?, cpus_each: header.asked.cpus_per_task })
+        });
         if let Some(first) = headers.clone().next() {
             (self.job, self.component, self.attempt) =
                 (first.job.clone(), first.component.clone(), first.attempt);
@@ -287,12 +297,13 @@ impl JobReport {
             return;
         };
         let ran_out = self.figures.ran_out();
+        let was_cut_short = last.figures.exit_code != Some(0)
+            || last.figures.end_reason == EndReason::Signal
+            || self.figures.stopped_at_warning;
         (self.figures.exit_code, self.figures.signal) = (last.figures.exit_code, last.figures.signal);
         self.figures.end_reason = match last.figures.end_reason {
             EndReason::Cancelled if self.figures.over_memory_kill => EndReason::Oom,
-            EndReason::Exit | EndReason::Signal if ran_out && last.figures.exit_code != Some(0) => {
-                EndReason::Oom
-            }
+            EndReason::Exit | EndReason::Signal if ran_out && was_cut_short => EndReason::Oom,
             reason => reason,
         };
     }
@@ -304,6 +315,7 @@ impl JobReport {
         }
         let mut hungriest = None;
         let mut oom_kills = None;
+        let typed_per_cpu = self.parts().find_map(|part| part.details.header.asked.per_cpu_bytes);
         for parts in by_node.values() {
             let totals = parts.iter().map(|part| &part.details.totals);
             let peak = job_peak_on_node(parts, self.figures.started, rows);
@@ -328,10 +340,14 @@ impl JobReport {
             let kills = of_steps.max(of_job.map(|kills| kills.saturating_sub(of_recorders)));
             oom_kills = [oom_kills, kills].into_iter().flatten().reduce(u64::saturating_add);
             let unseen = (kills.unwrap_or(0) > of_steps.unwrap_or(0)).then(Shortage::default);
+            let as_typed = request.and_then(|request| request.as_typed(typed_per_cpu));
+            let unexplained = parts.iter().filter_map(|part| part.details.totals.unexplained_bytes).max();
             let outcome = Outcome {
-                peak: peak.map(|peak| peak.bytes),
+                peak: peak.map(|peak| peak.bytes.max(unexplained.unwrap_or_default())),
                 overhead,
-                request,
+                request: as_typed.or(request),
+                is_as_typed: as_typed.is_some(),
+                tasks: self.tasks,
                 limit: limit_at(f64::MIN),
                 shortages: parts.iter().flat_map(|part| part.figures.shortages()).chain(unseen).collect(),
                 ..Outcome::default()

@@ -14,6 +14,7 @@ mod overview;
 mod ranks;
 mod running;
 mod suggestion;
+mod warned;
 
 pub use change::{Change, LineChange, Measure};
 pub use code::CodeView;

@@ -1,8 +1,8 @@
 //! Puts what is known of a job, of each step and of each node before [`advice::suggest`].
 
-use super::{EndReason, Figures, JobReport, NodeReport};
+use super::{EndReason, Figures, JobReport, NOISE, NodeReport};
 use crate::advice::{self, Basis, Need, Outcome, Suggestion};
-use memprofile_core::records::Site;
+use memprofile_core::records::{Request, Site};
 use memprofile_core::units::{Bytes, StepId};
 
 impl Figures {
@@ -13,6 +13,13 @@ impl Figures {
 }
 
 impl NodeReport {
+    /// Whether the step's size stays the same when its job gets more.
+    pub fn has_own_request(&self) -> bool {
+        let header = &self.details.header;
+        let both = header.step_request.zip(header.job_request);
+        header.asked.is_step_fixed
+            || both.is_some_and(|(step, job)| (step.per, step.each_bytes) != (job.per, job.each_bytes))
+    }
     fn outcome(&self) -> Outcome {
         let header = &self.details.header;
         Outcome {
@@ -43,7 +50,7 @@ impl JobReport {
                 }));
             }
             step.figures
-                .suggest(Suggestion::covering(step.nodes.iter().filter_map(|it| it.figures.suggestion())));
+                .suggest(Suggestion::covering(step.nodes.iter().filter_map(|it| it.figures.suggestion)));
         }
         let needs: Vec<Need> = needs.iter().map(|(_, need)| *need).collect();
         self.figures.suggest(self.suggestion_with(&needs));
@@ -81,10 +88,43 @@ impl JobReport {
         self.figures.has_finished_its_work() && !self.steps.iter().any(|step| has_failed(&step.figures))
     }
 
+    pub fn peak_is_a_floor(&self) -> bool {
+        self.figures.ran_out() || !self.has_finished_its_work()
+    }
+
     /// One request must suit all of the job's nodes.
     pub fn site(&self) -> Site {
+        if let Some(live) = self.parts().find_map(|part| part.details.site) {
+            return live;
+        }
         let sites = self.parts().filter_map(|part| Some(part.details.evidence.as_ref()?.site));
         sites.min_by_key(|site| (site.node_bytes.is_none(), site.node_bytes)).unwrap_or_default()
+    }
+
+    pub fn has_unexplained_watermark(&self) -> bool {
+        self.nodes
+            .iter()
+            .any(|node| node.outcome.peak > self.figures.peak_bytes.map(|peak| peak.times(1.1) + NOISE))
+    }
+
+    /// On the node of the peak, where it is known what Slurm's `request` was made of.
+    pub fn request_as_typed(&self) -> Option<Request> {
+        let node = self.nodes.iter().find(|node| Some(&node.node) == self.peak_node.as_ref())?;
+        node.outcome.request.filter(|_| node.outcome.is_as_typed)
+    }
+
+    /// How many CPUs Slurm made of each that was asked for, to stay under MaxMemPerCPU.
+    pub fn cpus_for_each_typed(&self) -> u32 {
+        self.request
+            .zip(self.request_as_typed())
+            .map_or(1, |(got, typed)| got.count / typed.count.max(1))
+            .max(1)
+    }
+
+    /// What each task of the script asked for.
+    pub fn typed_cpus_per_task(&self) -> Option<u32> {
+        let script = self.parts().find(|part| part.details.header.step == StepId::Batch)?;
+        Some(script.details.header.asked.cpus_per_task / self.cpus_for_each_typed()).filter(|cpus| *cpus > 0)
     }
 
     fn outcomes(&self) -> impl Iterator<Item = Outcome> + '_ {
@@ -97,9 +137,9 @@ impl JobReport {
     /// Slurm refuses a step that asks for more than its job has.
     fn steps_request(&self) -> Option<Need> {
         let own = self.parts().filter_map(|part| {
-            let (step, job) = part.details.header.step_request.zip(part.details.header.job_request)?;
+            let step = part.details.header.step_request?;
             let granted = part.figures.limit_bytes.unwrap_or(step.total()).min(step.total());
-            ((step.per, step.each_bytes) != (job.per, job.each_bytes)).then_some(granted)
+            part.has_own_request().then_some(granted)
         });
         own.max().map(|bytes| Need::not_below(bytes, Basis::StepRequest))
     }

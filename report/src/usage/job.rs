@@ -69,6 +69,8 @@ pub struct Job {
     pub peak: Option<Mib>,
     pub suggestion: Option<Mib>,
     pub oom_kills: Option<u32>,
+    /// Those of them that were in an attempt before the last.
+    pub retried_oom_kills: u32,
     /// Whether the way it ended tells of a lack of memory.
     pub ending_shows_oom: bool,
     /// Whether it exited 0.

@@ -24,6 +24,7 @@ struct Tally {
     oom_jobs: u32,
     oom_kills: Option<u32>,
     hidden_oom_kills: u32,
+    retried_oom_kills: u32,
 }
 
 impl Tally {
@@ -40,8 +41,10 @@ impl Tally {
         self.next.add(job);
         if let Some(kills) = job.oom_kills {
             self.oom_kills = Some(self.oom_kills.unwrap_or(0).saturating_add(kills));
+            self.retried_oom_kills = self.retried_oom_kills.saturating_add(job.retried_oom_kills);
             if !job.ending_shows_oom {
-                self.hidden_oom_kills = self.hidden_oom_kills.saturating_add(kills);
+                self.hidden_oom_kills =
+                    self.hidden_oom_kills.saturating_add(kills.saturating_sub(job.retried_oom_kills));
             }
         }
     }
@@ -63,6 +66,7 @@ impl Tally {
             oom_jobs: self.oom_jobs,
             oom_kills: self.oom_kills,
             hidden_oom_kills: self.oom_kills.map(|_| self.hidden_oom_kills),
+            retried_oom_kills: self.oom_kills.map(|_| self.retried_oom_kills),
             ..Row::default()
         }
     }
@@ -85,13 +89,14 @@ pub struct Row<'a> {
     pub oom_kills: Option<u32>,
     pub hidden_oom_kills: Option<u32>,
     pub suggested_mem_bytes: Option<Bytes>,
+    pub retried_oom_kills: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub suggested_option: Option<String>,
 }
 
 impl Row<'_> {
     /// For a CSV header, which is due even when there is no row.
-    pub const COLUMNS: [&'static str; 14] = [
+    pub const COLUMNS: [&'static str; 15] = [
         "user",
         "account",
         "name",
@@ -106,6 +111,7 @@ impl Row<'_> {
         "oom_kills",
         "hidden_oom_kills",
         "suggested_mem_bytes",
+        "retried_oom_kills",
     ];
 }
 

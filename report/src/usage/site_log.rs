@@ -14,6 +14,7 @@ use indexmap::IndexMap;
 use memprofile_core::records::site_log::LogLine;
 use memprofile_core::records::{EndReason, FORMAT, Kind};
 use memprofile_core::units::{Bytes, StepId};
+use std::cmp::Ordering;
 use std::collections::HashSet;
 use std::num::NonZeroU32;
 use std::path::PathBuf;
@@ -149,6 +150,9 @@ struct Merged {
     /// Two fields take less room than an `Option`.
     oom_kills: u32,
     counts_kills: bool,
+    /// The highest that any line had, and the kills in the lines of lower ones.
+    attempt: u8,
+    retried_oom_kills: u16,
 }
 
 impl Merged {
@@ -171,6 +175,8 @@ impl Merged {
             told_second: 0,
             oom_kills: 0,
             counts_kills: false,
+            attempt: 0,
+            retried_oom_kills: 0,
         }
     }
 
@@ -201,6 +207,14 @@ impl Merged {
         self.peak = self.peak.max(peak(line).map(Mib::new));
         self.reckoned = self.reckoned.max(log_advice::suggest(line).map(Mib::new));
         self.take_conclusion(line);
+        let attempt = u8::try_from(line.attempt.unwrap_or(0)).unwrap_or(u8::MAX);
+        let retried = match attempt.cmp(&self.attempt) {
+            Ordering::Greater => self.oom_kills.into(),
+            Ordering::Equal => self.retried_oom_kills.into(),
+            Ordering::Less => line.oom_kills.unwrap_or(0).saturating_add(self.retried_oom_kills.into()),
+        };
+        self.retried_oom_kills = u16::try_from(retried).unwrap_or(u16::MAX);
+        self.attempt = self.attempt.max(attempt);
         if let Some(kills) = line.oom_kills {
             (self.oom_kills, self.counts_kills) = (self.oom_kills.saturating_add(small_count(kills)), true);
         }
@@ -244,7 +258,9 @@ impl Merged {
             end_reason: self.end_reason.unwrap_or(by_status),
             cause: self.cause,
             oom_kills: self.counts_kills.then_some(self.oom_kills),
-            ending_shows_oom: self.failed && self.oom_kills > 0,
+            retried_oom_kills: self.retried_oom_kills.into(),
+            ending_shows_oom: self.failed && self.oom_kills > self.retried_oom_kills.into()
+                || self.end_reason == Some(EndReason::Oom),
         }
     }
 }

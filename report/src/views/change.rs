@@ -12,11 +12,14 @@ const NOISE: f64 = 0.02;
 pub fn verdict(change: &Change) -> Verdict {
     let Change { before, after, .. } = change;
     let peak = |job: &JobReport| {
-        let floor = if job.figures.ran_out() { "at least " } else { "" };
+        let floor = if job.peak_is_a_floor() { "at least " } else { "" };
         job.figures.peak_bytes.map_or("not measured".to_owned(), |peak| format!("{floor}{peak}"))
     };
     let (from, to) = (peak(before), peak(after));
     let headline = match change.peak_change_percent {
+        None if before.figures.peak_bytes.and(after.figures.peak_bytes).is_some() => {
+            format!("The peaks cannot be compared: {from}, then {to}.")
+        }
         None => "The peaks cannot be compared, as one was not measured.".to_owned(),
         Some(percent) if percent.abs() < NOISE * 100.0 => {
             format!("The peak is about the same: {from}, then {to}.")
@@ -41,7 +44,7 @@ pub fn verdict(change: &Change) -> Verdict {
 
     let mut cautions = Vec::new();
     for (when, job) in [("before", before), ("after", after)] {
-        if job.figures.ran_out() || !job.has_finished_its_work() {
+        if job.peak_is_a_floor() {
             cautions
                 .push(format!("The job {when} did not finish all its work, so its peak is only a floor."));
         }

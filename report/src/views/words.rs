@@ -56,7 +56,7 @@ pub fn job_and_name(job: &JobReport) -> String {
 
 /// `--mem-per-cpu=3G x 4 CPUs`.
 pub fn request(request: Request) -> String {
-    let option = format!("{}={}", request.per.option(), request.each_bytes.slurm_size());
+    let option = request.option();
     match request.per {
         Per::Node => option,
         Per::Cpu => format!("{option} x {}", count(request.count.into(), "CPU")),
@@ -85,6 +85,7 @@ pub fn signal(number: i32) -> String {
 pub fn ending(figures: &Figures) -> String {
     let cause = match figures.end_reason {
         _ if figures.over_memory_kill => Some("over limit"),
+        _ if figures.stopped_at_warning => Some("warned"),
         _ if figures.ran_out() => Some("OOM"),
         EndReason::Timeout => Some("timeout"),
         EndReason::Cancelled => Some("cancelled"),

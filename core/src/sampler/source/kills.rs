@@ -9,6 +9,7 @@ use crate::records::LimitHit;
 use crate::track::sample::{KillReading, Log, Tally};
 use crate::units::Pid;
 use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
 
 const MOST_LINES: usize = 1024;
 
@@ -22,6 +23,8 @@ pub struct KillSource {
     counted: Option<Cgroup>,
     limits: Vec<(LimitHit, Cgroup)>,
     log: Option<KernelLog>,
+    /// Whether the log's pids are those of another namespace.
+    has_other_pids: bool,
     uid: u32,
     companion: Option<Pid>,
     /// What the log has said since the last sample.
@@ -40,13 +43,19 @@ impl KillSource {
             counted: Some(cgroups.tasks.clone()),
             limits: vec![(LimitHit::Step, cgroups.tasks.clone()), (LimitHit::Job, cgroups.job.clone())],
             log: KernelLog::open().ok(),
+            has_other_pids: node::is_in_a_pid_namespace(),
             uid,
             ..Self::default()
         }
     }
 
     pub fn of_session(position: Option<&Position>, uid: u32) -> Self {
-        Self { log: KernelLog::open().ok(), uid, ..Self::of_surroundings(position, None) }
+        Self {
+            log: KernelLog::open().ok(),
+            has_other_pids: node::is_in_a_pid_namespace(),
+            uid,
+            ..Self::of_surroundings(position, None)
+        }
     }
 
     pub fn of_surroundings(position: Option<&Position>, companion: Option<Pid>) -> Self {
@@ -63,7 +72,7 @@ impl KillSource {
     pub fn log(&self) -> Log {
         match self.log {
             None => Log::Unreadable,
-            Some(_) if node::is_in_a_pid_namespace() => Log::WithOtherPids,
+            Some(_) if self.has_other_pids => Log::WithOtherPids,
             Some(_) => Log::Readable,
         }
     }
@@ -92,6 +101,14 @@ impl KillSource {
     /// Among the kills that wait for the next sample.
     pub fn has_one_of_the_users(&self) -> bool {
         self.next.logged.iter().any(|kill| kill.uid.is_none_or(|uid| uid == self.uid))
+    }
+
+    /// Whether one of those is the step's for certain.
+    pub fn has_one_of_the_steps(&self, is_member: impl Fn(Pid) -> bool) -> bool {
+        self.next.logged.iter().any(|kill| match (&kill.scene, &self.tally) {
+            (Some(scene), Tally::Exact { tasks, .. }) => Path::new(&scene.victims_cgroup).starts_with(tasks),
+            _ => !self.has_other_pids && kill.uid == Some(self.uid) && is_member(kill.pid),
+        })
     }
 
     /// The node's counters come with a sample in which something stirred, as a victim does in order to die.

@@ -12,6 +12,7 @@ use crate::kernel::node::{self, VmStat};
 use crate::kernel::process::{Io, Stat, Status};
 use crate::kernel::usage::Reaped;
 use crate::records::Source as Origin;
+use crate::settings::Oom;
 use crate::step_info::StepInfo;
 use crate::track::sample::{Census, Log, Machine, Opening, Sample};
 use crate::units::{Bytes, Pid, seconds, unix_now};
@@ -55,7 +56,7 @@ impl Source {
         if let Some(metered) = &metered {
             info.header.limits = metered.limits().unwrap_or(info.header.limits);
             // Where the kernel can end the whole step at the first kill, nothing is left to race with the script.
-            if info.aborts {
+            if info.after_kill == Oom::Abort {
                 let _ = metered.cgroups.tasks.kill_as_a_group();
             }
         }
@@ -113,6 +114,7 @@ impl Source {
             log: kills.log(),
             limits: kills.limits(),
             baseline,
+            warning_share: info.warning.map(|warning| warning.share),
         };
         let source = Self {
             began: Instant::now(),
@@ -123,7 +125,7 @@ impl Source {
             kills,
             node_at_start: node,
             node: (0.0, node),
-            aborts: info.aborts,
+            aborts: info.after_kill == Oom::Abort,
         };
         (source, opening)
     }
@@ -157,6 +159,10 @@ impl Source {
 
     pub fn has_unsampled_kill(&self) -> bool {
         self.kills.has_one_of_the_users()
+    }
+
+    pub fn has_logged_own_kill(&self) -> bool {
+        self.kills.has_one_of_the_steps(|pid| self.processes.name_of(pid).is_some())
     }
 
     pub fn log(&self) -> Option<BorrowedFd<'_>> {
@@ -206,14 +212,6 @@ impl Source {
                 self.metered.as_ref().map(|metered| metered.bounds(may_have_swapped, self.aborts));
         }
         sample
-    }
-
-    /// For `--mem-profile-oom=abort`.
-    pub fn kill_all(&self) {
-        if !self.cgroups().is_some_and(|cgroups| cgroups.tasks.kills_as_a_group()) {
-            // The second round takes what was forked during the first.
-            (0..2).for_each(|_| self.processes.kill_all());
-        }
     }
 }
 

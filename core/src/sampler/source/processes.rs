@@ -2,7 +2,7 @@
 
 use super::members::{Members, Scope};
 use super::watched::Watched;
-use crate::kernel::process::{self, Stat, StatFile};
+use crate::kernel::process::{Stat, StatFile};
 use crate::kernel::smaps::Walk;
 use crate::sampler::budget::{Budget, thread_time};
 use crate::track::sample::Census;
@@ -211,21 +211,32 @@ impl Processes {
         (walks, owed)
     }
 
-    /// A pid may go to another job's process at any time, so each is signalled as the process that it was.
-    pub fn kill_all(&self) {
-        let members: Vec<(Pid, u64)> = match self.members.in_cgroup_now() {
+    /// As of the last census.
+    pub fn name_of(&self, pid: Pid) -> Option<&str> {
+        Some(&self.live.get(&pid)?.stat.name)
+    }
+
+    /// Whether the pid still belongs to the process that a census has read.
+    pub fn is_still_itself(&self, pid: Pid) -> bool {
+        let known = self.live.get(&pid).map(|watched| watched.stat.start_ticks);
+        known.is_some() && Stat::read(pid).map(|stat| stat.start_ticks) == known
+    }
+
+    /// The oldest first, so parents before their children. A pid may go to another job's process at any time, so each
+    /// comes with the start that tells it from a later one.
+    pub fn all_now(&self) -> Vec<(Pid, Stat)> {
+        let mut all: Vec<(Pid, Stat)> = match self.members.in_cgroup_now() {
             Some(listed) => {
-                let mut started: Vec<_> =
-                    listed.into_iter().filter_map(|pid| Some((pid, Stat::read(pid)?.start_ticks))).collect();
+                let mut read: Vec<_> =
+                    listed.into_iter().filter_map(|pid| Some((pid, Stat::read(pid)?))).collect();
                 let still_listed = self.members.in_cgroup_now().unwrap_or_default();
-                started.retain(|(pid, _)| still_listed.contains(pid));
-                started
+                read.retain(|(pid, _)| still_listed.contains(pid));
+                read
             }
-            None => self.live.values().map(|watched| (watched.pid, watched.stat.start_ticks)).collect(),
+            None => self.live.values().map(|watched| (watched.pid, watched.stat.clone())).collect(),
         };
-        members
-            .into_iter()
-            .for_each(|(pid, start_ticks)| process::signal(pid, start_ticks, rustix::process::Signal::KILL));
+        all.sort_by_key(|(pid, stat)| (stat.start_ticks, *pid));
+        all
     }
 }
 

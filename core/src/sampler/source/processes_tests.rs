@@ -48,14 +48,13 @@ fn a_task_that_ended_before_it_was_watched_is_gone_once() {
 }
 
 #[test]
-fn a_process_that_has_the_pid_of_a_member_is_not_killed_for_it() {
+fn a_process_that_has_the_pid_of_a_member_is_not_signalled_for_it() {
     let (mut child, pid, mut processes) = counted_child();
     processes.live.get_mut(&pid).unwrap().stat.start_ticks -= 1;
-    processes.kill_all();
-    assert!(!Stat::read(pid).unwrap().is_killed);
+    assert!(processes.all_now().into_iter().all(|(listed, _)| listed != pid));
     processes.live.get_mut(&pid).unwrap().stat.start_ticks += 1;
-    processes.kill_all();
-    assert_eq!(std::os::unix::process::ExitStatusExt::signal(&child.wait().unwrap()), Some(libc::SIGKILL));
+    assert!(processes.all_now().into_iter().any(|(listed, _)| listed == pid));
+    child.kill().and_then(|()| child.wait()).unwrap();
 }
 
 #[test]

@@ -8,7 +8,9 @@ use crate::units::{Bytes, Pid, seconds};
 use std::time::Duration;
 
 /// A smaller process is not worth a walk, and the walk of a larger one would hold the sampler up.
-const WALKED: std::ops::Range<Bytes> = Bytes::mib(4)..Bytes::mib(64 << 10);
+const WALKED: std::ops::Range<Bytes> = Bytes::kib(512)..Bytes::mib(64 << 10);
+
+const SMALLEST_WALKED_PROGRAM: Bytes = Bytes::mib(4);
 
 pub struct Watched {
     pub pid: Pid,
@@ -111,7 +113,9 @@ impl Watched {
     }
 
     pub fn is_worth_a_walk(&self) -> bool {
-        WALKED.contains(&(self.status.anon + self.status.shmem))
+        let size = self.status.anon + self.status.shmem;
+        // Small forks add up, since they come by the hundred.
+        WALKED.contains(&size) && (self.stat.is_fork || size >= SMALLEST_WALKED_PROGRAM)
     }
 
     /// How much a walk could add to what is known of the memory that it shares. Only a sum of processes needs that.

@@ -205,6 +205,7 @@ fn job(fields: &Fields, names: &mut Names) -> Job {
         peak: token.peak.map(Mib::new),
         suggestion: None,
         oom_kills: token.oom_kills.map(small_count),
+        retried_oom_kills: token.earlier_oom_kills.map_or(0, small_count),
         ending_shows_oom: fields.end_reason == EndReason::Oom,
     };
     // The job's own suggestion knew more, such as how fast memory grew before a kill.

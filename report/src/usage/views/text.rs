@@ -58,6 +58,9 @@ fn write_answer(usage: &Usage, total: &Row, out: &mut impl Write) -> io::Result<
     }
     if total.oom_jobs > 0 {
         write!(out, "{} ran out of memory.", count(total.oom_jobs.into(), "job"))?;
+        if let Some((kills, retried @ 1..)) = total.oom_kills.zip(total.retried_oom_kills) {
+            write!(out, " Retried: {retried} of {}.", count(kills.into(), "OOM kill"))?;
+        }
         if let Some((kills, hidden @ 1..)) = total.oom_kills.zip(total.hidden_oom_kills) {
             let how = match usage.source {
                 Source::Sacct => "the job's state is not OUT_OF_MEMORY",

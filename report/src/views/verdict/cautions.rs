@@ -1,6 +1,5 @@
 //! What a reader must know before trusting the peak or pasting the option.
 
-use crate::advice::Ceiling;
 use crate::summary::{JobReport, Source};
 use memprofile_core::records::Per;
 use memprofile_core::units::Bytes;
@@ -47,13 +46,9 @@ fn host_memory(job: &JobReport) -> Option<String> {
 
 fn at_the_ceiling(job: &JobReport) -> Option<String> {
     let (grounds, most) = (job.figures.suggestion_grounds, job.figures.suggested_mem_bytes?);
-    let what = match grounds.ceiling? {
-        Ceiling::NodeSize => "all that a node offers here",
-        Ceiling::MaxMemPerNode => "all that the site's MaxMemPerNode allows",
-        Ceiling::MaxMemPerCpu => "all that the site's MaxMemPerCPU allows on a node",
-    };
+    let source = grounds.ceiling?.source();
     Some(format!(
-        "{most} is {what}; otherwise {} would be suggested. If it is too little, use larger nodes or split the work.",
+        "{most} is all that {source}; otherwise {} would be suggested. If it is too little, use larger nodes or split the work.",
         grounds.wanted_bytes?
     ))
 }
@@ -67,8 +62,20 @@ fn more_cpus(job: &JobReport) -> Option<String> {
         Per::Cpu => request.count.into(),
         _ => job.main_part()?.details.header.cpus.map_or(0, u64::from).max(cpus_for(request.total())),
     };
-    let change = match cpus_for(suggested) {
+    let suggestion = job.figures.suggestion?;
+    let typed = job.request_as_typed().unwrap_or(request).count;
+    let will_get = match suggestion.per {
+        Per::Cpu => cpus_for(suggestion.each) * u64::from(typed),
+        _ => cpus_for(suggested),
+    };
+    let change = match will_get {
+        _ if suggestion.cpus_per_task.is_some() => {
+            "the tasks need more CPUs too, or srun will refuse to start them".to_owned()
+        }
         cpus if cpus > had => format!("Slurm will raise the job's CPUs from {had} to {cpus}"),
+        cpus if cpus < had && suggestion.per == Per::Cpu => {
+            format!("it got {had} CPUs for its memory, and will now get {cpus}")
+        }
         cpus if cpus < had && cpus_for(request.total()) == had => {
             format!("unless the job asks for its {had} CPUs, it will now get {cpus}")
         }

@@ -93,7 +93,7 @@ pub fn next(job: &JobReport) -> Option<Fact> {
         None if figures.ran_out() => Some("an estimate: the true need was never reached".to_owned()),
         None => (!figures.complete).then(|| "from what was seen so far".to_owned()),
     };
-    if let Some(part) = tighter_step(job)
+    if let Some(part) = tighter_step(job).or(job.step_that_ran_out_of_its_own())
         && let Some(for_step) = &part.figures.suggested_option
     {
         let job_too = match figures.suggested_mem_bytes > part.details.totals.limits.job_bytes {
@@ -104,7 +104,7 @@ pub fn next(job: &JobReport) -> Option<Fact> {
         return Some(Fact::code("Next", format!("srun {for_step}")).aside(scope));
     }
     let asked = job.request.map_or(Per::Node, |request| request.per);
-    let is_per_node = option.starts_with("--mem=");
+    let is_per_node = figures.suggestion?.per == Per::Node;
     let form = match figures.suggested_mem_bytes {
         _ if is_per_node && asked != Per::Node => format!("in place of {}; ", asked.option()),
         Some(total) if !is_per_node && doubt.is_none() => format!("{total} on a node: "),
@@ -124,6 +124,9 @@ pub fn next(job: &JobReport) -> Option<Fact> {
         Basis::StepRequest => "what one of its steps asks for; lower that first".to_owned(),
         Basis::Comment => "as the job's own report had it".to_owned(),
         Basis::Finding => "with room for what was found above".to_owned(),
+        Basis::Peak if job.has_unexplained_watermark() => {
+            "with room for a spike that no sample saw, and that page cache cannot explain".to_owned()
+        }
         Basis::Peak | Basis::Kill => doubt.unwrap_or_else(|| match job.has_finished_its_work() {
             true => "the peak, and room to spare".to_owned(),
             false => "at the least: it did not finish its work".to_owned(),

@@ -18,11 +18,17 @@ impl Verdict {
         let running = how_many(|job| job.figures.running);
         let incomplete = how_many(|job| !job.figures.complete && !job.figures.running);
 
+        let retried = how_many(|job| !job.figures.ran_out() && job.retried_oom_kills > 0);
+
         let mut outcome = match ran_out.len() {
+            0 if retried > 0 => format!("{} ran out of memory and got more", thousands(retried as u64)),
             0 if comparison.oom_kills.is_none() => "none is known to have run out of memory".to_owned(),
             0 => "none ran out of memory".to_owned(),
             some => format!("{} ran out of memory", thousands(some as u64)),
         };
+        if retried > 0 && !ran_out.is_empty() {
+            outcome += &format!("; {} more did at first, and got more", thousands(retried as u64));
+        }
         if failed > 0 {
             outcome += &format!("; {} failed in another way", thousands(failed as u64));
         }
@@ -41,6 +47,14 @@ impl Verdict {
             };
             Fact::code("Next", option).aside(about)
         }));
+
+        if let Some(array) = jobs.iter().find(|job| crate::retry::is_on_offer(job)).and_then(JobReport::array)
+        {
+            facts.push(
+                Fact::code("Retry", format!("memprofile retry {}", clip(array, 20)))
+                    .aside("only those that ran out"),
+            );
+        }
 
         let node = jobs
             .iter()

@@ -45,25 +45,41 @@ impl Verdict {
         facts.extend(limit::limit(job));
         facts.extend(super::gpus::opening(job));
         facts.extend(limit::next(job));
+        facts.extend(warning(job));
+        facts.extend(earlier_attempts(job));
         facts.extend(retry(job));
         Self { tone, headline: headline(job), facts, cautions: cautions::of_job(job) }
     }
 }
 
+fn warning(job: &JobReport) -> Option<Fact> {
+    let (part, warning) = job.warning()?;
+    let after = duration(part.details.header.started + warning.t - job.figures.started);
+    let fact = Fact::new("Warned", format!("with {} after {after}", clip(&warning.signal, 20)));
+    Some(fact.aside(format!("it held {} of {}", warning.bytes, warning.limit_bytes)))
+}
+
+fn earlier_attempts(job: &JobReport) -> Option<Fact> {
+    let earlier =
+        job.earlier_attempts.iter().filter(|attempt| attempt.figures.ran_out() || attempt.retry.is_some());
+    let limits: Vec<String> = earlier.filter_map(|it| Some(it.figures.limit_bytes?.to_string())).collect();
+    (!limits.is_empty()).then(|| Fact::new("Before", format!("it ran out at {}", limits.join(", then at "))))
+}
+
 fn retry(job: &JobReport) -> Option<Fact> {
+    let from_its_top = "the script starts again from its top";
     let Some(retry) = &job.retry else {
-        let earlier = job.earlier_attempts.iter().map(|attempt| &attempt.figures);
-        let limits: Vec<String> =
-            earlier.filter(|it| it.ran_out()).filter_map(|it| Some(it.limit_bytes?.to_string())).collect();
-        return (!limits.is_empty())
-            .then(|| Fact::new("Before", format!("it ran out at {}", limits.join(", then at "))));
+        let command = format!("memprofile retry {}", clip(&job.job, 40));
+        return crate::retry::is_on_offer(job).then(|| Fact::code("Retry", command).aside(from_its_top));
     };
     let reason = retry.reason.as_deref().unwrap_or_default();
-    Some(match (&retry.option, retry.requeued) {
-        (Some(option), _) => Fact::new("Retry", format!("requeued with {option}"))
-            .aside("the script starts again from its top"),
-        (None, true) => Fact::new("Retry", format!("requeued with the same memory: {reason}")),
-        (None, false) => Fact::new("Retry", format!("none, as {reason}")),
+    Some(match (&retry.option, &retry.submitted_as) {
+        (Some(option), Some(new)) => {
+            Fact::new("Retry", format!("submitted again as job {new}, with {option}"))
+        }
+        (Some(option), None) => Fact::new("Retry", format!("requeued with {option}")).aside(from_its_top),
+        (None, _) if retry.requeued => Fact::new("Retry", format!("requeued with the same memory: {reason}")),
+        (None, _) => Fact::new("Retry", format!("none, as {reason}")),
     })
 }
 
@@ -82,6 +98,9 @@ fn headline(job: &JobReport) -> String {
         _ if figures.over_memory_kill => {
             format!("went over its memory limit, and Slurm ended it after {elapsed}")
         }
+        _ if figures.stopped_at_warning => {
+            format!("was warned that its memory was running out, and stopped after {elapsed}")
+        }
         _ if figures.running => format!("has been running for {elapsed}"),
         (EndReason::Timeout, ..) => format!("reached its time limit after {elapsed}"),
         (EndReason::Cancelled, ..) => format!("was cancelled after {elapsed}"),
@@ -95,7 +114,7 @@ fn headline(job: &JobReport) -> String {
         _ => format!("is incomplete after {elapsed}"),
     };
     // A reader who sees SIGKILL or 137 suspects memory first.
-    let failed = figures.exit_code.is_some_and(|code| code != 0) && !figures.over_memory_kill;
+    let failed = figures.exit_code.is_some_and(|code| code != 0) && !figures.ran_out();
     let acquitted = failed && figures.complete && figures.oom_kills == Some(0);
     format!("{subject} {outcome}.{}", if acquitted { " There was no OOM kill." } else { "" })
 }
@@ -106,6 +125,7 @@ fn ending_after_kill(job: &JobReport) -> String {
     let who = unless_unknown(if has_script { "The script" } else { "The command" });
     match (job.figures.end_reason, job.figures.exit_code) {
         _ if job.figures.running => " It is still running.".to_owned(),
+        _ if job.parts().any(|part| part.details.terminated) => " That ended the attempt.".to_owned(),
         (EndReason::Timeout, _) => " It then reached its time limit.".to_owned(),
         (EndReason::Cancelled, _) => " It was then cancelled.".to_owned(),
         (_, Some(0)) => format!(" {who} still exited 0."),

@@ -1,6 +1,6 @@
 //! The suggestion on sites that bound what a job may ask for. These change the cluster, so they run alone.
 
-use memprofile_cluster::admin::{plugin_arguments, reconfigure, root};
+use memprofile_cluster::admin::{Undo, plugin_arguments, reconfigure, root};
 use memprofile_cluster::{Home, assert_has};
 
 /// Two small nodes, and a partition for each kind of maximum.
@@ -17,23 +17,49 @@ fn slurm_accepts_the_suggestion_and_the_job_works_under_it() {
     for (number, (others, request, mib, words)) in [
         ("", "--mem=190M", 220, "all that a node offers"),
         ("-p node", "--mem=140M", 160, "MaxMemPerNode"),
-        ("-p cpu", "--mem-per-cpu=120M", 60, "in place of --mem-per-cpu"),
+        ("-p cpu", "--mem-per-cpu=120M", 60, "Next --mem-per-cpu=1"),
         ("-p cpu -c 2", "--mem-per-cpu=60M", 140, "CPUs from 2 to"),
     ]
     .into_iter()
     .enumerate()
     {
-        let script = format!("workload take={mib} sleep=0.3");
+        let script = format!("srun workload take={mib} sleep=0.3");
         let job = home.batch(&format!("-J case{number} {others} {request}"), &script);
         assert_has!(job.words(), words);
         let suggested = job.report().mib("suggested_mem_bytes");
         assert_has!(job.sacct("comment"), format!("suggest={suggested}M"));
         let logged =
             root(&format!("memprofile usage --log /run/ceilings.jsonl --by name --csv | grep case{number}"));
-        assert!(logged.ends_with(&format!(",{}", suggested as u64 * 1024 * 1024)), "{suggested}: {logged}");
+        assert!(logged.ends_with(&format!(",{},0", suggested as u64 * 1024 * 1024)), "{suggested}: {logged}");
         home.batch(&format!("{others} {}", job.option()), &script).assert_succeeded();
     }
     root("rm /run/ceilings.jsonl");
+}
+
+#[test]
+fn above_the_most_for_a_cpu_the_advice_and_the_retry_leave_srun_working() {
+    let _undo = Undo("scontrol update partition=all MaxMemPerNode=0".into());
+    root("scontrol update partition=all MaxMemPerCPU=150");
+    let home = Home::alice();
+    let side_by_side = "for _ in 1 2; do srun --exact -n1 workload take=170 meet=2:met$SLURM_JOB_ID.$SLURM_RESTART_COUNT & done; wait";
+    let cases = [
+        ("-c1", "--mem-per-cpu=150M", "srun workload take=190 sleep=0.3"),
+        ("-c1", "--mem=150M", "srun workload take=190 sleep=0.3"),
+        ("-c1 -n2 -N1", "--mem-per-cpu=150M", side_by_side),
+    ];
+    for (shape, request, script) in cases {
+        let retried = home.submit(&format!("{shape} {request} --mem-profile-oom=retry"), script);
+        home.await_file(&format!("{}/report.txt", retried.folder()));
+        let first = home.report(&retried.id).text("suggested_option").to_owned();
+        home.batch(&format!("{shape} {first}"), script).assert_succeeded();
+        let retried = retried.wait();
+        retried.assert_succeeded();
+        assert!(retried.option().starts_with(&request[..request.len() - 4]), "{}", retried.text());
+        assert!(retried.report().mib("suggested_mem_bytes") < 480.0, "{}", retried.text());
+        home.batch(&format!("{shape} {}", retried.option()), script).assert_succeeded();
+    }
+    let traded = home.batch("-c1 --mem-per-cpu=300M", "srun workload take=190 sleep=0.3");
+    home.batch(&format!("-c1 {}", traded.option()), "srun workload take=190 sleep=0.3").assert_succeeded();
 }
 
 #[test]

@@ -11,6 +11,7 @@ mod kernel;
 mod limits;
 mod packages;
 mod recorder;
+mod rescue;
 mod retry;
 mod site;
 mod snakemake;

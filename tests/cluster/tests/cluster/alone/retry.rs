@@ -1,24 +1,24 @@
 //! `--mem-profile-oom=retry`. A requeued job waits 16 s here, so each test has several jobs under way at once.
 
 use super::assert_nodes_are_clean;
-use memprofile_cluster::admin::{Undo, plugin_arguments, reconfigure, recorders, root};
-use memprofile_cluster::{Home, Job, assert_has, until};
+use memprofile_cluster::admin::{Undo, plugin_arguments, processes, reconfigure, root};
+use memprofile_cluster::{Home, Job, assert_has, until, word_after};
 
 /// Where there are no cgroups, this is what ends a job that is over its limit.
-const POLLING: &str = "slurm.conf:JobAcctGatherParams=OverMemoryKill slurm.conf:JobAcctGatherFrequency=1";
+pub const POLLING: &str = "slurm.conf:JobAcctGatherParams=OverMemoryKill slurm.conf:JobAcctGatherFrequency=1";
 
 /// Its first attempt holds 130 MiB until it is killed. Any retry has 150 or more.
-const HUNGRY: &str = "workload take=130 sleep=$((${SLURM_RESTART_COUNT:-0} ? 1 : 600))";
+pub const HUNGRY: &str = "workload take=130 sleep=$((${SLURM_RESTART_COUNT:-0} ? 1 : 600))";
 
 /// It is over any limit.
-const INSATIABLE: &str = "workload take=$((SLURM_MEM_PER_NODE + 30)) sleep=600";
+const INSATIABLE: &str = "srun -c2 workload take=$((SLURM_MEM_PER_NODE + 30)) sleep=600";
 
 fn submit<'a>(home: &'a Home, options: &str, script: &str) -> Job<'a> {
-    home.submit(&format!("--mem-profile-oom=retry {options}"), script)
+    home.submit(&format!("--mem-profile-oom=retry -c2 {options}"), script)
 }
 
 /// Of each attempt, in MiB.
-fn limits(job: &Job) -> Vec<f64> {
+pub fn limits(job: &Job) -> Vec<f64> {
     let report = job.report();
     report
         .each("earlier_attempts")
@@ -46,20 +46,20 @@ fn assert_stops(job: Job, expected_limits: &[f64], reason: &str) {
 }
 
 #[test]
-fn by_cgroup_an_array_finishes_from_one_submission_and_its_dependant_waits() {
+fn by_cgroup_an_array_with_traps_locks_and_steps_finishes_from_one_submission() {
     let home = Home::alice();
-    // The last element has the array's own id, by which Slurm would requeue the other too.
-    let script =
-        "echo $SLURM_ARRAY_TASK_ID >>runs; workload take=$((SLURM_ARRAY_TASK_ID == 2 ? 110 : 10)) sleep=0.3
-        touch done-$SLURM_ARRAY_TASK_ID";
-    let array = submit(&home, "--array=1-2%1 --mem=100M --open-mode=append", script);
-    let dependant = home.submit(&format!("--kill-on-invalid-dep=yes -d afterok:{}", array.id), "ls done-*");
-    let element = home.job(format!("{}_2", array.id));
+    // The last element has the array's own id, by which Slurm would requeue the others too.
+    home.write("align", "#!/bin/bash\nworkload take=$(($1 == 1 ? 10 : 110)) sleep=0.3");
+    home.write("count", "#!/bin/bash\necho $1 >>counted");
+    home.out("chmod +x align count; cp /lab/examples/workflows/samples.sh .");
+    let array = home.job(home.out("sbatch --parsable --array=1-3%1 samples.sh"));
+    let dependant =
+        home.submit(&format!("--kill-on-invalid-dep=yes -d afterok:{}", array.id), "ls -d done-* lock-*");
+    let element = home.job(format!("{}_3", array.id));
     home.await_file(&format!("{}/attempt-2/report.txt", element.folder()));
 
-    let both_nodes = submit(&home, "-N2 --mem=100M", "srun workload take=110 sleep=0.3; echo went on");
-    assert_eq!(dependant.wait().output(), "done-1\ndone-2\n");
-    assert_eq!(home.read("runs"), "1\n2\n2\n");
+    assert_has!(dependant.wait().output(), "done-1\ndone-2\ndone-3\n", "cannot access 'lock-*'");
+    assert_eq!(home.out("sort counted"), "1\n2\n3");
     assert_has!(
         element.output(),
         "requeued with --mem=",
@@ -67,14 +67,43 @@ fn by_cgroup_an_array_finishes_from_one_submission_and_its_dependant_waits() {
         "--open-mode=append",
         "attempt 2 of job"
     );
-    assert_has!(element.words(), "Before it ran out at 100 MiB", "Attempts", "100 MiB OOM, signal 9");
+    assert_has!(element.words(), "Before it ran out at 100 MiB", "Attempts", "100 MiB OOM");
     assert_has!(home.read(&format!("{}/report.txt", element.folder())), "requeued with --mem=");
     assert_has!(
         element.sacct("comment"),
         format!("suggest={}M", element.report().mib("suggested_mem_bytes"))
     );
+    assert_has!(array.words(), "2 ran out of memory and got more");
+    assert_has!(home.out("memprofile usage --name samples.sh"), "Retried: 2 of 2 OOM kills");
     assert_finishes_at_its_second_attempt(element);
-    assert_finishes_at_its_second_attempt(both_nodes);
+    assert_nodes_are_clean();
+}
+
+#[test]
+fn by_cgroup_an_attempt_ends_at_its_first_kill_as_a_time_limit_would_end_it() {
+    let home = Home::alice();
+    let hog = "workload take=110 sleep=0.3";
+    let on_second_node = "bash -c 'workload take=$((SLURM_NODEID * 110 + 1)) sleep=0.3; [ $SLURM_RESTART_COUNT ] || sleep 600'";
+    let stubborn =
+        format!("[ $SLURM_RESTART_COUNT ] || trap '' TERM; {hog}; [ $SLURM_RESTART_COUNT ] || sleep 600");
+    let cases = [
+        ("", hog.to_owned()),
+        ("", format!("srun -c2 {hog}")),
+        ("-N2", format!("srun -c2 {on_second_node}")),
+        ("-N2", format!("srun -c2 -N1 -n1 -r1 {hog}")),
+        ("", format!("srun -c2 bash -c \"{stubborn}\"")),
+    ];
+    for pair in cases.chunks(3) {
+        let jobs = pair.iter().map(|(options, work)| {
+            let script = format!("mkdir lock$SLURM_JOB_ID || exit 9; trap 'rmdir lock$SLURM_JOB_ID; exit 0' TERM\n{work}\necho went on");
+            submit(&home, &format!("--mem=100M --open-mode=append {options}"), &script)
+        });
+        for job in jobs.collect::<Vec<_>>() {
+            let job = job.wait();
+            assert_eq!(job.output().matches("went on").count(), 1, "{}", job.output());
+            assert_finishes_at_its_second_attempt(job);
+        }
+    }
     assert_nodes_are_clean();
 }
 
@@ -82,13 +111,101 @@ fn by_cgroup_an_array_finishes_from_one_submission_and_its_dependant_waits() {
 fn each_form_of_request_is_raised_and_kills_on_two_nodes_make_one_retry() {
     let _conf = reconfigure(POLLING);
     let home = Home::alice();
-    let jobs = [
-        submit(&home, "-c2 --mem-per-cpu=50M", HUNGRY),
-        submit(&home, "--gres=gpu:2 --mem-per-gpu=50M", HUNGRY),
-        submit(&home, "--gpus=1 --mem-per-gpu=100M", HUNGRY),
-        submit(&home, "-N2 --mem=100M --export=NONE", &format!("srun --export=ALL /usr/local/bin/{HUNGRY}")),
-    ];
+    let forms = ["--mem-per-cpu=50M", "--gres=gpu:2 --mem-per-gpu=50M", "--gpus=1 --mem-per-gpu=100M"];
+    let mut jobs = vec![submit(
+        &home,
+        "-N2 --mem=100M --export=NONE",
+        &format!("srun -c2 --export=ALL /usr/local/bin/{HUNGRY}"),
+    )];
+    for script in [HUNGRY.to_owned(), format!("srun -c2 {HUNGRY}")] {
+        jobs.extend(forms.map(|form| submit(&home, form, &script)));
+    }
     jobs.into_iter().for_each(assert_finishes_at_its_second_attempt);
+}
+
+#[test]
+fn a_sites_default_retries_unless_the_job_says_otherwise() {
+    let _conf = reconfigure(POLLING);
+    let _arguments = plugin_arguments("default=on oom=retry");
+    let home = Home::alice();
+    let [plain, own, fixed] = ["", "--mem-profile-oom=report", "--no-requeue"].map(|options| {
+        home.submit(&format!("-c2 --mem=100M {options}"), &format!("srun -c2 {HUNGRY}; echo went on"))
+    });
+    for job in [own.wait(), fixed.wait()] {
+        assert!(job.output().contains("went on") && !job.output().contains("retry"), "{}", job.output());
+    }
+    assert_finishes_at_its_second_attempt(plain);
+}
+
+/// All die within a second or two.
+fn assert_forty_come_back(settings: &str) {
+    let nodes = "NodeName=n[1-2] NodeHostname=lab NodeAddr=127.0.0.1 Port=[17001-17002] CPUs=40 RealMemory=10000 Gres=gpu:2";
+    let _conf = reconfigure(&format!("{POLLING} 'slurm.conf:{nodes}' {settings}"));
+    let home = Home::alice();
+    home.out("mkdir met");
+    let script = "[ $SLURM_RESTART_COUNT ] || workload meet=40:met take=30 sleep=600; echo $SLURM_MEM_PER_NODE >had-$SLURM_ARRAY_TASK_ID";
+    let array = submit(&home, "--array=1-40 --mem=20M --mem-profile-code=off", script);
+    for index in 1..=40 {
+        home.await_file(&format!("had-{index}"));
+        let first = home.read(&format!("memprofile-{}_{index}/report.txt", array.id));
+        let first = first.split_whitespace().collect::<Vec<_>>().join(" ");
+        let said = word_after(&first, "requeued with --mem=");
+        assert_eq!(said, home.out(&format!("cat had-{index}")) + "M");
+    }
+    array.wait();
+    assert_nodes_are_clean();
+}
+
+#[test]
+fn forty_elements_that_die_together_all_come_back_with_more() {
+    assert_forty_come_back("slurm.conf:AuthInfo=cred_expire=30");
+}
+
+#[test]
+fn under_a_rate_limit_forty_elements_all_come_back_with_more() {
+    assert_forty_come_back(
+        "slurm.conf:AuthInfo=cred_expire=120 slurm.conf:SlurmctldParameters=rl_enable,rl_bucket_size=6",
+    );
+}
+
+#[test]
+fn a_parent_accounts_limit_and_the_larger_of_two_partitions_hold() {
+    let partitions = "PartitionName=all Nodes=n[1-2] Default=yes\nPartitionName=small Nodes=n1 MaxMemPerNode=110 PriorityTier=9\n\
+        PartitionName=large Nodes=n2 MaxMemPerNode=140";
+    let _conf = reconfigure(&format!(
+        "{POLLING} slurm.conf:AccountingStorageEnforce=limits slurm.conf:PrivateData=usage 'slurm.conf:{partitions}'"
+    ));
+    let _accounts =
+        Undo("sacctmgr -i delete user alice account=child; sacctmgr -i delete account child,parent".into());
+    root(
+        "sacctmgr -i add account parent GrpTRES=mem=125; sacctmgr -i add account child parent=parent; sacctmgr -i add user alice account=child",
+    );
+    let home = Home::alice();
+    until("the account", || {
+        (home.sh("sbatch --test-only -A child --mem=100 --wrap true").status == 0).then_some(())
+    });
+    let by_parent = submit(&home, "--mem=100M -A child", INSATIABLE);
+    let in_either = submit(&home, "--mem=100M -p small,large", INSATIABLE);
+    assert_stops(by_parent, &[100.0, 125.0], "account");
+    assert_stops(in_either, &[100.0, 140.0], "MaxMemPerNode");
+}
+
+#[test]
+fn by_cgroup_a_java_heap_that_follows_the_limit_is_retried() {
+    let home = Home::alice();
+    home.write(
+        "Hold.java",
+        "class Hold { public static void main(String[] a) { var all = new byte[1200][]; \
+        for (int i = 0; i < all.length; i++) all[i] = new byte[100_000]; } }",
+    );
+    let job = submit(
+        &home,
+        "--mem=400M",
+        "srun -c2 java -XX:MaxRAMPercentage=25 -XX:TieredStopAtLevel=1 Hold.java",
+    )
+    .wait();
+    job.assert_succeeded();
+    assert_eq!(limits(&job), [400.0, 800.0]);
 }
 
 #[test]
@@ -111,17 +228,21 @@ fn it_stops_at_each_bound_and_says_why() {
 
     let moved = submit(&home, "--mem=100M", HUNGRY);
     until("its start", || home.has(&moved.folder()).then_some(()));
-    let stopped = |options: &str, script| submit(&home, &format!("--mem=100M {options}"), script);
+    let stopped = |options: &str, script: &str| submit(&home, &format!("--mem=100M {options}"), script);
     let pinned = stopped("-w n1", INSATIABLE);
     let spent = stopped("-w n2", INSATIABLE);
     let capped = stopped("-w n2 --mem-profile-max='120 MB'", INSATIABLE);
     let by_qos = stopped("-w n2 --qos=small", INSATIABLE);
     let fixed = stopped("-w n2 --no-requeue", INSATIABLE);
     let own_limit = stopped("-w n2", "srun --mem=40M workload take=70 sleep=600");
+    let own_as_the_jobs = stopped("-w n2", "srun -c2 --mem=100M workload take=130 sleep=600");
+    let trapped = stopped("-w n2 --no-requeue", &format!("trap 'exit 0' TERM; {INSATIABLE}"));
     let failed = stopped("-w n2", "exit 3");
 
     assert_stops(fixed, &[100.0], "--requeue");
     assert_stops(own_limit, &[100.0], "its own --mem=40M");
+    assert_stops(own_as_the_jobs, &[100.0], "its own --mem=100M");
+    assert_ne!(trapped.wait().sacct("state"), "COMPLETED");
     assert!(!failed.wait().output().contains("retry"));
     assert_stops(capped, &[100.0, 120.0], "--mem-profile-max");
     assert_stops(by_qos, &[100.0, 125.0], "QOS");
@@ -184,7 +305,7 @@ fn no_fault_between_the_calls_holds_loops_or_revives_a_job() {
 }
 
 #[test]
-fn by_cgroup_with_the_controller_down_the_job_ends_as_with_abort() {
+fn by_cgroup_with_the_controller_down_the_step_ends_and_the_retry_follows() {
     let home = Home::alice();
     let job = submit(&home, "--mem=100M", "workload touch=ready await=go take=130");
     home.await_file("ready");
@@ -193,9 +314,10 @@ fn by_cgroup_with_the_controller_down_the_job_ends_as_with_abort() {
         let _up = Undo("/lab/guest/slurm.sh start slurmctld".into());
         root("/lab/guest/slurm.sh stop slurmctld");
         home.write("go", "");
-        until("the recorder's end", || recorders().is_empty().then_some(()));
+        until("the reaper", || (!processes("/usr/local/bin/memprofile\0reap").is_empty()).then_some(()));
     }
-    assert_stops(job, &[100.0], "squeue");
+    home.await_file(&format!("{}/attempt-2", job.folder()));
+    assert_finishes_at_its_second_attempt(job);
     assert_nodes_are_clean();
 }
 
@@ -213,6 +335,8 @@ fn where_it_cannot_retry_it_says_so_at_once() {
     let refused = home.sh("sbatch --mem-profile-oom=retry --mem-profile-max=4,5G --wrap true");
     assert_has!(refused.stderr, "--mem-profile-max: \"4,5G\" is not a size");
     assert_eq!((refused.status, refused.stdout.as_str()), (1, ""));
+    let below = home.sh("sbatch --mem=100M --mem-profile-oom=retry --mem-profile-max=32 --wrap true");
+    assert!(below.status == 1 && below.stderr.contains("--mem-profile-max"), "{below:?}");
     assert!(!submit(&home, "", "srun true").wait().output().contains("abort"));
     let _arguments = plugin_arguments("retries=0");
     assert_has!(

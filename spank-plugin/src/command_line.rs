@@ -1,10 +1,10 @@
-//! srun's own options. SPANK does not tell them, so they are read from the command line.
+//! The options of srun, sbatch or salloc. SPANK does not tell them, so they are read from the command line.
 
 use std::env;
 
-pub struct SrunLine(Vec<String>);
+pub struct CommandLine(pub Vec<String>);
 
-impl SrunLine {
+impl CommandLine {
     /// The last `command_length` arguments are the job's own.
     pub fn read(command_length: usize) -> Self {
         let line =
@@ -14,22 +14,20 @@ impl SrunLine {
         Self(arguments)
     }
 
-    /// `name` has its dashes.
-    pub fn value(&self, name: &str) -> Option<&str> {
-        let joined = if name.starts_with("--") { format!("{name}=") } else { name.to_owned() };
-        self.0.iter().enumerate().rev().find_map(|(i, word)| match word == name {
-            true => self.0.get(i + 1).map(String::as_str),
-            false => word.strip_prefix(&joined),
-        })
+    /// Of the last option with one of these names, which have their dashes.
+    pub fn value(&self, names: &[&str]) -> Option<&str> {
+        let value_at = |place: usize, name: &str| match self.0[place].strip_prefix(name)? {
+            "" => self.0.get(place + 1).map(String::as_str),
+            rest if name.starts_with("--") => rest.strip_prefix('='),
+            rest => Some(rest),
+        };
+        (0..self.0.len()).rev().find_map(|place| names.iter().find_map(|name| value_at(place, name)))
     }
 
     /// `None` when the output goes to no file.
     pub fn output_pattern(&self) -> Option<String> {
-        let pattern = self
-            .value("--output")
-            .or(self.value("-o"))
-            .map(str::to_owned)
-            .or_else(|| env::var("SRUN_OUTPUT").ok())?;
+        let pattern =
+            self.value(&["--output", "-o"]).map(str::to_owned).or_else(|| env::var("SRUN_OUTPUT").ok())?;
         let is_no_file = ["all", "none"].contains(&pattern.as_str()) || pattern.parse::<u32>().is_ok();
         Some(pattern).filter(|pattern| {
             !is_no_file && !pattern.starts_with("/dev/null") && !pattern.starts_with("/dev/std")

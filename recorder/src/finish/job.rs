@@ -1,0 +1,170 @@
+//! What one recorder does for the whole job: report.txt, a line on stderr, and the comment.
+
+use super::election::Progress;
+use super::{Ending, FOR_OTHER_NODES, FOR_THE_COMMENT, FOR_THE_JOBS_STATE, FOR_THE_REPORT, FOR_THE_SUMMARY};
+use crate::controller::{self, JobRecord, State};
+use crate::wording;
+use crate::worker::Promise;
+use memprofile_core::records::layout::REPORT;
+use memprofile_core::records::{JobFacts, Record};
+use memprofile_core::sampler::Signal;
+use memprofile_core::settings::Files as Keep;
+use memprofile_core::units::StepId;
+use memprofile_report::comment::{has_users_text, without_advice};
+use memprofile_report::slurm::command::{Error, Failure};
+use memprofile_report::slurm::site;
+use memprofile_report::summary::JobReport;
+use memprofile_report::views::terminal::{self, Look};
+use memprofile_report::{diagnosis, store};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+const POLL: Duration = Duration::from_millis(25);
+
+/// The answer is `None` where it was not worth a call.
+pub type Question = Promise<Option<Result<JobRecord, Error>>>;
+
+impl Ending {
+    /// Without a comment to set, the controller is asked only if it may have been what ended the step.
+    pub(super) fn ask_slurm(&mut self) -> Option<Question> {
+        let (job_id, deadline) = (self.recording.info.job_id?, self.by(FOR_THE_JOBS_STATE));
+        let is_needed =
+            self.recording.info.settings.comment || self.recording.info.retries() || !self.has_exited_well;
+        // Where Slurm's own messages go. A worker has no stderr.
+        let messages = std::fs::read_link("/proc/self/fd/2").ok().filter(|path| path.is_absolute());
+        Some(self.recording.slurm.ask(move |()| {
+            let may_be_stopped = || messages.is_some_and(|path| controller::has_announced_a_stop(&path));
+            (is_needed || may_be_stopped()).then(|| JobRecord::ask(&job_id.to_string(), deadline))
+        }))
+    }
+
+    pub(super) fn report_the_job(&mut self, question: Option<Question>) {
+        let no_answer = || Some(Err(Error::new(Failure::Silence, "squeue did not answer in time")));
+        let question = question.or_else(|| self.ask_slurm());
+        let record = question
+            .and_then(|question| question.by(self.by(FOR_THE_JOBS_STATE + 100)).unwrap_or_else(no_answer));
+        let known = record.clone().and_then(Result::ok);
+        self.recording.stderr.tell_of_later_problems();
+        if let Some(record) = &known {
+            self.record_its_state(record);
+        }
+        let is_stopped = known.as_ref().is_some_and(|record| record.stopped().is_some());
+        let (mut job, is_kept) = self.whole_job(is_stopped && self.summary().header.step == StepId::Batch);
+        if job.figures.ran_out() && known.is_some() && self.record_changed_bounds(&job) {
+            job = self.whole_job(false).0;
+        }
+
+        self.conclusion = Some(job.conclusion());
+        if !is_by_default(&job) || job.figures.ran_out() {
+            let report = self.recording.destination.folder().join(REPORT);
+            self.recording.stderr.say(wording::ending(&job, is_kept.then_some(&report)));
+        }
+        let has_decided = self.begin_retry(&job, known);
+        if let Some(record) = record.filter(|_| has_decided) {
+            self.comment(record, &job);
+        }
+    }
+
+    fn record_its_state(&mut self, record: &JobRecord) {
+        // Before 23.02 a job's environment does not tell its time limit, which matters to one that was still growing.
+        let lacks_deadline =
+            self.summary().evidence.as_ref().is_some_and(|evidence| evidence.deadline.is_none());
+        let (stopped, time_limit_seconds) = (record.stopped(), record.time_limit_seconds);
+        if stopped.is_some() && self.summary().stopped.is_none()
+            || lacks_deadline && time_limit_seconds.is_some()
+        {
+            self.recording.timeline.add(Record::Job(JobFacts { stopped, time_limit_seconds, site: None }));
+            self.save_summary(FOR_THE_REPORT);
+        }
+    }
+
+    /// A job that is to ask for more must know the partitions' bounds as they are now. Says whether they have changed.
+    fn record_changed_bounds(&mut self, job: &JobReport) -> bool {
+        let info = self.recording.info.clone();
+        // Under a rate limit, a retry has better uses for its first calls.
+        if info.retries() && self.recording.conf.has_flag("slurmctldparameters", "rl_enable") {
+            return false;
+        }
+        let deadline = self.by(FOR_THE_SUMMARY);
+        let live = self.recording.slurm.ask(move |()| {
+            let conf = (Instant::now() < deadline).then(|| controller::live_conf(deadline))?.ok()?;
+            Some(site::of_job(&conf, info.partition.as_deref(), &info.header))
+        });
+        let Some(site) = live.by(deadline).flatten().filter(|live| *live != job.site()) else { return false };
+        self.recording.timeline.add(Record::Job(JobFacts { site: Some(site), ..JobFacts::default() }));
+        self.save_summary(FOR_THE_REPORT);
+        true
+    }
+
+    /// Also says whether its files are kept. Without any, this step stands for the job.
+    fn whole_job(&mut self, waits_for_steps: bool) -> (JobReport, bool) {
+        let written = self.write_report(waits_for_steps, FOR_THE_REPORT);
+        written.unwrap_or_else(|| (diagnosis::report(vec![self.summary().clone()], &|_| None), false))
+    }
+
+    /// Returns the whole job, and whether its files are kept.
+    pub(super) fn write_report(&mut self, waits_for_steps: bool, deadline: u64) -> Option<(JobReport, bool)> {
+        let job_folder = self.recording.destination.job_folder.clone();
+        let only_after_kills = self.recording.info.settings.files == Keep::Oom;
+        let patience = self.by(if waits_for_steps { FOR_OTHER_NODES } else { 0 });
+        let last_round = self.by(FOR_THE_SUMMARY);
+        self.on_disk(deadline, move |files| {
+            let folder = files.folder().ok_or(std::io::ErrorKind::NotFound)?;
+            loop {
+                let progress = Progress::of(folder, None);
+                if !progress.unfinished.is_empty() && Instant::now() < patience {
+                    std::thread::sleep(POLL);
+                    continue;
+                }
+                let job = store::load_job(Path::new(&job_folder), None).map_err(std::io::Error::other)?;
+                if only_after_kills && is_by_default(&job) && job.figures.complete && !job.figures.ran_out() {
+                    files.remove_all();
+                    let _ = std::fs::remove_dir(&job_folder);
+                    return Ok((job, false));
+                }
+                files.put_report(&terminal::job(&job, Look::PLAIN))?;
+                // A step that ended meanwhile found no report to update.
+                if Progress::of(folder, None) == progress || Instant::now() > last_round {
+                    return Ok((job, true));
+                }
+            }
+        })
+    }
+
+    pub(super) fn comment(&mut self, record: Result<JobRecord, Error>, job: &JobReport) {
+        if !self.recording.info.settings.comment {
+            return;
+        }
+        if let Err(why) =
+            record.map_err(|why| why.to_string()).and_then(|record| self.set_comment(record, job))
+        {
+            self.recording
+                .stderr
+                .complain(Signal::SlurmFailed, format!("cannot set the job's comment: {why}"));
+        }
+    }
+
+    fn set_comment(&mut self, mut record: JobRecord, job: &JobReport) -> Result<(), String> {
+        // Workflow managers read their own comments back.
+        let is_left_alone = is_by_default(job) && has_users_text(&record.comment);
+        let has_ended = record.state != State::Running && !record.is_requeued_after(job.attempt);
+        if is_left_alone || record.is_from_scrontab || has_ended && !self.recording.info.settings.late_comment
+        {
+            return Ok(());
+        }
+        if job.attempt > 1 && job.earlier_attempts.len() as u32 + 1 == job.attempt {
+            record.comment = without_advice(&record.comment);
+        }
+        let (token, deadline) = (job.comment_token(), self.by(FOR_THE_COMMENT));
+        let set = move |(): &mut ()| match has_ended {
+            true => record.set_stored_comment(token, deadline),
+            false => record.set_comment(token, deadline),
+        };
+        let answer = self.recording.slurm.ask(set).by(deadline + Duration::from_millis(100));
+        answer.unwrap_or_else(|| Err("no answer in time".into()))
+    }
+}
+
+fn is_by_default(job: &JobReport) -> bool {
+    job.parts().all(|part| part.details.header.by_default)
+}
