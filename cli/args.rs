@@ -54,6 +54,8 @@ Examples:
     /// Print the memory option for the next run, from your earlier runs
     #[command(after_help = "Examples:
   sbatch --mem-profile=1s --job-name=align $(memprofile suggest align --default 4G) job.sh
+  sbatch --job-name=align $(memprofile suggest align --input S12.fq) job.sh S12.fq
+  memprofile suggest align --array reads/*.fq | while read -r options; do sbatch $options array.sh; done
   memprofile suggest profiles/align/")]
     Suggest(SuggestArgs),
 
@@ -200,6 +202,18 @@ pub struct SuggestArgs {
     /// What to ask for on each node when there is no earlier run: 500M, 4G
     #[arg(long, value_name = "SIZE")]
     pub default: Option<String>,
+
+    /// The files or directories that the next run will read
+    #[arg(long, value_name = "PATH", num_args = 1.., value_hint = ValueHint::AnyPath)]
+    pub input: Vec<PathBuf>,
+
+    /// One file for each element of an array; prints a line of sbatch options for each class of size
+    #[arg(long, value_name = "PATH", num_args = 1.., conflicts_with = "input", value_hint = ValueHint::AnyPath)]
+    pub array: Vec<PathBuf>,
+
+    /// The index of the first file's element
+    #[arg(long, value_name = "N", default_value_t = 1, requires = "array")]
+    pub first_index: u32,
 }
 
 #[derive(Args)]

@@ -12,6 +12,8 @@ pub struct Destination {
     pub job_folder: OsString,
     /// Whether the user named the directory above it, which is then made if it is missing.
     pub was_asked_for: bool,
+    /// Where the step's first task starts.
+    pub work_directory: Option<std::ffi::OsString>,
     pub attempt: u32,
     pub output_file: Option<OsString>,
     /// The file that this step's own output goes to, if that is another.

@@ -5,6 +5,7 @@ pub mod destination;
 pub mod faults;
 pub mod gpu_grant;
 pub mod growth;
+pub mod input;
 pub mod kernel;
 pub mod records;
 pub mod sampler;

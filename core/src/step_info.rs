@@ -1,6 +1,7 @@
 //! What the sampler and the recorder are told of a step before it begins.
 
 use crate::gpu_grant::GpuGrant;
+use crate::input::Stated;
 use crate::records::{Header, Per, Request};
 use crate::settings::{Oom, Settings};
 use crate::units::{Bytes, StepId};
@@ -25,6 +26,7 @@ pub struct StepInfo {
     pub script_has_warning: bool,
     /// `--mem-profile-max`.
     pub retry_max: Option<Bytes>,
+    pub input: Option<Stated>,
     pub code: CodeSampling,
     pub gpus: GpuGrant,
 }

@@ -68,6 +68,8 @@ words! {
         StepRequest,
         /// What a finding of the diagnosis calls for.
         Finding,
+        /// What earlier runs needed for an input of this size.
+        Input,
         /// The job's comment, which does not say why.
         Comment,
     }

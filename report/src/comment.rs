@@ -2,6 +2,7 @@
 
 use crate::advice::Tasks;
 use crate::finding::Kind;
+use crate::summary::Fingerprint;
 use memprofile_core::records::Per;
 use memprofile_core::text::shorten;
 use memprofile_core::units::Bytes;
@@ -35,6 +36,10 @@ pub struct Token {
     pub earlier_oom_kills: Option<u64>,
     /// Where a larger `--mem` would need a larger `--cpus-per-task`.
     pub tasks: Option<Tasks>,
+    pub input: Option<Bytes>,
+    pub is_input_stated: bool,
+    /// The largest of those in `input`. From these a reader can tell which ones every run has read.
+    pub files: [Option<Fingerprint>; 4],
 }
 
 impl Token {
@@ -65,7 +70,7 @@ impl Token {
 
     fn is_absurd(&self) -> bool {
         let each = self.suggestion_each.map(|(_, size)| size);
-        [self.peak, self.limit, self.suggestion, self.gpu, each].contains(&Some(ABSURD_SIZE))
+        [self.peak, self.limit, self.suggestion, self.gpu, self.input, each].contains(&Some(ABSURD_SIZE))
     }
 
     /// Keys and causes of later releases are passed over.
@@ -82,6 +87,17 @@ impl Token {
             "cause" => self.cause = value.parse().ok(),
             "oom" => self.oom_kills = Some(value.parse().ok()?),
             "earlier_oom" => self.earlier_oom_kills = Some(value.parse().ok()?),
+            "input" => self.input = Some(size()?),
+            "files" if value == "stated" => self.is_input_stated = true,
+            "files" => {
+                for (slot, file) in self.files.iter_mut().zip(value.split(',')) {
+                    let (hash, size) = file.split_once(':')?;
+                    *slot = Some(Fingerprint {
+                        hash: u32::from_str_radix(hash, 16).ok()?,
+                        bytes: Bytes::from_slurm_size(size)?,
+                    });
+                }
+            }
             "tasks" => {
                 let (count, cpus) = value.split_once('x')?;
                 self.tasks = Some(Tasks { count: count.parse().ok()?, cpus_each: cpus.parse().ok()? });
@@ -111,6 +127,7 @@ impl Token {
                     earlier_oom_kills: self.earlier_oom_kills.max(earlier.earlier_oom_kills),
                     cause: self.cause.or(earlier.cause),
                     tasks: self.tasks.or(earlier.tasks),
+                    ..if self.input.is_some() { self } else { earlier }
                 };
                 format!("{}{token}{}", &comment[..place.start], &comment[place.end..])
             }
@@ -155,6 +172,17 @@ fn locate(comment: &str) -> Option<Range<usize>> {
 impl fmt::Display for Token {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let size = |key: &str, size: Option<Bytes>| size.map(|size| format!("{key}={}M", size.whole_mib()));
+        // Small inputs can make large jobs.
+        let fine = |size: Bytes| match size < Bytes::mib(100) && !size.0.is_multiple_of(1 << 20) {
+            true => format!("{}K", size.0.div_ceil(1024)),
+            false => format!("{}M", size.whole_mib()),
+        };
+        let files: Vec<String> = self
+            .files
+            .iter()
+            .flatten()
+            .map(|file| format!("{:06x}:{}", file.hash, fine(file.bytes)))
+            .collect();
         let fields = [
             size("peak", self.peak),
             size("limit", self.limit),
@@ -168,6 +196,9 @@ impl fmt::Display for Token {
             }),
             self.earlier_oom_kills.map(|kills| format!("earlier_oom={kills}")),
             self.tasks.map(|tasks| format!("tasks={}x{}", tasks.count, tasks.cpus_each)),
+            self.input.map(|size| format!("input={}", fine(size))),
+            self.is_input_stated.then(|| "files=stated".to_owned()),
+            (!files.is_empty()).then(|| format!("files={}", files.join(","))),
         ];
         write!(f, "{OPENING}{}]", fields.into_iter().flatten().collect::<Vec<_>>().join(" "))
     }
@@ -217,6 +248,8 @@ mod tests {
             gpu: Some(Bytes::mib(9)),
             suggestion_each: each,
             earlier_oom_kills: Some(1),
+            input: Some(Bytes::mib(220)),
+            files: [Some(Fingerprint { hash: 0xabc, bytes: Bytes::kib(30) }), None, None, None],
             tasks: Some(Tasks { count: 2, cpus_each: 4 }),
             ..token(1, 2)
         };

@@ -2,6 +2,7 @@
 
 use crate::Outcome;
 use crate::job::from_earlier_step;
+use memprofile_core::input::Stated;
 use memprofile_core::settings::{Code, Oom, Settings};
 use memprofile_core::step_info::CodeSampling;
 use memprofile_core::units::{Bytes, parse_interval, parse_size, parse_switch};
@@ -16,6 +17,7 @@ const DIR: &str = "mem-profile-dir";
 const CODE: &str = "mem-profile-code";
 const OOM: &str = "mem-profile-oom";
 const MAX: &str = "mem-profile-max";
+const INPUT: &str = "mem-profile-input";
 const SIGNAL: &str = "mem-profile-signal";
 
 pub fn register(spank: &mut SpankHandle) -> Outcome {
@@ -27,6 +29,11 @@ pub fn register(spank: &mut SpankHandle) -> Outcome {
             OOM,
             "report|abort|retry",
             "With abort, the first OOM kill ends the step; with retry, it ends a batch job, which starts again from its top with more memory",
+        ),
+        (
+            INPUT,
+            "path|size",
+            "What the job's memory depends on, if its commands do not name it; %a is an array's index",
         ),
         (MAX, "size", "The most memory for each node that a retry may ask for"),
         (
@@ -57,7 +64,9 @@ fn value(spank: &SpankHandle, option: &str) -> Option<OsString> {
 }
 
 pub fn for_later_steps(spank: &SpankHandle) -> impl Iterator<Item = (String, Option<OsString>)> {
-    [PROFILE, DIR, CODE, OOM, MAX, SIGNAL].map(|option| (for_sruns(option), value(spank, option))).into_iter()
+    [PROFILE, DIR, CODE, OOM, MAX, SIGNAL, INPUT]
+        .map(|option| (for_sruns(option), value(spank, option)))
+        .into_iter()
 }
 
 /// Whether the job around this srun was itself submitted with `retry`.
@@ -86,6 +95,7 @@ pub struct Options {
     pub oom: Option<Oom>,
     pub warning: Option<WarningSignal>,
     pub max: Option<Bytes>,
+    pub input: Option<Stated>,
     pub code: CodeSampling,
 }
 
@@ -99,6 +109,11 @@ impl Options {
         let oom = text(OOM).map(|word| word.trim().parse().map_err(|_| not_known(&word))).transpose()?;
         let warning =
             text(SIGNAL).map(|text| text.parse()).transpose().map_err(|why| format!("--{SIGNAL}: {why}"))?;
+        let input = text(INPUT)
+            .as_deref()
+            .map(Stated::parse)
+            .transpose()
+            .map_err(|why| format!("--{INPUT}: {why}"))?;
         if dir.as_ref().is_some_and(|dir| dir.is_empty()) {
             return Err(format!("--{DIR} needs a directory; try --{DIR}=profiles"));
         }
@@ -109,7 +124,8 @@ impl Options {
             || profile.is_some()
             || dir.is_some()
             || oom.is_some()
-            || warning.is_some();
+            || warning.is_some()
+            || input.is_some();
         // A number is an interval here, and never a switch.
         let as_switch = |text: &str| parse_switch(text).filter(|_| text.trim().parse::<u32>().is_err());
         let wanted = match profile.map(|text| (parse_interval(&text), as_switch(&text))) {
@@ -127,6 +143,7 @@ impl Options {
             dir,
             oom,
             warning,
+            input,
             max: text(MAX).as_deref().map(parse_size).transpose().map_err(|why| format!("--{MAX}: {why}"))?,
             code: match (settings.code, wants_code) {
                 (Code::Off, _) | (_, Some(false)) => CodeSampling::Off,

@@ -47,6 +47,7 @@ pub fn append(
         attempt: names.attempt,
         end_reason: told.map(|told| told.end_reason),
         cause: told.and_then(|told| told.cause),
+        input_bytes: told.and_then(|told| told.input),
         suggested_bytes: told.and_then(|told| told.suggestion),
     };
     let mut file = File::options()

@@ -134,6 +134,7 @@ pub fn gather(
         script_socket,
         script_has_warning: options::script_has_same_warning(spank),
         retry_max: options.max,
+        input: options.input.clone(),
         code: options.code,
         gpus,
     })

@@ -4,6 +4,7 @@ use crate::command_line::{self, CommandLine};
 use crate::options::{self, Options};
 use crate::typed::Typed;
 use crate::{Outcome, log};
+use memprofile_core::input::Stated;
 use memprofile_core::settings::{Oom, Settings};
 use memprofile_core::units::format_seconds;
 use memprofile_core::variable;
@@ -41,6 +42,15 @@ impl Submission {
             refuse(
                 "--mem-profile-signal: B: stands for the batch script, and this job has none; leave the B: out",
             );
+        }
+        // It may be made by a job that runs before this one, or lie on the node.
+        if let Some(Stated::Path(path)) = &options.input
+            && !path.contains('%')
+            && !std::path::Path::new(path).exists()
+        {
+            log::to_user(&format!(
+                "--mem-profile-input: {path:?} is no size such as 4G, and no such file is here now"
+            ));
         }
         if options.was_raised {
             let least = format_seconds(settings.min_interval.as_secs_f64());

@@ -35,10 +35,11 @@ pub fn prepare(spank: &SpankHandle, profiled: Option<&Step>) -> Outcome {
         (Some(base), ..) => base.into(),
         (_, Some(dir), _) => here.join(dir),
         (.., Some(beside_output)) => beside_output.to_owned(),
-        _ => here,
+        _ => here.clone(),
     };
     let mut destination = Destination {
         was_asked_for: asked_dir.is_some(),
+        work_directory: Some(here.into()),
         step_output_file: own_output.map(Into::into),
         is_under_profiled_script: jobs_base.is_some()
             && inherited(variable::SCRIPT).is_some_and(|id| id == *raw_id),

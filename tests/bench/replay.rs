@@ -1,115 +1,177 @@
-//! Replays generated histories under `memprofile suggest` and three common habits. docs/requests.md has the method.
+//! Replays histories under `memprofile suggest --input`, under `suggest` without sizes, and under Ponder's rule.
+//! docs/requests.md has the method. Arguments are files of real runs, with lines of `name,input bytes,peak bytes`.
 
-use memprofile_core::records::Site;
 use memprofile_core::units::Bytes;
-use memprofile_report::advice::{self, Outcome, Shortage};
-use memprofile_report::comment::Token;
-use memprofile_report::slurm::accounting::Accounted;
-use memprofile_report::summary::JobReport;
-use memprofile_report::{history, store};
+use memprofile_report::advice::{self, Basis, Outcome, Shortage};
+use memprofile_report::history::{self, Ending, History, Mib, Run, in_mib};
+use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-const HISTORIES: u32 = 200;
-const RUNS: u32 = 100;
+const HISTORIES: u32 = 100;
+const RUNS: u32 = 60;
 
-/// MiB. Every policy begins with twice the typical peak.
-const TYPICAL: f64 = 4096.0;
-const FIRST_GUESS: f64 = 2.0 * TYPICAL;
+const SHAPES: [&str; 7] = ["linear", "square", "stepped", "flat", "noisy", "unrelated", "with outliers"];
+const POLICIES: [&str; 3] = ["suggest --input", "suggest", "Ponder"];
 
-const SHAPES: [&str; 5] = ["steady", "spread", "drifting up", "drifting down", "with outliers"];
-const POLICIES: [&str; 4] = ["suggest", "a fixed request", "the maximum plus 20%", "doubling after a kill"];
+/// MiB.
+#[derive(Clone, Copy)]
+struct Task {
+    input: f64,
+    need: f64,
+}
 
-fn need(shape: &str, history: u32, run: u32) -> f64 {
+fn generated(shape: &str, history: u32, run: u32) -> Task {
     let uniform = |what: &str| {
         let mut hasher = DefaultHasher::new();
         (shape, history, run, what).hash(&mut hasher);
         (hasher.finish() >> 11) as f64 / (1u64 << 53) as f64
     };
-    let normal =
-        (-2.0 * (1.0 - uniform("radius")).ln()).sqrt() * (std::f64::consts::TAU * uniform("angle")).cos();
-    let (noise, progress) = ((0.03 * normal).exp(), f64::from(run) / f64::from(RUNS));
-    TYPICAL
-        * match shape {
-            "spread" => (0.25 * normal).exp(),
-            "drifting up" => noise * 3f64.powf(progress),
-            "drifting down" => noise / 3f64.powf(progress),
-            "with outliers" if uniform("outlier") < 0.03 => 1.5 + 1.5 * uniform("size"),
-            _ => noise,
-        }
+    let normal = |what: &str| {
+        (-2.0 * (1.0 - uniform(what)).ln()).sqrt()
+            * (std::f64::consts::TAU * uniform(&format!("{what} angle"))).cos()
+    };
+    let input = 1000.0 * (0.6 * normal("input")).exp();
+    let noise = |deviation: f64| (deviation * normal("noise")).exp();
+    let need = match shape {
+        "linear" => (300.0 + 3.0 * input) * noise(0.03),
+        "square" => (300.0 + input * input / 400.0) * noise(0.03),
+        "stepped" => 300.0 + (3.0 * input).log2().ceil().exp2() * noise(0.01),
+        "flat" => 4000.0 * noise(0.03),
+        "noisy" => (300.0 + 3.0 * input) * noise(0.15),
+        "unrelated" => 4000.0 * noise(0.25),
+        _ if uniform("outlier") < 0.03 => (300.0 + 3.0 * input) * (1.5 + uniform("size")),
+        _ => (300.0 + 3.0 * input) * noise(0.03),
+    };
+    Task { input, need }
 }
 
-/// As accounting would remember it.
-fn remembered(number: usize, request: f64, need: f64) -> JobReport {
-    let (is_killed, limit) = (need > request, Some(Bytes::mib(request as u64)));
-    let peak = Some(Bytes::mib(need.min(request) as u64));
-    let outcome = Outcome {
-        peak,
-        limit,
-        shortages: Vec::from_iter(is_killed.then(Shortage::default)),
-        ..Outcome::default()
+/// As its report would have it.
+fn remembered(number: usize, request: f64, task: Task) -> Run {
+    let size = |mib: f64| Bytes::mib(1).times(mib);
+    let (is_killed, limit, peak) = (task.need > request, size(request), size(task.need.min(request)));
+    let shortages = Vec::from_iter(is_killed.then(Shortage::default));
+    let own =
+        advice::suggest(&Outcome { peak: Some(peak), limit: Some(limit), shortages, ..Outcome::default() });
+    Run {
+        submission: number as u32,
+        ending: Ending::of(is_killed, true),
+        peak: Some(Mib::new(peak)),
+        limit: Some(Mib::new(limit)),
+        suggestion: own.map(|own| Mib::new(own.per_node)),
+        basis: if is_killed { Basis::Kill } else { Basis::Peak },
+        input: task.input as f32,
+        ..Run::default()
+    }
+}
+
+/// Algorithm 1 of Lehmann et al., "Ponder: Online Prediction of Task Memory Requirements for Scientific Workflows".
+fn ponder(done: &[Task], input: f64) -> Option<f64> {
+    const OFFSET: f64 = 128.0;
+    let most = |figure: fn(&Task) -> f64| done.iter().map(figure).fold(0.0, f64::max);
+    let (largest, highest, count) = (most(|it| it.input), most(|it| it.need), done.len() as f64);
+    if done.len() < 5 {
+        return (largest > input).then_some(highest + OFFSET);
+    }
+    let (slope, _) = weighted_line(done, |_| 1.0);
+    let deviation = |figure: fn(&Task) -> f64| {
+        let mean = done.iter().map(figure).sum::<f64>() / count;
+        done.iter().map(|it| (figure(it) - mean).powi(2)).sum::<f64>().sqrt()
     };
-    let suggestion = advice::suggest(&outcome).map(|suggestion| suggestion.per_node);
-    let token = Token { peak, limit, oom_kills: Some(is_killed.into()), suggestion, ..Token::default() };
-    let job = Accounted {
-        id: number.to_string(),
-        state: if is_killed { "OUT_OF_MEMORY" } else { "COMPLETED" }.into(),
-        exit_code: Some(0),
-        started: number as f64,
-        nodes: 1,
-        allocated: limit,
-        comment: token.to_string(),
-        ..Accounted::default()
+    let correlation = slope * deviation(|it| it.input) / deviation(|it| it.need);
+    if correlation.is_nan() || correlation < 0.3 {
+        return Some(highest + OFFSET);
+    }
+    // Too much counts a fiftieth of too little.
+    let mut line = weighted_line(done, |_| 1.0);
+    for _ in 0..20 {
+        line = weighted_line(done, |it| if it.need > line.1 + line.0 * it.input { 1.0 } else { 0.02 });
+    }
+    let at = |input: f64| line.1 + line.0 * input;
+    let lowest = done.iter().map(|it| it.need).fold(f64::MAX, f64::min);
+    let guess = if input > largest { at(input).max(highest) } else { at(input).clamp(lowest, highest) };
+    let weight = |it: &Task| {
+        1.0 - (it.input - input).abs() / it.input.max(input) + (1.0 - count / 10.0).max(0.0) / 100.0
     };
-    store::from_comment(&job).expect("the comment is our own")
+    let (sum, squares): (f64, f64) =
+        (done.iter().map(weight).sum(), done.iter().map(|it| weight(it).powi(2)).sum());
+    let mean = done.iter().map(|it| weight(it) * (at(it.input) - it.need)).sum::<f64>() / sum;
+    let spread: f64 = done.iter().map(|it| weight(it) * (at(it.input) - it.need - mean).powi(2)).sum();
+    Some(guess + (2.0 * (spread / (sum - squares / sum)).sqrt()).max(OFFSET))
+}
+
+/// Its slope, and its value at 0.
+fn weighted_line(tasks: &[Task], weight: impl Fn(&Task) -> f64) -> (f64, f64) {
+    let mean = |figure: &dyn Fn(&Task) -> f64| {
+        tasks.iter().map(|it| weight(it) * figure(it)).sum::<f64>() / tasks.iter().map(&weight).sum::<f64>()
+    };
+    let (x, y) = (mean(&|it| it.input), mean(&|it| it.need));
+    let slope = mean(&|it| (it.input - x) * (it.need - y)) / mean(&|it| (it.input - x).powi(2));
+    (slope, y - slope * x)
 }
 
 /// Wasted GiB-hours and kills. A run takes an hour, and one that is killed wastes all it had and is submitted again.
-fn replay(policy: &str, shape: &str, history: u32) -> (f64, u32) {
-    let (mut jobs, mut wasted, mut kills) = (Vec::new(), 0.0, 0);
-    let (mut request, mut highest) = (FIRST_GUESS, 0.0f64);
-    for need in (0..RUNS).map(|run| need(shape, history, run)) {
-        loop {
-            let is_killed = need > request;
-            wasted += if is_killed { request } else { request - need } / 1024.0;
-            kills += u32::from(is_killed);
-            highest = highest.max(need.min(request));
-            request = match policy {
-                "suggest" => {
-                    jobs.push(remembered(jobs.len() + 1, request, need));
-                    history::suggest(&jobs, Site::default()).expect("there is a run").per_node.whole_mib()
-                        as f64
-                }
-                _ if is_killed => request * 2.0,
-                "a fixed request" => FIRST_GUESS,
-                "the maximum plus 20%" => highest * 1.2,
-                _ => request,
+fn replay(policy: &str, tasks: &[Task]) -> (f64, f64) {
+    let first_guess = 1.5 * tasks.iter().map(|it| it.need).fold(100.0, f64::max);
+    let (mut runs, mut wasted, mut kills) = (Vec::new(), 0.0, 0.0);
+    for (number, task) in tasks.iter().enumerate() {
+        for attempt in 0.. {
+            let input = (policy == "suggest --input").then(|| Bytes::mib(1).times(task.input));
+            let request = match policy {
+                "Ponder" => ponder(&tasks[..number], task.input).filter(|_| attempt == 0),
+                _ => History::of(&runs)
+                    .answer(Outcome::default(), input)
+                    .map(|it| in_mib(it.suggestion.per_node)),
             };
-            if !is_killed {
+            let request = request.unwrap_or(first_guess);
+            runs.push(remembered(runs.len(), request, *task));
+            history::settle(&mut runs, &|_, _| true);
+            if task.need <= request {
+                wasted += (request - task.need) / 1024.0;
                 break;
             }
+            wasted += request / 1024.0;
+            kills += 1.0;
         }
     }
     (wasted, kills)
 }
 
+fn print_row(name: &str, histories: &[Vec<Task>], divisor: f64) {
+    let cells = POLICIES.map(|policy| {
+        let all = histories.iter().map(|tasks| replay(policy, tasks));
+        let (wasted, kills) = all.fold((0.0, 0.0), |sum, one| (sum.0 + one.0, sum.1 + one.1));
+        format!("{:.0}, {:.2}", wasted / divisor, kills / divisor)
+    });
+    println!("| {name} | {} |", cells.join(" | "));
+}
+
 fn main() {
     println!("| Wasted GiB-hours, and kills, in {RUNS} runs | {} |", POLICIES.join(" | "));
     println!("| --- |{}", " ---: |".repeat(POLICIES.len()));
-    let mut totals = [(0.0, 0.0); POLICIES.len()];
-    let print = |name: &str, row: [(f64, f64); POLICIES.len()]| {
-        println!(
-            "| {name} | {} |",
-            row.map(|(wasted, kills)| format!("{wasted:.0}, {kills:.2}")).join(" | ")
-        );
+    let of_shape = |shape| {
+        Vec::from_iter(
+            (0..HISTORIES).map(|history| Vec::from_iter((0..RUNS).map(|run| generated(shape, history, run)))),
+        )
     };
     for shape in SHAPES {
-        let row = POLICIES.map(|policy| {
-            let all = (0..HISTORIES).map(|history| replay(policy, shape, history));
-            let (wasted, kills) = all.fold((0.0, 0), |sum, one| (sum.0 + one.0, sum.1 + one.1));
-            (wasted / f64::from(HISTORIES), f64::from(kills) / f64::from(HISTORIES))
-        });
-        totals = std::array::from_fn(|i| (totals[i].0 + row[i].0, totals[i].1 + row[i].1));
-        print(shape, row);
+        print_row(shape, &of_shape(shape), HISTORIES.into());
     }
-    print("all five", totals);
+    print_row("all seven", &SHAPES.map(of_shape).concat(), HISTORIES.into());
+    for file in std::env::args().skip(1) {
+        let mut by_name: BTreeMap<String, Vec<Task>> = BTreeMap::new();
+        for row in csv::ReaderBuilder::new()
+            .has_headers(false)
+            .from_path(&file)
+            .expect("a file of runs")
+            .deserialize()
+        {
+            let (name, input, peak): (String, u64, u64) = row.expect("a name and two sizes");
+            by_name
+                .entry(name)
+                .or_default()
+                .push(Task { input: in_mib(Bytes(input.max(1))), need: in_mib(Bytes(peak)) });
+        }
+        let histories: Vec<Vec<Task>> = by_name.into_values().collect();
+        print_row(&format!("{} real runs", histories.concat().len()), &histories, 1.0);
+    }
 }

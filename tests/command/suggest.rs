@@ -8,7 +8,8 @@ fn it_prints_only_the_option_from_a_folder_or_a_name() {
     let option = format!("{}\n", desk.json("")["suggested_option"].as_str().unwrap());
     for work in [".", "memprofile-8840", "variants", "' Variants' --default 1G"] {
         let ran = desk.sh(&format!("memprofile suggest {work}"));
-        assert_eq!((&ran.stdout, &*ran.stderr), (&option, ""), "{work}");
+        assert_eq!(ran.stdout, option, "{work}");
+        assert_has(&ran.stderr, &["going by 1 run that finished"]);
     }
 }
 
@@ -64,4 +65,54 @@ fn a_run_that_did_not_finish_is_only_a_floor() {
     desk.out("memprofile run --dir whole -- python3 -c 'import time; time.sleep(0.3); held = b\"x\" * 10**8; time.sleep(0.3)'");
     let compared = desk.out("memprofile compare whole memprofile-run-*");
     assert!(compared.contains("only a floor") && !compared.contains("fell"), "{compared}");
+}
+
+#[test]
+fn from_accounting_alone_it_sizes_a_run_by_its_input_and_leaves_out_the_reference() {
+    let desk = Desk::new();
+    let comments = [100, 200, 300, 400].map(|input| {
+        let (peak, all) = (input * 3, input + 3000);
+        format!("memprofile[peak={peak}M limit=2000M oom=0 suggest={}M input={all}M files=aaaaaa:3000M,{input:06x}:{input}M]", peak + 50)
+    });
+    let ids = ["1", "2", "3", "4"];
+    let jobs: Vec<_> = ids
+        .iter()
+        .zip(&comments)
+        .map(|(id, it)| [("JobID", *id), ("JobName", "align"), ("Comment", it.as_str())])
+        .collect();
+    desk.with_sacct(&Vec::from_iter(jobs.iter().map(|job| &job[..])));
+    desk.out("truncate -s 50M a; truncate -s 800M b; truncate -s 51M c");
+    let mib = |option: &str| {
+        option.trim().rsplit('=').next().unwrap().trim_end_matches('M').parse::<u32>().unwrap()
+    };
+
+    let ran = desk.sh("memprofile suggest align --input b");
+    assert!((2400..3000).contains(&mib(&ran.stdout)), "{ran:?}");
+    assert_has(&ran.stderr, &["3.0 times their input", "none had more than 400 MiB"]);
+    let classes = desk.out("memprofile suggest align --array a b c");
+    assert_eq!(
+        Vec::from_iter(classes.lines().filter_map(|line| line.split(' ').next())),
+        ["--array=1,3", "--array=2"]
+    );
+    assert_has(
+        &desk.sh("memprofile suggest align --input nosuch --default 1G").stderr,
+        &["cannot measure nosuch"],
+    );
+    let next = desk.out("memprofile suggest align");
+    assert_has(&desk.out("memprofile usage --by name"), &[next.trim()]);
+}
+
+#[test]
+fn a_runs_input_is_what_its_commands_name_without_software_and_outputs() {
+    let desk = Desk::new();
+    desk.write("work.py", "import sys, time\nopen(sys.argv[2], 'w').write('x')\ntime.sleep(0.5)");
+    desk.out(
+        "truncate -s 30M reads.fq; truncate -s 9M old.bam; truncate -s 7M older.bam; truncate -s 2M piped",
+    );
+    desk.out(
+        "memprofile run -- sh -c 'sleep 0.3; python3 work.py --in=reads.fq old.bam -o older.bam . <piped'",
+    );
+    let job = desk.json("");
+    assert_eq!(job["input_bytes"], 32 << 20, "{}", job["inputs"]);
+    assert_has(&desk.out("memprofile report"), &["32 MiB  (reads.fq and 1 more)"]);
 }

@@ -105,6 +105,7 @@ impl Job {
             let is_batch = step == StepId::Batch;
             let line = LogLine {
                 attempt: Some(1),
+                input_bytes: None,
                 format: FORMAT,
                 cluster: Some("cluster".to_owned()),
                 job_id: self.id,

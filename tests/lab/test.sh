@@ -34,7 +34,7 @@ plan() {
         at_once 3 basics:: jobs:: totals:: picture:: unharmed:: typed:: peaks::run_ python::run_ figures::run_ figures::separate \
             causes::uncontained causes::healthy \
             --skip by_cgroup --skip reclaimable_slab --skip under_strace --skip at_a_kill
-        alone site:: faults:: daemons:: snakemake:: ceilings::under code:: retry:: rescue:: every_job:: gpus:: --skip under_a_rate_limit --skip by_cgroup --skip files_oom --skip nodes_epilog --skip tmpfs_container \
+        alone site:: faults:: daemons:: snakemake:: ceilings::under code:: retry:: rescue:: sizing:: every_job:: gpus:: --skip under_a_rate_limit --skip by_cgroup --skip files_oom --skip nodes_epilog --skip tmpfs_container \
             --skip in_a_guest --skip a_job_of_scrontabs
         ;;
     22.05-v1)

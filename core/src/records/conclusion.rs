@@ -61,25 +61,37 @@ pub struct Conclusion {
     pub cause: Option<Kind>,
     /// Per node.
     pub suggestion: Option<Bytes>,
+    pub input: Option<Bytes>,
 }
 
 impl Conclusion {
-    pub const DIGITS: usize = 7;
+    /// Two words, and two sizes in KiB.
+    pub const DIGITS: usize = 2 + 2 * Self::DIGITS_OF_A_SIZE;
+    const DIGITS_OF_A_SIZE: usize = 6;
 
     /// Each is under 128.
-    pub fn to_digits(self) -> [u8; Self::DIGITS] {
-        let mib = self.suggestion.map_or(0, Bytes::whole_mib).min(u32::MAX.into());
-        let [a, b, c, d, e] = [28, 21, 14, 7, 0].map(|shift| (mib >> shift) as u8 & 127);
-        [self.end_reason as u8, self.cause.map_or(127, |kind| kind as u8), a, b, c, d, e]
+    pub fn to_digits(self) -> Vec<u8> {
+        let mut digits = vec![self.end_reason as u8, self.cause.map_or(127, |kind| kind as u8)];
+        for size in [self.suggestion, self.input] {
+            let kib =
+                size.map_or(0, |size| size.0.div_ceil(1024)).min((1 << (7 * Self::DIGITS_OF_A_SIZE)) - 1);
+            digits.extend((0..Self::DIGITS_OF_A_SIZE).rev().map(|place| (kib >> (7 * place)) as u8 & 127));
+        }
+        digits
     }
 
     pub fn from_digits(digits: &[u8]) -> Option<Self> {
-        let [end_reason, cause, size @ ..] = <[u8; Self::DIGITS]>::try_from(digits).ok()?;
-        let mib = size.into_iter().fold(0, |mib, digit| mib << 7 | u64::from(digit));
+        let [end_reason, cause, sizes @ ..] = <[u8; Self::DIGITS]>::try_from(digits).ok()?;
+        let size = |digits: &[u8]| {
+            let kib = digits.iter().fold(0, |kib, digit| kib << 7 | u64::from(*digit));
+            (kib > 0).then(|| Bytes::kib(kib))
+        };
+        let (suggestion, input) = sizes.split_at(Self::DIGITS_OF_A_SIZE);
         Some(Self {
             end_reason: *EndReason::VARIANTS.get(usize::from(end_reason))?,
             cause: Kind::VARIANTS.get(usize::from(cause)).copied(),
-            suggestion: (mib > 0).then(|| Bytes::mib(mib)),
+            suggestion: size(suggestion),
+            input: size(input),
         })
     }
 }
@@ -91,10 +103,11 @@ mod tests {
     #[test]
     fn a_conclusion_survives_its_digits_and_other_digits_are_none() {
         for (cause, suggestion) in [(Some(Kind::LazilyFreed), Some(Bytes::mib(3_000_001))), (None, None)] {
-            let told = Conclusion { end_reason: EndReason::Timeout, cause, suggestion };
+            let told =
+                Conclusion { end_reason: EndReason::Timeout, cause, suggestion, input: Some(Bytes::kib(30)) };
             assert_eq!(Conclusion::from_digits(&told.to_digits()), Some(told));
         }
-        assert_eq!([&[127; 7][..], &[0; 6]].map(Conclusion::from_digits), [None, None]);
+        assert_eq!([&[127; Conclusion::DIGITS][..], &[0; 6]].map(Conclusion::from_digits), [None, None]);
     }
 
     #[test]

@@ -16,6 +16,7 @@ stored! {
         /// Of the processes under `ulimit -v`, those that came nearest to it.
         pub address_spaces: Vec<AddressSpace>,
         pub reading: Reading,
+        pub inputs: Inputs,
         /// Those that were seen at least half full.
         pub ram_filesystems: Vec<RamFilesystem>,
         /// At the step's first kill, and at its end.
@@ -80,6 +81,22 @@ stored! {
         pub taken_in_bytes: Bytes,
         /// The most of mapped files that a process kept in memory while it went on computing.
         pub kept_mapped_bytes: Bytes,
+    }
+
+    /// The files that the step's commands named, or what `--mem-profile-input` stated.
+    pub struct Inputs {
+        pub files: Vec<Input>,
+        pub stated_bytes: Option<Bytes>,
+        /// Whether some could not be measured, so that their sum says nothing.
+        pub has_gaps: bool,
+    }
+
+    /// A file, or a directory with all that it holds.
+    pub struct Input {
+        pub path: String,
+        pub bytes: Bytes,
+        /// Unix time of its last change.
+        pub modified: f64,
     }
 
     pub struct ReadFile {

@@ -35,11 +35,12 @@ pub struct LogLine {
     pub cpus: Option<u32>,
     /// 1, and one more after each requeue.
     pub attempt: Option<u32>,
-    /// These three are the recorder's word on the whole job, in the line of the step that wrote its report.
+    /// These four are the recorder's word on the whole job, in the line of the step that wrote its report.
     pub end_reason: Option<EndReason>,
     #[serde(deserialize_with = "known_kind")]
     pub cause: Option<Kind>,
     pub suggested_bytes: Option<Bytes>,
+    pub input_bytes: Option<Bytes>,
 }
 
 fn known_kind<'a, D: serde::Deserializer<'a>>(deserializer: D) -> Result<Option<Kind>, D::Error> {

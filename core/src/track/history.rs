@@ -39,9 +39,10 @@ impl History {
         let first = self.recent.partition_point(|(then, _)| t - then > SECONDS_OF_GROWTH).saturating_sub(1);
         let lately = self.recent.range(first..).copied().chain([(t, top)]);
         let high = lately.clone().reduce(|a, b| if b.1 > a.1 { b } else { a })?;
-        let before = lately.filter(|(then, _)| *then < high.0);
+        let before = lately.clone().filter(|(then, _)| *then < high.0);
         let low = before.reduce(|a, b| if b.1 <= a.1 + Bytes::mib(1) { b } else { a })?;
-        Some((high.1 - low.1).times(1.0 / (high.0 - low.0).max(0.01)))
+        let rise: Vec<(f64, Bytes)> = lately.filter(|(then, _)| (low.0..=high.0).contains(then)).collect();
+        Some(Bytes(crate::growth::rate(&rise)?.round() as u64))
     }
 
     /// Returns the peak when it is news, as it always is at a kill. `holders` were seen at about that time.

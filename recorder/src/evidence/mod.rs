@@ -4,6 +4,7 @@
 
 mod address_space;
 mod environment;
+mod inputs;
 mod jvm;
 mod leftovers;
 mod output;
@@ -13,13 +14,16 @@ mod ram_filesystems;
 mod reading;
 
 use crate::worker::{Promise, Worker};
+use inputs::{InputFinder, Invocation};
 use memprofile_core::destination::Destination;
+use memprofile_core::input::Stated;
 use memprofile_core::records::{End, Evidence, Process, Row, Site};
 use memprofile_core::step_info::StepInfo;
 use memprofile_core::units::{Bytes, Pid, StepId};
 use output::OutputFile;
 use probe::{Probe, Published, Subject};
 use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
 const MOST_BACKLOG: usize = 2048;
@@ -31,6 +35,7 @@ const SMALLEST_SUBJECT: Bytes = Bytes::mib(2);
 pub struct Gatherer {
     probe: Worker<Probe>,
     published: Published,
+    inputs: Arc<Mutex<InputFinder>>,
     /// Those that are known before the step begins.
     output_files: Vec<OutputFile>,
     outputs: Option<Promise<Vec<Vec<String>>>>,
@@ -49,11 +54,20 @@ pub struct Gatherer {
 
 impl Gatherer {
     pub fn new(info: &StepInfo, destination: &Destination, site: Site, earlier: Option<Evidence>) -> Self {
-        let published = Published::new(Evidence { site, ..earlier.unwrap_or_default() });
+        let earlier = earlier.unwrap_or_default();
+        let directory = destination.work_directory.clone().unwrap_or_default().into();
+        let index = info.header.job.split_once('_').map(|(_, index)| index);
+        // The script has measured what was stated, from the directory that was meant.
+        let stated = info.input.clone().map(|stated| {
+            if destination.is_under_profiled_script { Stated::Size(Bytes::ZERO) } else { stated }
+        });
+        let inputs = InputFinder::new(stated, directory, index, earlier.inputs.clone());
+        let published = Published::new(Evidence { site, ..earlier });
         let (for_probe, started) = (published.clone(), info.header.started);
         Self {
             probe: Worker::isolated(move || Probe::new(for_probe, started)),
             published,
+            inputs: Arc::new(Mutex::new(inputs)),
             output_files: OutputFile::of(destination, info.is_first_node).into_iter().collect(),
             outputs: None,
             is_script: info.header.step == StepId::Batch,
@@ -79,6 +93,14 @@ impl Gatherer {
                 self.post(move |probe| probe.note_end(&subject));
             }
             return;
+        }
+        if is_new_program {
+            let (inputs, pid) = (self.inputs.clone(), process.pid);
+            self.post(move |_| {
+                if let Some(invocation) = Invocation::of(pid) {
+                    inputs.lock().unwrap_or_else(PoisonError::into_inner).look_at(invocation);
+                }
+            });
         }
         let is_first = self.first.is_none();
         self.first.get_or_insert_with(|| subject.clone());
@@ -139,7 +161,8 @@ impl Gatherer {
     /// The evidence, if it has changed. The older the step, the more seldom, so that the timeline stays small.
     pub fn news(&mut self, t: f64) -> Option<Evidence> {
         let (recorded_t, recorded) = &self.recorded;
-        let now = (t >= recorded_t * 1.25).then(|| self.published.lock().evidence.clone())?;
+        let now = (t >= recorded_t * 1.25)
+            .then(|| Evidence { inputs: self.inputs().so_far(), ..self.published.lock().evidence.clone() })?;
         (recorded.as_ref() != Some(&now)).then(|| {
             self.recorded = (t, Some(now.clone()));
             now
@@ -150,6 +173,7 @@ impl Gatherer {
     pub fn take_end(&mut self, end: &End) {
         let pids = std::mem::take(&mut self.pids);
         self.probe.post(move |probe| probe.look_at_end(&pids));
+        self.inputs().take_end();
         if end.exit_code != Some(0) || self.may_hide_trouble() {
             self.ask_for_outputs();
         }
@@ -162,7 +186,12 @@ impl Gatherer {
             self.ask_for_outputs();
         }
         let outputs = self.outputs.take().and_then(|outputs| outputs.by(deadline)).unwrap_or_default();
-        Evidence { outputs, ..self.published.lock().evidence.clone() }
+        let inputs = self.inputs().conclude(deadline);
+        Evidence { outputs, inputs, ..self.published.lock().evidence.clone() }
+    }
+
+    fn inputs(&self) -> std::sync::MutexGuard<'_, InputFinder> {
+        self.inputs.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// A script goes on after a program has failed.

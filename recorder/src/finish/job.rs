@@ -20,6 +20,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 const POLL: Duration = Duration::from_millis(25);
+const FOR_SIBLINGS: Duration = Duration::from_millis(500);
 
 /// The answer is `None` where it was not worth a call.
 pub type Question = Promise<Option<Result<JobRecord, Error>>>;
@@ -116,7 +117,8 @@ impl Ending {
                     std::thread::sleep(POLL);
                     continue;
                 }
-                let job = store::load_job(Path::new(&job_folder), None).map_err(std::io::Error::other)?;
+                let mut job = store::load_job(Path::new(&job_folder), None).map_err(std::io::Error::other)?;
+                store::consult_siblings(&mut job, last_round.min(Instant::now() + FOR_SIBLINGS));
                 if only_after_kills && is_by_default(&job) && job.figures.complete && !job.figures.ran_out() {
                     files.remove_all();
                     let _ = std::fs::remove_dir(&job_folder);

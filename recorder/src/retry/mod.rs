@@ -3,6 +3,7 @@
 //! Slurm changes the memory only of a job that waits, so the requeue comes first. It then keeps the job back for two
 //! minutes. The job is never held: whatever dies between the two calls, the worst is one attempt at the old size.
 
+mod array;
 mod bounds;
 mod dependants;
 mod requeue;
@@ -59,6 +60,10 @@ pub fn at_its_end(mut requeue: Requeue, record: Option<JobRecord>, retries: u32,
     tell(outcome);
     if has_more_memory {
         requeue.mend_dependants();
+        if job.array().is_some() {
+            array::raise_those_that_wait(&requeue);
+            array::predict_again(&mut requeue).into_iter().for_each(tell);
+        }
         requeue.withdraw_if_stuck().into_iter().for_each(tell);
     }
 }

@@ -5,10 +5,11 @@ use super::{FOR_A_CALL, dependants};
 use crate::controller::{JobRecord, State};
 use memprofile_core::records::{Per, Retry};
 use memprofile_core::units::Bytes;
-use memprofile_report::advice::Suggestion;
+use memprofile_report::advice::{self, Suggestion};
 use memprofile_report::retry::{self, Bound};
 use memprofile_report::slurm::command::{self, Error, Failure};
 use memprofile_report::slurm::conf::Conf;
+use memprofile_report::slurm::site;
 use memprofile_report::summary::JobReport;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -146,12 +147,14 @@ impl<'a> Requeue<'a> {
             let record = self.record().map_err(|why| {
                 format!("{why}; if Slurm has requeued the job all the same, it may have its old memory")
             })?;
-            if record.restarts >= self.job.attempt && record.state != State::Cancelled {
+            let has_ended = refusal.as_ref().is_some_and(|why| why.failure == Failure::UnchangeableJob);
+            if record.restarts >= self.job.attempt && !has_ended && record.state != State::Cancelled {
                 return Ok((record, refusal));
             }
             match (record.state, requeued) {
                 (State::Cancelled, _) => return Err("it was cancelled".into()),
                 (State::TimedOut, _) => return Err("it reached its time limit".into()),
+                _ if record.restarts >= self.job.attempt => return Err("it was cancelled".into()),
                 _ if !record.may_requeue => {
                     return Err("Slurm may not requeue it; submit it with --requeue".into());
                 }
@@ -171,7 +174,13 @@ impl<'a> Requeue<'a> {
     }
 
     fn set_memory(&self, next: Suggestion) -> Result<(), Error> {
-        let words = [vec!["update".into(), format!("JobId={}", self.job.job)], self.change(next)?].concat();
+        self.set_memory_of(&self.job.job, next)
+    }
+
+    pub(super) fn set_memory_of(&self, ids: &str, next: Suggestion) -> Result<(), Error> {
+        let words =
+            [vec!["update".into(), format!("JobId={ids}")], self.partitions_for(next), self.change(next)?]
+                .concat();
         self.persist(|_| self.scontrol(&Vec::from_iter(words.iter().map(String::as_str))))
     }
 
@@ -200,6 +209,21 @@ impl<'a> Requeue<'a> {
                 other => return other,
             }
         }
+    }
+
+    /// Slurm checks a new size against the partition that the job ran in, so those that are too small must go.
+    fn partitions_for(&self, next: Suggestion) -> Vec<String> {
+        let Some(header) = self.job.parts().next().map(|part| &part.details.header) else {
+            return Vec::new();
+        };
+        let takes_it = |name: &&String| {
+            advice::ceiling(site::of_partition(self.conf, Some(name), header))
+                .is_none_or(|(most, _)| most >= next.per_node)
+        };
+        let suitable: Vec<&str> =
+            header.asked.partitions.iter().filter(takes_it).map(String::as_str).collect();
+        let has_others = (1..header.asked.partitions.len()).contains(&suitable.len());
+        Vec::from_iter(has_others.then(|| format!("Partition={}", suitable.join(","))))
     }
 
     /// The words for `scontrol update`.
@@ -252,12 +276,34 @@ impl<'a> Requeue<'a> {
         }
     }
 
+    /// What the job now waits with.
+    pub(super) fn asked(&self) -> Option<Suggestion> {
+        self.asked.map(|(asked, _)| asked)
+    }
+
+    /// `None` if it stays as it is.
+    pub(super) fn raise_to(&mut self, wanted: Suggestion) -> Option<Retry> {
+        let (asked, since) = self.asked?;
+        let record = self.record().ok().filter(|record| record.is_requeued_after(self.job.attempt))?;
+        let wanted = retry::within(self.job, wanted, self.most.as_slice()).ok()?;
+        let next =
+            self.lower(wanted, &record, FOR_A_CALL).ok().filter(|next| next.per_node > asked.per_node)?;
+        self.set_memory(next).ok()?;
+        self.asked = Some((next, since));
+        Some(self.started(next, true))
+    }
+
+    pub(super) fn sleep_for_share_of_the_wait(&self, share: f64) {
+        let wait = self.conf.seconds("authinfo", "cred_expire=").unwrap_or(USUAL_WAIT).min(USUAL_WAIT * 2);
+        let since = self.asked.map_or_else(Instant::now, |(_, since)| since);
+        sleep((since + wait.mul_f64(share)).saturating_duration_since(Instant::now()));
+    }
+
     /// Slurm accepts sizes that it will never give, and shows that only when the job's turn comes.
     pub fn withdraw_if_stuck(&mut self) -> Option<Retry> {
-        let (asked, since) =
-            self.asked.filter(|_| self.bounds.as_ref().is_none_or(|bounds| bounds.are_in_doubt))?;
-        let wait = self.conf.seconds("authinfo", "cred_expire=").unwrap_or(USUAL_WAIT).min(USUAL_WAIT * 2);
-        sleep((since + wait + FOR_THE_SCHEDULER).saturating_duration_since(Instant::now()));
+        let asked = self.asked().filter(|_| self.bounds.as_ref().is_none_or(|bounds| bounds.are_in_doubt))?;
+        self.sleep_for_share_of_the_wait(1.0);
+        sleep(FOR_THE_SCHEDULER);
         let record = self.record().ok().filter(|record| record.is_requeued_after(self.job.attempt))?;
         let knows_limits = self.bounds.as_ref().is_some_and(|bounds| bounds.has_all_limits);
         let is_stuck =

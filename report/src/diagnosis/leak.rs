@@ -2,9 +2,10 @@
 
 use super::phrases;
 use super::ruling::Ruling;
-use crate::advice;
+use crate::advice::{self, Basis, Need};
 use crate::finding::Kind;
 use crate::summary::{Curve, EndReason, JobReport, NodeReport};
+use memprofile_core::growth;
 use memprofile_core::records::Process;
 use memprofile_core::units::{Bytes, format_seconds};
 
@@ -12,6 +13,9 @@ use memprofile_core::units::{Bytes, format_seconds};
 const SECONDS_BESIDE_FLAT_PEERS: f64 = 4.0;
 const SECONDS_UNTIL_CUT_SHORT: f64 = 15.0;
 const SECONDS_OTHERWISE: f64 = 600.0;
+
+/// A rise is carried on for at most so many times as long as it was seen.
+const FURTHEST_OUTLOOK: f64 = 20.0;
 
 const LEAST_GROWTH: Bytes = Bytes::mib(16);
 
@@ -61,27 +65,46 @@ pub fn rule(job: &JobReport) -> Option<Ruling> {
     let on_node =
         ramps.iter().filter(|(other, _, it)| std::ptr::eq(*other, part) && it.to >= ramp.to - 0.2 * seconds);
     let per_second: f64 = on_node.map(|(.., it)| it.per_second).sum();
-    Some(Ruling::finding(
-        Kind::Leak,
-        text,
-        format!("Look for a leak in it. {}", outlook(job, part, ramp, per_second)?),
-    ))
+    let (outlook, need) = outlook(job, part, ramp, per_second)?;
+    let ruling = Ruling::finding(Kind::Leak, text, format!("Look for a leak in it. {outlook}"));
+    Some(Ruling { need: need.map(|need| (Some(part.details.header.step), need)), ..ruling })
 }
 
-fn outlook(job: &JobReport, part: &NodeReport, ramp: Ramp, per_second: f64) -> Option<String> {
-    let Some(deadline) = job.deadline() else {
-        return Some(format!(
-            "At this rate each further hour takes {} more.",
-            Bytes((per_second * 3600.0) as u64)
+/// A job that was cut short is to get what the outlook names.
+fn outlook(
+    job: &JobReport,
+    part: &NodeReport,
+    ramp: Ramp,
+    per_second: f64,
+) -> Option<(String, Option<Need>)> {
+    let left = job.deadline().map(|deadline| (deadline - part.details.header.started - ramp.to).max(0.0));
+    let seen = ramp.to - ramp.from;
+    let Some(left) = left.filter(|left| *left <= seen * FURTHEST_OUTLOOK) else {
+        let more = Bytes((per_second * seen) as u64);
+        return Some((
+            format!(
+                "If it goes on, each further {} takes {more} more; a loop that ends may need no more than a larger request.",
+                format_seconds(seen)
+            ),
+            None,
         ));
     };
-    let left = (deadline - part.details.header.started - ramp.to).max(0.0);
     let held = job.figures.peak_bytes? + Bytes((per_second * left) as u64);
     // Time limits are whole minutes, counted from a little before the first step.
-    let limit = format_seconds(((deadline - job.figures.started) / 60.0).ceil() * 60.0);
-    Some(match job.option_for(advice::with_room(held)) {
-        Some(option) => format!("At this rate the time limit of {limit} needs {option}."),
-        None => format!("At this rate the time limit of {limit} needs {held}, more than these nodes offer."),
+    let limit = format_seconds(((job.deadline()? - job.figures.started) / 60.0).ceil() * 60.0);
+    let wanted = advice::with_room(held);
+    Some(match job.option_for(wanted) {
+        Some(option) if job.has_finished_its_work() => {
+            (format!("A run that went on for the whole time limit of {limit} would need {option}."), None)
+        }
+        Some(option) => (
+            format!("At this rate the time limit of {limit} needs {option}."),
+            Some(Need::at_least(wanted, Basis::Finding)),
+        ),
+        None => (
+            format!("At this rate the time limit of {limit} needs {held}, more than these nodes offer."),
+            None,
+        ),
     })
 }
 
@@ -109,17 +132,15 @@ fn ramp(curve: &Curve) -> Option<Ramp> {
             && is_steady
     };
     let from = (0..=12).map(|twentieths| born + life * f64::from(twentieths) / 20.0).find(is_ramp)?;
-    Some(Ramp { from, to, grown: curve.at(to) - curve.at(from), per_second: pace(curve, from, to) })
+    Some(Ramp { from, to, grown: curve.at(to) - curve.at(from), per_second: pace(curve, from, to)? })
 }
 
-/// The median over stretches of the rise. In the first it may only have begun, and near a limit reclaim holds it up.
-fn pace(curve: &Curve, from: f64, to: f64) -> f64 {
-    let time = |twentieths: u8| from + (to - from) * f64::from(twentieths) / 20.0;
-    let between = |a: f64, b: f64| (curve.at(b) - curve.at(a)).0 as f64 / (b - a);
-    let stretches = (3..20).flat_map(|a| (a + 1..=20).map(move |b| (a, b)));
-    let mut paces: Vec<f64> = stretches.map(|(a, b)| between(time(a), time(b))).collect();
-    paces.sort_by(f64::total_cmp);
-    paces[paces.len() / 2]
+/// In the first part of the stretch, the rise may only have begun.
+fn pace(curve: &Curve, from: f64, to: f64) -> Option<f64> {
+    let from = from + (to - from) * 0.15;
+    let between = curve.points.iter().copied().filter(|(t, _)| (from..to).contains(t));
+    let stretch = [(from, curve.at(from))].into_iter().chain(between).chain([(to, curve.at(to))]);
+    growth::rate(&Vec::from_iter(stretch))
 }
 
 /// Of the step's other processes with the same command that ran meanwhile, how many were flat and how many grew.
@@ -174,7 +195,10 @@ mod tests {
             Kind::Leak,
             &["rank 2 of solve", "300 MiB a minute", "peers were flat", "10m", "--mem=3600M"],
         );
-        ranks(|t| 30 + 5 * t).killing(7).assert_finds(Kind::Leak, &["each further hour takes 17.6 GiB"]);
+        ranks(|t| 30 + 5 * t).killing(7).assert_finds(Kind::Leak, &["each further 1m", "300 MiB more"]);
+        let killed = ranks(|t| 30 + 5 * t).killing(7);
+        assert_eq!(killed.clone().seeing(|it| it.deadline = Some(600.0)).option(), "--mem=3600M");
+        assert_eq!(killed.seeing(|it| it.deadline = Some(3e7)).option(), "--mem=900M");
         ranks(|t| if t < 25 { 30 } else { 8 * t - 170 }).assert_finds(Kind::Leak, &["480 MiB a minute"]);
     }
 

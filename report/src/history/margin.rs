@@ -1,6 +1,7 @@
 //! How much room to leave above the peaks of earlier runs. They come with the newest first.
 
 use crate::advice;
+use memprofile_core::growth::median;
 use memprofile_core::units::Bytes;
 
 /// So many runs in a row show what the work is like now.
@@ -50,11 +51,5 @@ pub fn margin(peaks: &[Bytes]) -> Option<f64> {
         ..RECENT => advice::MARGIN,
         _ => LEAST,
     };
-    Some((median(logs.into_iter())? + reach - highest).exp().clamp(least, MOST))
-}
-
-fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
-    let mut values: Vec<f64> = values.collect();
-    values.sort_by(f64::total_cmp);
-    Some((values.get(values.len() / 2)? + values[(values.len() - 1) / 2]) / 2.0)
+    Some((median(logs)? + reach - highest).exp().clamp(least, MOST))
 }

@@ -1,86 +1,52 @@
 //! What to request after many runs of the same work. It chooses what to put before [`advice::suggest`].
 
+mod classes;
+mod elements;
+mod fit;
 mod margin;
+mod rule;
+mod run;
 mod runs;
 mod settling;
 
+pub use classes::classes;
+pub use elements::{Elements, size_elements};
+pub use fit::Fit;
+pub use rule::{Answer, History};
+pub use run::{Ending, Mib, Run, in_mib};
 pub use runs::{is_generic_name, runs};
-pub use settling::unsettled;
+pub use settling::{runs_of, settle};
 
-use crate::advice::{self, Basis, Need, Outcome, Suggestion};
+use crate::advice::{Outcome, Suggestion};
 use crate::summary::{JobReport, Source};
-use indexmap::IndexMap;
-use margin::{RECENT, margin, since_the_last_drop};
 use memprofile_core::records::Site;
-use memprofile_core::units::Bytes;
 
-/// After so many later submissions have finished, the work that ran out is taken to be gone.
-const SUBMISSIONS_TO_FORGET_A_KILL: usize = 20;
-
-/// `jobs` are in the order of their starts.
+/// For a run of any input. `jobs` are in the order of their starts.
 pub fn suggest(jobs: &[JobReport], site: Site) -> Option<Suggestion> {
-    let has_fitted = |job: &&JobReport| job.has_finished_its_work() && !job.figures.ran_out();
-    let fitted: Vec<&JobReport> = jobs.iter().rev().filter(has_fitted).collect();
-    let submissions = submissions(&fitted);
-    let peaks: Vec<Bytes> = submissions.iter().filter_map(|it| it.peak).collect();
-    let peaks = since_the_last_drop(&peaks);
+    Some(History::of(&runs_of(jobs)).answer(latest_form(jobs, site)?, None)?.suggestion)
+}
 
-    let began = |later: usize| submissions.get(later).map_or(f64::MIN, |it| it.last_start);
-    let is_open = |job: &&JobReport| match job.figures.ran_out() {
-        true => job.figures.started >= began(SUBMISSIONS_TO_FORGET_A_KILL - 1),
-        false => !has_fitted(job) && job.figures.started >= began(0),
-    };
-    let understates = |job: &&JobReport| job.figures.suggestion_grounds.basis != Basis::Peak;
-    let open: Vec<&JobReport> = unsettled(jobs).filter(is_open).collect();
-    let floors = open.iter().copied().chain(fitted.iter().copied().take(RECENT).filter(understates));
-    let floor = Suggestion::covering(floors.filter_map(|job| job.figures.suggestion));
+/// The next run will probably ask as the latest did.
+pub fn latest_form(jobs: &[JobReport], site: Site) -> Option<Outcome> {
+    Some(Outcome { site, ..form_of(jobs.iter().rfind(|job| job.figures.suggested_mem_bytes.is_some())?) })
+}
 
-    // A kill above all that the work has ever needed may be of any size.
-    let highest = peaks.iter().copied().max();
-    let is_a_surprise =
-        |too_little: &Bytes| peaks.len() >= margin::ENOUGH_RUNS && Some(*too_little) > highest;
-    let surprise = open.iter().filter_map(|job| job.figures.too_little()).filter(is_a_surprise).max();
-    let needs = [
-        floor.map(|floor| Need::request_of(floor.per_node, floor.grounds.basis)),
-        surprise.map(|too_little| Need::at_least(too_little.times(2.0), Basis::Kill)),
-    ];
-
-    let latest = jobs.iter().rfind(|job| job.figures.suggested_mem_bytes.is_some())?;
-    let outcome = Outcome {
-        peak: highest.or(floor.map(|_| Bytes::ZERO)),
-        margin: margin(peaks),
-        request: latest.request_as_typed().or(latest.request),
-        is_as_typed: latest.source == Source::Comment || latest.request_as_typed().is_some(),
-        tasks: latest.tasks,
-        limit: latest.figures.limit_bytes,
-        needs: needs.into_iter().flatten().collect(),
-        site,
+pub fn form_of(job: &JobReport) -> Outcome {
+    Outcome {
+        request: job.request_as_typed().or(job.request),
+        is_as_typed: job.source == Source::Comment || job.request_as_typed().is_some(),
+        tasks: job.tasks,
+        limit: job.figures.limit_bytes,
+        site: job.site(),
         ..Outcome::default()
-    };
-    advice::suggest(&outcome).or(latest.figures.suggestion)
-}
-
-/// An array has one request for all its elements, so their order and their spread say nothing of the next one.
-struct Submission {
-    last_start: f64,
-    peak: Option<Bytes>,
-}
-
-/// The newest first, as `jobs` are.
-fn submissions(jobs: &[&JobReport]) -> Vec<Submission> {
-    let mut all: IndexMap<&str, Submission> = IndexMap::new();
-    for job in jobs {
-        let new = Submission { last_start: job.figures.started, peak: None };
-        let its = all.entry(job.array().unwrap_or(&job.job)).or_insert(new);
-        its.peak = its.peak.max(job.figures.peak_bytes);
     }
-    all.into_values().collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::diagnosis::case::Case;
+    use memprofile_core::units::Bytes;
 
     fn option(cases: impl IntoIterator<Item = Case>) -> String {
         let numbered = cases.into_iter().zip(1..).map(|(case, number): (Case, u32)| {
@@ -106,6 +72,14 @@ mod tests {
         assert_eq!(option([killed(800), finished(300)]), "--mem=1200M");
         let other_input = Case::holding(906, 1600).running(5, "align b", &[(0, 906)]);
         assert_eq!(option([killed(800), other_input]), "--mem=1200M");
+    }
+
+    #[test]
+    fn a_kill_that_a_setting_caused_is_settled_by_a_run_with_a_lower_one() {
+        let sort = |setting: &str, peak| {
+            Case::holding(peak, 400).running(5, &format!("samtools sort -m {setting} a.bam"), &[(0, peak)])
+        };
+        assert_eq!(option([sort("1G", 400).killing(5), sort("50M", 114)]), "--mem=170M");
     }
 
     #[test]

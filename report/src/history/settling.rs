@@ -1,28 +1,60 @@
 //! Which kills a later run has answered.
 
+use super::run::{Ending, Mib, Run};
 use crate::advice;
 use crate::summary::JobReport;
+use memprofile_core::records::Kind;
 use std::collections::HashMap;
 
-/// All jobs but those that ran out where a later run of the same work has shown what it needs.
-pub fn unsettled(jobs: &[JobReport]) -> impl Iterator<Item = &JobReport> {
-    let mut fitted: HashMap<Option<&str>, Vec<&JobReport>> = HashMap::new();
-    for job in jobs.iter().filter(|job| job.has_finished_its_work() && !job.figures.ran_out()) {
-        fitted.entry(index(job)).or_default().push(job);
-    }
-    jobs.iter().filter(move |job| {
-        let Some(too_little) = job.figures.too_little() else { return true };
-        !fitted.get(&index(job)).into_iter().flatten().any(|later| {
-            let (peak, limit) = (later.figures.peak_bytes.unwrap_or_default(), later.figures.limit_bytes);
-            later.figures.started > job.figures.started
-                && advice::settles(peak, limit, too_little)
-                && is_same_work(job, later)
-        })
-    })
+/// A kill is compared with so many of the latest runs.
+const MOST_COMPARED: usize = 200;
+
+/// In the order of their starts, with the kills marked that have been answered.
+pub fn runs_of<'a>(jobs: impl IntoIterator<Item = &'a JobReport>) -> Vec<Run> {
+    let jobs: Vec<&JobReport> = jobs.into_iter().collect();
+    let mut runs: Vec<Run> = jobs.iter().map(|job| Run::of(job)).collect();
+    settle(&mut runs, &|killed, later| is_same_work(jobs[killed], jobs[later]));
+    runs
 }
 
-fn index(job: &JobReport) -> Option<&str> {
-    Some(job.element()?.1)
+/// `is_same_work` takes the places of a run that was killed and of a later one.
+pub fn settle(runs: &mut [Run], is_same_work: &dyn Fn(usize, usize) -> bool) {
+    if runs.iter().all(|run| run.ending != Ending::RanOut) {
+        return;
+    }
+    // An element is answered by the same element of a later array, or by any run of the same input.
+    let mut by_place: HashMap<_, Vec<usize>> = HashMap::new();
+    let mut by_input: HashMap<u32, usize> = HashMap::new();
+    for number in (0..runs.len()).rev() {
+        let run = runs[number];
+        let later = by_place.entry(run.place).or_default();
+        let same_input = by_input.get(&run.input.to_bits()).filter(|_| run.input > 0.0);
+        let is_answered = later.iter().chain(same_input).any(|later| {
+            run.ending == Ending::RanOut && answers(&run, &runs[*later], is_same_work(number, *later))
+        });
+        if is_answered {
+            runs[number].ending = Ending::Settled;
+        } else if run.ending == Ending::Fitted {
+            by_input.insert(run.input.to_bits(), number);
+            if later.len() < MOST_COMPARED {
+                later.push(number);
+            }
+        }
+    }
+}
+
+fn answers(killed: &Run, later: &Run, is_same_work: bool) -> bool {
+    let knows_inputs = killed.input > 0.0 && later.input > 0.0;
+    let has_less_input = knows_inputs && later.input < killed.input * 0.95;
+    // The user has changed the program as the report said, so its command is another and its peak may be far lower.
+    let was_mended = match killed.cause {
+        Some(Kind::ToolSetting) => !has_less_input,
+        Some(Kind::ParallelWorkers | Kind::CopyOnWrite | Kind::JavaHeap) => knows_inputs && !has_less_input,
+        _ => false,
+    };
+    let Some((peak, too_little)) = later.peak.zip(killed.limit) else { return false };
+    let explains = advice::settles(peak.bytes(), later.limit.map(Mib::bytes), too_little.bytes());
+    was_mended || explains && (is_same_work || knows_inputs && !has_less_input)
 }
 
 /// One name may serve many inputs, and workflow managers give each run a new one. So commands decide where they can.

@@ -27,7 +27,7 @@ pub fn of_job(conf: &Conf, partition: Option<&str>, header: &Header) -> Site {
     .unwrap_or_default()
 }
 
-fn of_partition(conf: &Conf, partition: Option<&str>, header: &Header) -> Site {
+pub fn of_partition(conf: &Conf, partition: Option<&str>, header: &Header) -> Site {
     let size = |text: Option<&str>| Bytes::from_slurm_size(text?).filter(|size| *size > Bytes::ZERO);
     let line = conf.entries("partitionname").into_iter().find(|entry| Some(entry.name) == partition);
     let maxima = |get: &dyn Fn(&str) -> Option<Bytes>| (get("maxmempernode"), get("maxmempercpu"));

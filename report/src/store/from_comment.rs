@@ -85,6 +85,9 @@ pub fn report(job: &Accounted) -> Result<JobReport, NoAnswer> {
         nodes_allocated: job.nodes,
         gpu_peak_bytes: token.gpu,
         tasks: token.tasks,
+        input_bytes: token.input,
+        is_input_stated: token.is_input_stated,
+        fingerprints: token.files.into_iter().flatten().collect(),
         retried_oom_kills: token.earlier_oom_kills.unwrap_or(0),
         ..JobReport::default()
     };

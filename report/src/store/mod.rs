@@ -9,11 +9,13 @@ mod output_file;
 mod owner;
 mod remembered;
 mod search;
+mod siblings;
 
 pub use find::{Found, find};
 pub use from_comment::{NoAnswer, report as from_comment, site_of};
 pub use job_id::as_ranges;
 pub use load::{Target, load_all, load_job, open_regular, rows, rows_and_processes};
+pub use siblings::consult_siblings;
 
 use crate::output;
 use crate::summary::JobReport;
@@ -24,8 +26,10 @@ use std::fs::OpenOptions;
 use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
 const MOST_WARNINGS: usize = 10;
+const FOR_SIBLINGS: Duration = Duration::from_secs(5);
 
 /// The reports of the jobs that the user named, with what was damaged or missing said on stderr.
 pub fn open(names: &[OsString], step: Option<StepId>) -> Result<Vec<JobReport>> {
@@ -42,6 +46,11 @@ pub fn open(names: &[OsString], step: Option<StepId>) -> Result<Vec<JobReport>> 
     };
     first.warnings.extend(failures.iter().map(|error| format!("{error:#}")).chain(found.gaps));
     say_warnings(&jobs);
+    if let [job] = &mut jobs[..] {
+        consult_siblings(job, Instant::now() + FOR_SIBLINGS);
+    } else {
+        crate::history::size_elements(&mut jobs);
+    }
     Ok(jobs)
 }
 

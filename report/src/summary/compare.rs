@@ -2,7 +2,7 @@
 
 use super::JobReport;
 use crate::advice::Suggestion;
-use crate::history;
+use crate::history::{self, Ending, Fit, History};
 use crate::rerun::Rerun;
 use memprofile_core::records::FORMAT;
 use memprofile_core::stored;
@@ -28,6 +28,11 @@ stored! {
         pub rerun: Option<String>,
         #[serde(skip)]
         pub rerun_words: Rerun,
+        #[serde(skip)]
+        pub has_open_kills: bool,
+        /// Where the size of their inputs explains their peaks.
+        #[serde(skip)]
+        pub fit: Option<Fit>,
         pub jobs: Vec<JobReport>,
     }
 
@@ -73,8 +78,20 @@ impl Comparison {
     pub fn new(jobs: Vec<JobReport>, rerun: Option<Rerun>) -> Self {
         let figures = jobs.iter().map(|job| &job.figures);
         let spread = Spread::of(figures.clone().filter_map(|figures| figures.peak_bytes));
-        let suggestion =
-            Suggestion::covering(history::unsettled(&jobs).filter_map(|job| job.figures.suggestion));
+        let mut order: Vec<&JobReport> = jobs.iter().collect();
+        order.sort_by(|a, b| a.figures.started.total_cmp(&b.figures.started));
+        let runs = history::runs_of(order.iter().copied());
+        let history = History::of(&runs);
+        let unsettled = order.iter().zip(&runs).filter(|(_, run)| run.ending != Ending::Settled);
+        let covering = Suggestion::covering(unsettled.filter_map(|(job, _)| job.figures.suggestion));
+        // Several submissions of one work are a history. Other jobs only need a figure that is enough for each.
+        let is_history = runs.iter().any(|run| run.submission != runs[0].submission)
+            && jobs.iter().all(|job| {
+                job.job_name == jobs[0].job_name
+                    && !history::is_generic_name(job.job_name.as_deref().unwrap_or_default())
+            });
+        let form = order.last().filter(|_| is_history).map(|latest| history::form_of(latest));
+        let suggestion = form.and_then(|form| Some(history.answer(form, None)?.suggestion)).or(covering);
         let is_outlier = |job: &&JobReport| {
             spread.zip(job.figures.peak_bytes).is_some_and(|(spread, peak)| spread.is_outlier(peak))
         };
@@ -90,6 +107,8 @@ impl Comparison {
             suggested_option: suggestion.map(|suggestion| suggestion.option()),
             rerun: rerun.as_ref().map(|rerun| rerun.words.join(" ")),
             rerun_words: rerun.unwrap_or_default(),
+            has_open_kills: history.has_open_kills(),
+            fit: history.fit().cloned(),
             jobs,
         }
     }

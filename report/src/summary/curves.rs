@@ -45,14 +45,7 @@ impl Curve {
 
     /// Level beyond its ends.
     pub fn at(&self, t: f64) -> Bytes {
-        match self.points.windows(2).find(|pair| t <= pair[1].0) {
-            Some(&[(from, before), (to, after)]) if t > from => {
-                let share = (t - from) / (to - from);
-                before.times(1.0 - share) + after.times(share)
-            }
-            Some(_) => self.first().1,
-            None => self.last().1,
-        }
+        memprofile_core::growth::size_at(&self.points, t)
     }
 
     fn add(&mut self, t: f64, bytes: Bytes) {

@@ -1,11 +1,11 @@
 //! Merges the summaries of one attempt of one job.
 
 use super::overlay::{Layer, each_stretch};
-use super::{CodeView, EndReason, Figures, GpuTotal, NodeSummary, Phase};
+use super::{CodeView, EndReason, Figures, Fingerprint, GpuTotal, NodeSummary, Phase};
 use crate::advice::{Outcome, Shortage, Suggestion, Tasks};
 use crate::comment::Token;
 use crate::finding::Finding;
-use memprofile_core::records::{CodeLine, Conclusion, FORMAT, Peak, Per, Request, Retry, Row, Stop};
+use memprofile_core::records::{CodeLine, Conclusion, FORMAT, Input, Peak, Per, Request, Retry, Row, Stop};
 use memprofile_core::units::{Bytes, StepId};
 use memprofile_core::{stored, words};
 use std::collections::{BTreeMap, BTreeSet};
@@ -25,6 +25,17 @@ stored! {
         /// Of the first process that was killed, or else of the largest.
         pub command: Option<String>,
         pub attempt: u32,
+        /// The size of `inputs`, or what `--mem-profile-input` stated. Null where that is not known.
+        pub input_bytes: Option<Bytes>,
+        /// The files that its commands named, without software, outputs and what its array's elements all read.
+        pub inputs: Vec<Input>,
+        #[serde(skip)]
+        pub is_input_stated: bool,
+        #[serde(skip)]
+        pub fingerprints: Vec<Fingerprint>,
+        /// What the finished elements of its array say of its need.
+        #[serde(skip)]
+        pub prediction: Option<String>,
         #[serde(flatten)]
         pub figures: Figures,
         /// The most important first.
@@ -153,6 +164,7 @@ impl JobReport {
         let figures = Figures::merged(steps.iter().map(|step| &step.figures));
         let mut job = Self { format: FORMAT, figures, steps, warnings, ..Self::default() };
         job.take_identity();
+        job.take_inputs();
         job.take_warning();
         job.take_ending();
         let retry = job.parts().find_map(|part| part.details.retry.clone());
@@ -222,6 +234,9 @@ impl JobReport {
         let open = earlier.iter().filter(|attempt| !self.figures.settles(&attempt.figures));
         let all = open.chain([&*self]).filter_map(|attempt| attempt.figures.suggestion);
         self.figures.suggest(Suggestion::covering(all));
+        if let Some(first) = earlier.first() {
+            self.take_inputs_of(first);
+        }
         self.retried_oom_kills =
             earlier.iter().filter_map(|job| job.figures.oom_kills).fold(0, u64::saturating_add);
         self.earlier_attempts = earlier
@@ -244,6 +259,7 @@ impl JobReport {
             end_reason: self.figures.end_reason,
             cause: self.diagnosis.first().map(|finding| finding.kind),
             suggestion: self.figures.suggested_mem_bytes,
+            input: self.input_bytes,
         }
     }
 
@@ -263,6 +279,11 @@ impl JobReport {
             earlier_oom_kills: Some(self.retried_oom_kills).filter(|kills| *kills > 0),
             tasks: self.tasks.filter(|_| in_form.is_none() && self.site().max_per_cpu_bytes.is_some()),
             gpu: self.gpu_peak_bytes,
+            input: self.input_bytes,
+            is_input_stated: self.is_input_stated,
+            files: std::array::from_fn(|place| {
+                self.fingerprints.get(place).copied().filter(|_| self.input_bytes.is_some())
+            }),
             cause: self.diagnosis.first().map(|finding| finding.kind),
         }
     }

@@ -1,8 +1,10 @@
 //! One finished job, whichever source told of it.
 
+use crate::advice::Basis;
+pub use crate::history::Mib;
+use crate::history::{Ending, Run};
 use memprofile_core::records::{EndReason, Kind};
 use memprofile_core::text::shorten;
-use memprofile_core::units::Bytes;
 use std::num::NonZeroU32;
 use string_interner::{DefaultStringInterner, DefaultSymbol};
 
@@ -28,25 +30,6 @@ impl Names {
     }
 }
 
-/// A size in whole MiB, rounded up. Its `Option` takes a quarter of the room of an `Option<Bytes>`.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Mib(NonZeroU32);
-
-impl Mib {
-    pub fn new(size: Bytes) -> Self {
-        let count = u32::try_from(size.whole_mib()).unwrap_or(u32::MAX);
-        Self(NonZeroU32::new(count).unwrap_or(NonZeroU32::MIN))
-    }
-
-    pub fn bytes(self) -> Bytes {
-        Bytes::mib(self.0.get().into())
-    }
-
-    pub fn gib(self) -> f64 {
-        f64::from(self.0.get()) / 1024.0
-    }
-}
-
 #[derive(Clone, Copy)]
 pub struct Identity {
     pub user: Name,
@@ -62,6 +45,10 @@ pub struct Job {
     pub id: Option<Name>,
     /// The number in its id, which is higher for a later job.
     pub order: u32,
+    /// One more than an element's index.
+    pub place: Option<NonZeroU32>,
+    /// In MiB, or 0 if it is not known.
+    pub input: f32,
     pub identity: Identity,
     pub nodes: u32,
     pub seconds: f64,
@@ -82,6 +69,22 @@ pub struct Job {
 impl Job {
     pub fn ran_out(&self) -> bool {
         self.ending_shows_oom || self.oom_kills > Some(0)
+    }
+
+    /// Kills in attempts before the last have been answered by that.
+    pub fn run(&self) -> Run {
+        let ran_out = self.ending_shows_oom || self.oom_kills > Some(self.retried_oom_kills);
+        Run {
+            submission: self.order,
+            place: self.place,
+            ending: Ending::of(ran_out, self.has_finished),
+            peak: self.peak,
+            limit: self.request,
+            suggestion: self.suggestion,
+            basis: Basis::Comment,
+            cause: self.cause,
+            input: self.input,
+        }
     }
 
     pub fn wasted_gib_hours(&self) -> Option<f64> {

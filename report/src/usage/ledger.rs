@@ -1,9 +1,9 @@
 //! Adds jobs up by user, account or name.
 
 use super::job::{Job, Mib, Name, Names};
-use super::next_request::NextRequest;
 use super::selection::Selection;
-use crate::history::is_generic_name;
+use crate::advice::Outcome;
+use crate::history::{self, History, Run, is_generic_name};
 use crate::usage::GroupBy;
 use indexmap::IndexMap;
 use memprofile_core::records::Kind;
@@ -20,7 +20,10 @@ struct Tally {
     needed_gib_hours: f64,
     request: Option<Mib>,
     peak: Option<Mib>,
-    next: NextRequest,
+    /// The highest request that ran out.
+    too_little: Option<Mib>,
+    /// Only of a name.
+    runs: Vec<Run>,
     oom_jobs: u32,
     oom_kills: Option<u32>,
     hidden_oom_kills: u32,
@@ -38,7 +41,9 @@ impl Tally {
             self.request = self.request.max(job.request);
         }
         self.peak = self.peak.max(job.peak);
-        self.next.add(job);
+        if job.run().ending == history::Ending::RanOut {
+            self.too_little = self.too_little.max(job.request);
+        }
         if let Some(kills) = job.oom_kills {
             self.oom_kills = Some(self.oom_kills.unwrap_or(0).saturating_add(kills));
             self.retried_oom_kills = self.retried_oom_kills.saturating_add(job.retried_oom_kills);
@@ -47,6 +52,16 @@ impl Tally {
                     self.hidden_oom_kills.saturating_add(kills.saturating_sub(job.retried_oom_kills));
             }
         }
+    }
+
+    fn next_request(&self) -> Option<Bytes> {
+        if let [only] = self.runs[..] {
+            return only.suggestion.map(Mib::bytes);
+        }
+        let mut runs = self.runs.clone();
+        runs.sort_by_key(|run| (run.submission, run.place));
+        history::settle(&mut runs, &|_, _| true);
+        Some(History::of(&runs).answer(Outcome::default(), None)?.suggestion.per_node)
     }
 
     fn wasted_gib_hours(&self) -> f64 {
@@ -63,6 +78,7 @@ impl Tally {
             wasted_gib_hours: measured(self.wasted_gib_hours()),
             largest_request_bytes: self.request.map(Mib::bytes),
             peak_bytes: self.peak.map(Mib::bytes),
+            too_little_bytes: self.too_little.map(Mib::bytes),
             oom_jobs: self.oom_jobs,
             oom_kills: self.oom_kills,
             hidden_oom_kills: self.oom_kills.map(|_| self.hidden_oom_kills),
@@ -85,6 +101,8 @@ pub struct Row<'a> {
     pub wasted_gib_hours: Option<f64>,
     pub largest_request_bytes: Option<Bytes>,
     pub peak_bytes: Option<Bytes>,
+    #[serde(skip)]
+    pub too_little_bytes: Option<Bytes>,
     pub oom_jobs: u32,
     pub oom_kills: Option<u32>,
     pub hidden_oom_kills: Option<u32>,
@@ -163,7 +181,13 @@ impl Ledger {
         let identity = job.identity;
         job.cause.into_iter().for_each(|kind| *self.causes.entry(kind).or_default() += 1);
         self.total.add(job);
-        self.by_user_and_name.entry((identity.user, identity.name)).or_default().add(job);
+        let of_name = self.by_user_and_name.entry((identity.user, identity.name)).or_default();
+        of_name.add(job);
+        if job.suggestion.is_some() {
+            // Most names have one run.
+            of_name.runs.reserve_exact(usize::from(of_name.runs.is_empty()));
+            of_name.runs.push(job.run());
+        }
         match self.by {
             GroupBy::User => self.by_user_or_account.entry(identity.user).or_default().add(job),
             GroupBy::Account => self.by_user_or_account.entry(identity.account).or_default().add(job),
@@ -208,7 +232,7 @@ impl Ledger {
     }
 
     fn named_row(&self, (&(user, name), tally): (&(Name, Name), &Tally)) -> Row<'_> {
-        let suggestion = tally.next.size().map(Mib::bytes);
+        let suggestion = tally.next_request();
         Row {
             user: Some(self.names.text(user)),
             name: Some(self.names.text(name)),

@@ -6,7 +6,6 @@ pub mod job;
 pub mod ledger;
 pub mod lines;
 mod log_advice;
-mod next_request;
 pub mod sacct;
 pub mod selection;
 pub mod site_log;

@@ -147,6 +147,7 @@ struct Merged {
     cause: Option<Kind>,
     /// When the step that told ended.
     told_second: u32,
+    input: f32,
     /// Two fields take less room than an `Option`.
     oom_kills: u32,
     counts_kills: bool,
@@ -173,6 +174,7 @@ impl Merged {
             end_reason: None,
             cause: None,
             told_second: 0,
+            input: 0.0,
             oom_kills: 0,
             counts_kills: false,
             attempt: 0,
@@ -229,6 +231,7 @@ impl Merged {
         }
         if line.end_reason.is_some() && second >= self.told_second {
             (self.told_second, self.end_reason, self.cause) = (second, line.end_reason, line.cause);
+            self.input = line.input_bytes.map_or(0.0, |size| crate::history::in_mib(size) as f32);
             if line.step == StepId::Batch {
                 (self.told, self.failed) = (told, line.exit_code != Some(0));
             }
@@ -254,6 +257,8 @@ impl Merged {
             suggestion: self.told.filter(|told| Some(*told) >= self.peak.min(request)).or(self.reckoned),
             id: None,
             order: job_id,
+            place: None,
+            input: self.input,
             has_finished: !self.failed,
             end_reason: self.end_reason.unwrap_or(by_status),
             cause: self.cause,

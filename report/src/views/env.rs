@@ -18,6 +18,7 @@ pub fn render(job: &JobReport) -> String {
         ("PEAK_MB", mib(figures.peak_bytes)),
         ("PEAK_BYTES", bytes(figures.peak_bytes)),
         ("GPU_PEAK_MB", mib(job.gpu_peak_bytes)),
+        ("INPUT_BYTES", bytes(job.input_bytes)),
         ("OOM_KILLS", figures.oom_kills.map(|kills| kills.to_string())),
         ("STEP", step.map(|step| step.to_string())),
         ("EXIT_CODE", ending.exit_code.map(|code| code.to_string())),

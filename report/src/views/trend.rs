@@ -67,6 +67,8 @@ fn against_limit(part: &NodeReport, row: &Row) -> (Bytes, Option<Bytes>) {
 fn growth_per_second(part: &NodeReport, rows: &[Row]) -> Option<Bytes> {
     let (last, earlier) = rows.split_last()?;
     let first = earlier.iter().find(|row| last.t - row.t <= SECONDS_LOOKED_BACK).or(earlier.last())?;
-    let (from, to) = (against_limit(part, first).0, against_limit(part, last).0);
-    (to > from.times(1.002) + Bytes::mib(1)).then(|| (to - from).times(1.0 / (last.t - first.t)))
+    let lately = rows.iter().filter(|row| row.t >= first.t).map(|row| (row.t, against_limit(part, row).0));
+    let rate = Bytes(memprofile_core::growth::rate(&Vec::from_iter(lately))? as u64);
+    let noise = against_limit(part, last).0.times(0.002) + Bytes::mib(1);
+    (rate.times(last.t - first.t) > noise).then_some(rate)
 }

@@ -14,6 +14,7 @@ use super::ledger::Ledger;
 use super::lines::{Lines, Skipped};
 use super::window::{Window, format_time};
 use crate::advice::{self, Outcome, Shortage};
+use crate::history::{Run, in_mib};
 use crate::output;
 use anyhow::{Context, Result, bail, ensure};
 use fields::{Fields, Reading};
@@ -193,6 +194,8 @@ fn job(fields: &Fields, names: &mut Names) -> Job {
         },
         id: None,
         order: fields.id.split(['_', '+']).next().and_then(|number| number.parse().ok()).unwrap_or(0),
+        place: Run::place_in(&fields.id),
+        input: token.input.map_or(0.0, |size| in_mib(size) as f32),
         has_finished: fields.has_completed,
         end_reason: fields.end_reason,
         cause: token.cause,

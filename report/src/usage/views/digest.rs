@@ -62,7 +62,13 @@ fn write_item(row: &Row, out: &mut impl Write) -> io::Result<()> {
             writeln!(out, "\n  {name} asked for up to {had}, and needed at most {peak} in {runs}.")?;
             writeln!(out, "  That left {wasted:.0$} GiB-hours unused.", if wasted < 10.0 { 2 } else { 0 })?;
         }
-        some => writeln!(out, "\n  {name} ran out of memory in {some} of {runs}, with up to {had}.")?,
+        some => {
+            writeln!(out, "\n  {name} ran out of memory in {some} of {runs}.")?;
+            match row.too_little_bytes {
+                Some(most) => writeln!(out, "  The largest request that was too small was {most}.")?,
+                None => writeln!(out, "  Each of those was retried with more.")?,
+            }
+        }
     }
     writeln!(out, "  Next time: {}", row.suggested_option.as_deref().unwrap_or_default())
 }

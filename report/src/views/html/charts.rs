@@ -2,6 +2,7 @@
 
 use super::history::History;
 use super::series::{self, Stacks, mib};
+use crate::history::in_mib;
 use crate::output;
 use crate::summary::{Change, Comparison, GpuTotal, JobReport, NodeReport};
 use crate::views::content::most_telling;
@@ -189,6 +190,9 @@ pub struct JobPoint {
     peak: Option<f32>,
     limit: Option<f32>,
     ran_out: bool,
+    input: Option<f64>,
+    /// The usual peak for that input.
+    fit: Option<f32>,
 }
 
 pub fn of_comparison(comparison: &Comparison) -> Vec<JobPoint> {
@@ -197,6 +201,8 @@ pub fn of_comparison(comparison: &Comparison) -> Vec<JobPoint> {
         peak: job.figures.peak_bytes.map(mib),
         limit: job.figures.limit_bytes.map(mib),
         ran_out: job.figures.ran_out(),
+        input: job.input_bytes.map(in_mib),
+        fit: comparison.fit.as_ref().zip(job.input_bytes).map(|(fit, input)| fit.at(in_mib(input)) as f32),
     };
     most_telling(&comparison.jobs, MOST_JOBS, |job| (job.figures.ran_out(), job.figures.peak_bytes))
         .into_iter()

@@ -28,6 +28,7 @@ struct Page {
     has_timeline: bool,
     has_nodes: bool,
     has_jobs: bool,
+    has_inputs: bool,
     has_change: bool,
     has_gpus: bool,
     charts: String,
@@ -47,6 +48,7 @@ impl Page {
         include_str!("scripts/timeline.js"),
         include_str!("scripts/nodes.js"),
         include_str!("scripts/jobs.js"),
+        include_str!("scripts/inputs.js"),
         include_str!("scripts/gpus.js"),
         include_str!("scripts/change.js"),
         include_str!("scripts/flame.js"),
@@ -77,6 +79,7 @@ pub fn job(job: &JobReport) -> Result<String> {
         has_gpus: job.figures.peak_bytes.is_some() && job.gpus.iter().any(|gpu| gpu.was_used),
         has_nodes: job.figures.peak_bytes.is_some() && job.nodes.len() > 1,
         has_jobs: false,
+        has_inputs: false,
         charts: inert_json(&charts::of_job(job))?,
     };
     Ok(page.render()?)
@@ -93,6 +96,12 @@ pub fn comparison(comparison: &Comparison) -> Result<String> {
         has_timeline: false,
         has_nodes: false,
         has_jobs: comparison.spread.is_some(),
+        has_inputs: comparison
+            .jobs
+            .iter()
+            .filter(|job| job.input_bytes.and(job.figures.peak_bytes).is_some())
+            .count()
+            > 2,
         has_change: false,
         has_gpus: false,
         charts: inert_json(&charts::of_comparison(comparison))?,
@@ -115,6 +124,7 @@ pub fn change(change: &Change) -> Result<String> {
         has_timeline: false,
         has_nodes: false,
         has_jobs: false,
+        has_inputs: false,
         has_change: !charts.curves.is_empty(),
         has_gpus: false,
         charts: inert_json(&charts)?,

@@ -24,6 +24,7 @@ pub fn of_comparison(comparison: &Comparison, room: Room) -> Vec<Section> {
             Cell::text(job.peak_node.as_deref().filter(|_| nodes_differ).unwrap_or_default()),
             Cell::seconds(job.figures.elapsed_seconds),
             peak_cell(&job.figures),
+            Cell::size(job.input_bytes),
             Cell::size(job.figures.limit_bytes.filter(|_| limits_differ)),
             Cell::size(job.gpu_peak_bytes),
             Cell::text(words::ending(&job.figures)),
@@ -33,7 +34,8 @@ pub fn of_comparison(comparison: &Comparison, room: Room) -> Vec<Section> {
     };
     let chosen =
         most_telling(jobs, room.rows, |job| (job.figures.ran_out(), is_outlier(job), job.figures.peak_bytes));
-    let titles = ["Job", "Name", "Node", "Elapsed", "Peak", "Limit", "GPU", "Ended", "Note", "Input"];
+    let titles =
+        ["Job", "Name", "Node", "Elapsed", "Peak", "Input size", "Limit", "GPU", "Ended", "Note", "Input"];
     let table = Table::new(titles, chosen.into_iter().map(row))
         .explaining(&[("Input", "what differs in the command of its victim or its largest process")]);
     let table = table.out_of(jobs.len(), "those that ran out, the outliers and the largest");

@@ -122,6 +122,7 @@ pub fn next(job: &JobReport) -> Option<Fact> {
         Basis::Cache => "the peak, and the files that it reads again and again".to_owned(),
         Basis::AddressSpace => "with room for its address space".to_owned(),
         Basis::StepRequest => "what one of its steps asks for; lower that first".to_owned(),
+        Basis::Input => "what the others needed for their inputs, and room to spare".to_owned(),
         Basis::Comment => "as the job's own report had it".to_owned(),
         Basis::Finding => "with room for what was found above".to_owned(),
         Basis::Peak if job.has_unexplained_watermark() => {

@@ -38,9 +38,15 @@ impl Verdict {
         }
         facts.extend(why::of_comparison(comparison));
         facts.extend(peaks(comparison, !ran_out.is_empty()));
+        facts.extend(comparison.fit.iter().map(|fit| {
+            Fact::new(
+                "Input",
+                format!("The {} that finished needed {}.", thousands(fit.runs() as u64), fit.in_words()),
+            )
+        }));
         facts.extend(limits(jobs));
         facts.extend(comparison.suggested_option.iter().map(|option| {
-            let about = if !crate::history::unsettled(jobs).any(|job| job.figures.ran_out()) {
+            let about = if !comparison.has_open_kills {
                 "enough for every job"
             } else {
                 "for every job; an estimate, as some ran out"

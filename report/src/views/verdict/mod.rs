@@ -12,7 +12,8 @@ pub use limit::{limit_that_ran_out, next as next_request};
 use super::content::Fact;
 use super::words::{self, clip, duration};
 use crate::summary::{EndReason, JobReport};
-use memprofile_core::units::StepId;
+use memprofile_core::records::Input;
+use memprofile_core::units::{Bytes, StepId};
 
 pub struct Verdict {
     pub tone: Tone,
@@ -42,6 +43,7 @@ impl Verdict {
         // Under who was killed, and else first.
         let place = facts.iter().take_while(|fact| ["Killed", ""].contains(&fact.label)).count();
         facts.splice(place..place, why::facts(job));
+        facts.extend(input(job));
         facts.extend(limit::limit(job));
         facts.extend(super::gpus::opening(job));
         facts.extend(limit::next(job));
@@ -50,6 +52,21 @@ impl Verdict {
         facts.extend(retry(job));
         Self { tone, headline: headline(job), facts, cautions: cautions::of_job(job) }
     }
+}
+
+fn input(job: &JobReport) -> Option<Fact> {
+    if let Some(prediction) = &job.prediction {
+        return Some(Fact::new("Input", prediction));
+    }
+    let size = job.input_bytes.filter(|size| *size >= Bytes::mib(1) || job.is_input_stated)?;
+    let name = |file: &Input| clip(file.path.rsplit('/').next().unwrap_or_default(), 40);
+    let files = match &job.inputs[..] {
+        [] if job.is_input_stated => "as stated".to_owned(),
+        [] => String::new(),
+        [only] => name(only),
+        [largest, others @ ..] => format!("{} and {} more", name(largest), others.len()),
+    };
+    Some(Fact::new("Input", size.to_string()).aside(files))
 }
 
 fn warning(job: &JobReport) -> Option<Fact> {

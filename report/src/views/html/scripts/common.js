@@ -12,7 +12,7 @@
  *   stacks: Stacks | null, kills: Kill[], steps: Marker[], gpus: Gpu[]}} NodeCharts
  * @typedef {{seconds: number, curves: {name: string, mib: number[]}[]}} ChangeCharts
  * @typedef {{seconds: number, first_node: number, nodes: NodeCharts[], marks: Marker[]}} JobCharts
- * @typedef {{id: string, peak: number | null, limit: number | null, ran_out: boolean}} JobPoint
+ * @typedef {{id: string, peak: number | null, limit: number | null, ran_out: boolean, input: number | null, fit: number | null}} JobPoint
  * @typedef {{text: string, value?: string, hint?: string, colour?: string}} Entry
  */
 

@@ -1,5 +1,5 @@
 // Ties the controls to the charts.
-/* global byId, hideTip, viewOf, drawTimeline, drawNodes, drawGpus, drawJobs, drawChange, enhanceText */
+/* global byId, hideTip, viewOf, drawTimeline, drawNodes, drawGpus, drawJobs, drawInputs, drawChange, enhanceText */
 
 /**
  * The choices are kept in the history's entry. A browser's own restoring comes after the drawing, and tells nobody.
@@ -40,6 +40,7 @@ function start() {
     const { min, max } = plot?.scales.x ?? {};
     plot?.destroy();
     plot = draw?.();
+    if (Array.isArray(data) && document.getElementById("inputs")) drawInputs(data);
     if (typeof min === "number" && typeof max === "number") plot?.setScale("x", { min, max });
   };
   const chooseChart = () => {

@@ -14,6 +14,7 @@ mod recorder;
 mod rescue;
 mod retry;
 mod site;
+mod sizing;
 mod snakemake;
 
 use memprofile_cluster::admin::{recorders, root};

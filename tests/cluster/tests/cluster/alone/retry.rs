@@ -40,6 +40,8 @@ fn assert_finishes_at_its_second_attempt(job: Job) {
 #[track_caller]
 fn assert_stops(job: Job, expected_limits: &[f64], reason: &str) {
     let job = job.wait();
+    // The recorder may outlast the job.
+    until("word of the retry", || job.report()["retry"]["reason"].as_str().map(drop));
     assert_has!(job.output(), "memprofile: no retry, as ", reason);
     assert_has!(job.words(), "Retry none, as ", reason);
     assert_eq!(limits(&job), expected_limits, "{}", job.text());

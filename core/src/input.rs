@@ -1,0 +1,118 @@
+//! The size of a job's input. The recorder and `suggest --input` both measure it here, so that the two agree.
+
+use crate::records::Input;
+use crate::text::from_bytes;
+use crate::units::{Bytes, parse_size};
+use std::fs::{self, File, Metadata};
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+/// A directory with more is not measured.
+pub const MOST_ENTRIES: usize = 10_000;
+
+const SOFTWARE_ENDINGS: [&str; 22] = [
+    "py", "pyc", "ipynb", "r", "rmd", "jl", "m", "pl", "rb", "js", "sh", "bash", "jar", "class", "java",
+    "so", "sif", "simg", "sqsh", "smk", "nf", "awk",
+];
+
+const SYSTEM_FOLDERS: [&str; 8] = ["/usr", "/bin", "/lib", "/lib64", "/etc", "/proc", "/sys", "/var/spool"];
+
+/// `--mem-profile-input`.
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+pub enum Stated {
+    Size(Bytes),
+    /// With Slurm's `%a` for an element's index.
+    Path(String),
+}
+
+impl Stated {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let typed = text.trim();
+        let small = || Bytes::from_slurm_size(typed).filter(|size| *size < Bytes::mib(1));
+        match parse_size(typed).ok().or_else(small) {
+            Some(size) => Ok(Self::Size(size)),
+            None if typed.is_empty() => Err("it needs a file, a directory or a size, such as 4G".into()),
+            None => Ok(Self::Path(text.to_owned())),
+        }
+    }
+}
+
+/// Of a file, or of all that a directory holds. Links are followed, but not to further directories.
+pub fn measure(path: &Path) -> io::Result<Input> {
+    let path = path.canonicalize()?;
+    let about = path.metadata()?;
+    let mut input = Input { path: from_bytes(path.as_os_str().as_encoded_bytes()), ..Input::default() };
+    if about.is_file() {
+        add(&mut input, &about);
+        return Ok(input);
+    }
+    if !about.is_dir() {
+        return Err(io::Error::other("it is neither a file nor a directory"));
+    }
+    let mut folders: Vec<PathBuf> = vec![path];
+    let mut entries_seen = 0;
+    while let Some(folder) = folders.pop() {
+        for entry in fs::read_dir(folder)?.flatten() {
+            entries_seen += 1;
+            if entries_seen > MOST_ENTRIES {
+                let why = format!("it holds more than {MOST_ENTRIES} files; state its size instead");
+                return Err(io::Error::new(io::ErrorKind::FileTooLarge, why));
+            }
+            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                folders.push(entry.path());
+            } else if let Some(about) = entry.path().metadata().ok().filter(Metadata::is_file) {
+                add(&mut input, &about);
+            }
+        }
+    }
+    Ok(input)
+}
+
+fn add(input: &mut Input, file: &Metadata) {
+    input.bytes += Bytes(file.len());
+    input.modified = input.modified.max(file.mtime() as f64 + file.mtime_nsec() as f64 / 1e9);
+}
+
+/// Programs, scripts, containers and the system's own files.
+pub fn is_software(path: &Path) -> bool {
+    let ending = path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
+    if SOFTWARE_ENDINGS.contains(&&*ending) || SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder)) {
+        return true;
+    }
+    // Some filesystems make every file executable.
+    let is_executable = path.metadata().is_ok_and(|about| about.is_file() && about.mode() & 0o111 != 0);
+    let mut start = [0; 4];
+    let is_program = is_executable
+        && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
+        && (start.starts_with(b"#!") || start == *b"\x7fELF");
+    is_program
+        || path.ends_with("slurm_script")
+        || ["conda-meta", "pyvenv.cfg"].iter().any(|name| path.join(name).exists())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_directory_counts_by_all_its_files_and_a_link_by_its_target() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = |name| folder.path().join(name);
+        fs::create_dir_all(path("all/lane")).unwrap();
+        fs::write(path("all/lane/a"), [0; 30]).unwrap();
+        fs::write(path("b"), [0; 12]).unwrap();
+        std::os::unix::fs::symlink(path("b"), path("all/link")).unwrap();
+        std::os::unix::fs::symlink(path("all"), path("all/loop")).unwrap();
+        assert_eq!(measure(&path("all")).unwrap().bytes, Bytes(42));
+        assert_eq!(measure(&path("all/link")).unwrap(), measure(&path("b")).unwrap());
+    }
+
+    #[test]
+    fn a_stated_input_is_a_size_if_it_can_be() {
+        assert_eq!(Stated::parse("4 gb"), Ok(Stated::Size(Bytes::mib(4096))));
+        assert_eq!(Stated::parse("30K"), Ok(Stated::Size(Bytes::kib(30))));
+        assert_eq!(Stated::parse("./4G"), Ok(Stated::Path("./4G".into())));
+        assert!(Stated::parse(" ").is_err());
+    }
+}

@@ -1,0 +1,205 @@
+//! The one rule that turns earlier runs into a request, for `suggest`, `usage`, a report of several runs, and retries.
+
+use super::fit::{Fit, Point};
+use super::margin::{self, RECENT, margin, since_the_last_drop};
+use super::run::{Ending, Mib, Run, in_mib};
+use crate::advice::{self, Basis, Need, Outcome, Suggestion};
+use indexmap::IndexMap;
+use memprofile_core::text::count;
+use memprofile_core::units::Bytes;
+use std::fmt;
+
+/// After so many later submissions have finished, the work that ran out is taken to be gone.
+const SUBMISSIONS_TO_FORGET_A_KILL: usize = 20;
+
+/// A size that the peaks explain after a kill is at least so much above what was too little.
+const LEAST_STEP_UP: f64 = 1.2;
+
+pub struct History {
+    /// Of the submissions that finished and still count, the newest first.
+    peaks: Vec<Bytes>,
+    fitted_runs: usize,
+    /// The runs whose own suggestions say more than any peak: open kills, unfinished runs, and findings.
+    floors: Vec<Run>,
+    fit: Option<Fit>,
+    /// The least and the largest input of the runs that finished.
+    inputs: Option<(f64, f64)>,
+}
+
+/// A request, and what it goes by.
+pub struct Answer<'a> {
+    pub suggestion: Suggestion,
+    history: &'a History,
+    input: Option<Bytes>,
+}
+
+impl History {
+    /// `runs` are in the order of their starts.
+    pub fn of(runs: &[Run]) -> Self {
+        let newest_first = runs.iter().enumerate().rev();
+        let fitted = newest_first.clone().filter(|(_, run)| run.ending == Ending::Fitted);
+        // An array has one request for all its elements, so their order and spread say nothing of the next one.
+        let mut submissions: IndexMap<u32, (usize, Option<Mib>)> = IndexMap::new();
+        for (number, run) in fitted.clone() {
+            let (_, peak) = submissions.entry(run.submission).or_insert((number, None));
+            *peak = run.peak.max(*peak);
+        }
+        let peaks: Vec<Bytes> = submissions.values().filter_map(|(_, peak)| peak.map(Mib::bytes)).collect();
+        let began = |later: usize| submissions.get_index(later).map_or(0, |(_, (number, _))| *number);
+        let is_open = |(number, run): &(usize, &Run)| match run.ending {
+            Ending::RanOut => *number >= began(SUBMISSIONS_TO_FORGET_A_KILL - 1),
+            Ending::Unfinished => *number >= began(0),
+            Ending::Fitted | Ending::Settled => false,
+        };
+        let has_finding = |(_, run): &(usize, &Run)| {
+            let plain = run.peak.map(|peak| advice::with_room(peak.bytes()).times(1.1) + Bytes::mib(10));
+            run.suggestion.map(Mib::bytes) > plain
+        };
+        let floors = newest_first.filter(is_open).chain(fitted.clone().take(RECENT).filter(has_finding));
+        let points = fitted.clone().filter(|(_, run)| run.input > 0.0);
+        let points = points
+            .filter_map(|(_, run)| Some(Point { input: run.input.into(), peak: in_mib(run.peak?.bytes()) }));
+        let inputs =
+            points.clone().map(|it| (it.input, it.input)).reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)));
+        Self {
+            peaks: since_the_last_drop(&peaks).to_vec(),
+            fitted_runs: fitted.count(),
+            floors: floors.map(|(_, run)| *run).collect(),
+            fit: Fit::of(points),
+            inputs,
+        }
+    }
+
+    pub fn fit(&self) -> Option<&Fit> {
+        self.fit.as_ref()
+    }
+
+    pub fn has_open_kills(&self) -> bool {
+        self.floors.iter().any(|run| run.ending == Ending::RanOut)
+    }
+
+    /// `form` has the request's form and the site's bounds. `None` when there is nothing to go by.
+    pub fn answer(&self, form: Outcome, input: Option<Bytes>) -> Option<Answer<'_>> {
+        let by_size = self.fit.as_ref().zip(input.map(in_mib));
+        let mut outcome = match by_size {
+            Some((fit, input)) => self.by_size(fit, input),
+            None => self.by_peaks(input.map(in_mib)),
+        };
+        outcome.peak = outcome.peak.or(outcome.needs.first().map(|_| Bytes::ZERO));
+        let Outcome { peak, margin, needs, .. } = outcome;
+        let mut suggestion = advice::suggest(&Outcome { peak, margin, needs, ..form })?;
+        if by_size.is_some() && suggestion.grounds.basis == Basis::Peak {
+            suggestion.grounds.basis = Basis::Input;
+        }
+        Some(Answer { suggestion, history: self, input })
+    }
+
+    fn by_peaks(&self, input: Option<f64>) -> Outcome {
+        let highest = self.peaks.iter().copied().max();
+        let mut needs: Vec<Need> = self.floors.iter().filter_map(own_suggestion).collect();
+        // If a run is killed although five earlier ones needed less, we cannot tell how much it needed.
+        let kills = self.floors.iter().filter(|run| run.ending == Ending::RanOut).filter_map(|run| run.limit);
+        let surprise = kills
+            .map(Mib::bytes)
+            .max()
+            .filter(|it| self.peaks.len() >= margin::ENOUGH_RUNS && Some(*it) > highest);
+        needs.extend(surprise.map(|too_little| Need::at_least(too_little.times(2.0), Basis::Kill)));
+        let peak = highest.map(|peak| peak.times(self.growth_beyond_the_inputs(input)));
+        Outcome { peak, margin: margin(&self.peaks), needs, ..Outcome::default() }
+    }
+
+    /// Runs of much the same size cannot show that the size does not matter.
+    fn growth_beyond_the_inputs(&self, input: Option<f64>) -> f64 {
+        let Some(((least, largest), input)) =
+            self.inputs.zip(input).filter(|((_, largest), input)| input > largest)
+        else {
+            return 1.0;
+        };
+        let has_seen_enough = self.fitted_runs >= margin::ENOUGH_RUNS && largest / least >= input / largest;
+        if has_seen_enough { 1.0 } else { input / largest }
+    }
+
+    fn by_size(&self, fit: &Fit, input: f64) -> Outcome {
+        let mut needs = Vec::new();
+        for run in &self.floors {
+            let its_input = f64::from(run.input);
+            let is_no_larger = its_input > 0.0 && its_input <= input * 1.05;
+            let too_little = run.limit.map_or(Bytes::ZERO, Mib::bytes);
+            let is_explained =
+                its_input > 0.0 && advice::with_room(Bytes::mib(1).times(fit.at(its_input))) > too_little;
+            match run.ending {
+                Ending::RanOut if is_explained && is_no_larger => {
+                    needs.push(Need::at_least(too_little.times(LEAST_STEP_UP), Basis::Kill));
+                }
+                // The fit was wrong about that run, or cannot be checked.
+                Ending::RanOut if !is_explained && (is_no_larger || its_input == 0.0) => {
+                    needs.extend(own_suggestion(run))
+                }
+                Ending::Fitted if is_no_larger => needs.extend(own_suggestion(run)),
+                _ => {}
+            }
+        }
+        Outcome {
+            peak: Some(Bytes::mib(1).times(fit.need(input))),
+            margin: Some(1.0),
+            needs,
+            ..Outcome::default()
+        }
+    }
+}
+
+fn own_suggestion(run: &Run) -> Option<Need> {
+    Some(Need::request_of(run.suggestion?.bytes(), run.basis))
+}
+
+/// Follows "going by".
+impl fmt::Display for Answer<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let history = self.history;
+        let by_size = history.fit.as_ref().zip(self.input);
+        let highest = history.peaks.iter().max();
+        match (by_size, highest) {
+            (Some((fit, input)), _) => {
+                write!(
+                    f,
+                    "an input of {input}: {} that finished needed {}",
+                    count(fit.runs() as u64, "run"),
+                    fit.in_words()
+                )?;
+                if in_mib(input) > fit.largest_input() * 1.05 {
+                    write!(
+                        f,
+                        "; none had more than {}, so the margin is wider",
+                        Bytes::mib(1).times(fit.largest_input())
+                    )?;
+                }
+            }
+            (None, Some(highest)) => {
+                let percent = (margin(&history.peaks).unwrap_or(advice::MARGIN) - 1.0) * 100.0;
+                let runs = count(history.fitted_runs as u64, "run");
+                write!(
+                    f,
+                    "{runs} that finished: a highest peak of {highest}, and a margin of {percent:.0}%"
+                )?;
+                let growth = history.growth_beyond_the_inputs(self.input.map(in_mib));
+                match history.inputs {
+                    _ if self.input.is_none() => {}
+                    _ if growth > 1.0 => {
+                        write!(f, "; times {growth:.1}, as this input is so much larger than theirs")?
+                    }
+                    Some(_) => write!(f, "; the size of their inputs does not explain their peaks")?,
+                    None => write!(f, "; the size of their inputs is not known")?,
+                }
+            }
+            (None, None) => write!(f, "runs of which none has finished")?,
+        }
+        match self.suggestion.grounds.basis {
+            Basis::Peak | Basis::Input => Ok(()),
+            Basis::Kill => write!(f, "; raised for a run that ran out"),
+            Basis::Unfinished => {
+                write!(f, "; not below the request of a run that did not finish, whose peak is only a floor")
+            }
+            _ => write!(f, "; raised for what a run's report found"),
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! What a job's memory may depend on: the files that it named, less those that every run reads alike.
+
+use super::JobReport;
+use memprofile_core::records::Input;
+use memprofile_core::units::Bytes;
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+/// A file in few characters, so that a comment can tell which ones its job read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Fingerprint {
+    pub hash: u32,
+    pub bytes: Bytes,
+}
+
+impl Fingerprint {
+    /// FNV-1a of the path, cut to 24 bits. Comments keep it, so it must never change.
+    pub fn of(input: &Input) -> Self {
+        let hash = input
+            .path
+            .bytes()
+            .fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+        Self { hash: hash >> 8, bytes: input.bytes }
+    }
+}
+
+impl JobReport {
+    pub(super) fn take_inputs(&mut self) {
+        let found: Vec<_> =
+            self.parts().filter_map(|part| Some(&part.details.evidence.as_ref()?.inputs)).collect();
+        let stated =
+            found.iter().filter_map(|inputs| inputs.stated_bytes).max().filter(|bytes| *bytes > Bytes::ZERO);
+        let has_gaps = found.iter().any(|inputs| inputs.has_gaps);
+        let mut files: Vec<Input> = found.iter().flat_map(|inputs| inputs.files.iter().cloned()).collect();
+        // What a directory holds is counted with it.
+        files.sort_by(|a, b| a.path.split('/').cmp(b.path.split('/')));
+        files.retain(|file| stated.is_some() || file.modified < self.figures.started);
+        files.dedup_by(|later, first| std::path::Path::new(&later.path).starts_with(&first.path));
+        files.sort_by_key(|file| std::cmp::Reverse(file.bytes));
+        self.is_input_stated = stated.is_some();
+        self.input_bytes =
+            stated.or(files.iter().map(|file| file.bytes).reduce(|a, b| a + b).filter(|_| !has_gaps));
+        self.fingerprints = files.iter().filter(|_| stated.is_none()).map(Fingerprint::of).collect();
+        self.inputs = files;
+    }
+
+    /// A later attempt may not get as far as the first did, or may read what that has left.
+    pub(super) fn take_inputs_of(&mut self, first: &Self) {
+        let is_leftover = |file: &&Input| file.modified >= first.figures.started && !self.is_input_stated;
+        let leftovers =
+            self.inputs.iter().filter(is_leftover).map(|file| Fingerprint::of(file).hash).collect();
+        self.leave_out(&leftovers);
+        if first.input_bytes > self.input_bytes {
+            self.input_bytes = first.input_bytes;
+            self.inputs = first.inputs.clone();
+            self.fingerprints = first.fingerprints.clone();
+        }
+    }
+
+    pub fn leave_out(&mut self, hashes: &HashSet<u32>) {
+        let left_out: Bytes =
+            self.fingerprints.extract_if(.., |file| hashes.contains(&file.hash)).map(|file| file.bytes).sum();
+        if left_out > Bytes::ZERO {
+            self.inputs.retain(|file| !hashes.contains(&Fingerprint::of(file).hash));
+            self.input_bytes =
+                self.input_bytes.map(|all| all - left_out).filter(|_| !self.fingerprints.is_empty());
+        }
+    }
+}
+
+/// The files that most runs of the work read, such as a reference.
+pub fn shared_inputs<'a>(jobs: impl IntoIterator<Item = &'a JobReport>) -> HashSet<u32> {
+    // A second try on the same files is no other run, but another element of an array is.
+    let mut runs = HashSet::new();
+    for job in jobs.into_iter().filter(|job| !job.fingerprints.is_empty()) {
+        let files: BTreeSet<u32> = job.fingerprints.iter().map(|file| file.hash).collect();
+        runs.insert((files, job.element().map(|(_, index)| index)));
+    }
+    let mut readers: HashMap<u32, usize> = HashMap::new();
+    runs.iter().flat_map(|(files, _)| files).for_each(|hash| *readers.entry(*hash).or_default() += 1);
+    readers
+        .into_iter()
+        .filter(|(_, count)| *count > 1 && count * 2 > runs.len())
+        .map(|(hash, _)| hash)
+        .collect()
+}
+
+/// Returns what it has left out.
+pub fn leave_out_shared_inputs(jobs: &mut [JobReport]) -> HashSet<u32> {
+    let shared = shared_inputs(&*jobs);
+    jobs.iter_mut().for_each(|job| job.leave_out(&shared));
+    shared
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::diagnosis::case::Case;
+
+    fn reading(files: &[(&str, u64, f64)]) -> JobReport {
+        let file = |&(path, mib, modified): &(&str, u64, f64)| Input {
+            path: path.into(),
+            bytes: Bytes::mib(mib),
+            modified,
+        };
+        let case = Case::holding(100, 200).with(|summary| summary.header.started = 50.0);
+        case.seeing(|evidence| evidence.inputs.files = files.iter().map(file).collect()).report()
+    }
+
+    #[test]
+    fn what_the_job_made_itself_and_what_a_named_directory_holds_do_not_add() {
+        let job = reading(&[("/d", 30, 1.0), ("/d-2", 5, 1.0), ("/d/a", 20, 1.0), ("/made", 99, 60.0)]);
+        assert_eq!(job.input_bytes, Some(Bytes::mib(35)));
+    }
+
+    #[test]
+    fn a_reference_is_left_out_but_an_input_that_was_tried_twice_is_not() {
+        let with_reference = |name, mib| reading(&[("/ref", 3000, 1.0), (name, mib, 1.0)]);
+        let mut jobs = [with_reference("/a", 10), with_reference("/a", 10), with_reference("/b", 20)];
+        leave_out_shared_inputs(&mut jobs);
+        assert_eq!(jobs.map(|job| job.input_bytes.unwrap().whole_mib()), [10, 10, 20]);
+    }
+}
