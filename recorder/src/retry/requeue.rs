@@ -231,7 +231,11 @@ impl<'a> Requeue<'a> {
         let mib = next.each.whole_mib();
         match next.per {
             Per::Node => {
-                let cpus = next.cpus_per_task.map(|cpus| self.cpus_per_task(cpus)).unwrap_or_default();
+                let cpus = next
+                    .cpus_per_task
+                    .zip(self.job.tasks)
+                    .map(|(cpus, tasks)| self.cpus(tasks.count, cpus))
+                    .unwrap_or_default();
                 Ok([vec![format!("MinMemoryNode={mib}")], cpus].concat())
             }
             Per::Cpu => {
@@ -239,15 +243,18 @@ impl<'a> Requeue<'a> {
                 let most = self.job.site().max_per_cpu_bytes.map_or(mib, |most| most.whole_mib().max(1));
                 let factor = mib.div_ceil(most).max(self.job.cpus_for_each_typed().into());
                 let typed = self.job.typed_cpus_per_task().unwrap_or(1);
-                let cpus = if factor > 1 { self.cpus_per_task(typed * factor as u32) } else { Vec::new() };
+                let tasks = (next.per_node.0 / next.each.0) as u32 / typed;
+                let cpus = if factor > 1 { self.cpus(tasks, typed * factor as u32) } else { Vec::new() };
                 Ok([vec![format!("MinMemoryCPU={}", mib.div_ceil(factor))], cpus].concat())
             }
             Per::Gpu => self.change_for_gpus(mib),
         }
     }
 
-    fn cpus_per_task(&self, cpus: u32) -> Vec<String> {
-        vec![format!("CPUsPerTask={cpus}")]
+    /// For so many tasks on each node. Slurm does not work out the other two figures from the first.
+    fn cpus(&self, tasks: u32, each: u32) -> Vec<String> {
+        let in_all = tasks.max(1) * each * self.job.nodes_allocated.max(1);
+        vec![format!("CPUsPerTask={each}"), format!("MinCPUsNode={each}"), format!("NumCPUs={in_all}")]
     }
 
     /// Slurm 22.05 takes memory for GPUs only together with the request for them, and spells them its own way.
