@@ -41,6 +41,7 @@ Examples:
     #[command(after_help = "Examples:
   memprofile report 8841
   memprofile report 8841 8842 8850          a table of jobs; an array's id gives its elements
+  memprofile report 8841 --at 40m --top 10  the lines at another time than the peak
   memprofile report 8841 --html 8841.html
   eval \"$(memprofile report --env)\"")]
     Report(ReportArgs),
@@ -79,6 +80,7 @@ Examples:
     #[command(after_help = "Examples:
   memprofile export 8841 --csv > timeline.csv
   memprofile export 8841 --processes > processes.csv
+  memprofile export 8841 --lines > lines.csv
   memprofile export 8841 --folded > held.folded")]
     Export(ExportArgs),
 
@@ -134,6 +136,9 @@ pub struct RunArgs {
     #[arg(long, value_hint = ValueHint::DirPath)]
     pub dir: Option<PathBuf>,
 
+    /// A name for the run, under which `suggest` finds it [default: the program's]
+    #[arg(long)]
+    pub name: Option<String>,
     /// Attribute memory to lines of code
     #[arg(long, value_name = "on|off", default_value = "on", action = clap::ArgAction::Set, hide_possible_values = true,
         value_parser = clap::builder::BoolishValueParser::new())]
@@ -153,6 +158,15 @@ pub struct ReportArgs {
     #[arg(long, value_name = "S")]
     pub step: Option<String>,
 
+    /// Show the lines at this time since the job began (90s, 1h20m), or at the high of this phase
+    #[arg(long, value_name = "TIME|PHASE")]
+    pub at: Option<String>,
+    /// Show so many lines
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    pub top: Option<u16>,
+    /// Count the lines of this installed package as your own
+    #[arg(long, value_name = "PACKAGE", value_delimiter = ',')]
+    pub own: Vec<String>,
     /// Print only the opening lines, as for mail
     #[arg(long, group = "form")]
     pub brief: bool,
@@ -176,13 +190,13 @@ pub struct ReportArgs {
 
 #[derive(Args)]
 pub struct CompareArgs {
-    /// One job: its id, its output file or its folder
-    #[arg(value_hint = ValueHint::AnyPath)]
-    pub before: OsString,
+    /// One job: its id, its output file or its folder [default: the last two here]
+    #[arg(value_hint = ValueHint::AnyPath, requires = "after")]
+    pub before: Option<OsString>,
 
     /// The job after the change
     #[arg(value_hint = ValueHint::AnyPath)]
-    pub after: OsString,
+    pub after: Option<OsString>,
 
     /// Print everything as JSON
     #[arg(long, group = "form")]
@@ -261,6 +275,9 @@ pub struct ExportArgs {
     #[arg(long, group = "form")]
     pub processes: bool,
 
+    /// What each line of code held over time, as CSV
+    #[arg(long, group = "form")]
+    pub lines: bool,
     /// The stacks that held memory, with their bytes, as flame graph tools read them
     #[arg(long, group = "form")]
     pub folded: bool,

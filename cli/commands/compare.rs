@@ -7,7 +7,10 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 pub fn run(args: CompareArgs) -> Result<ExitCode> {
-    let change = Change::new(one_job(args.before)?, one_job(args.after)?);
+    let change = match args.before.zip(args.after) {
+        Some((before, after)) => Change::new(one_job(before)?, one_job(after)?),
+        None => last_two()?,
+    };
     if args.json {
         output::print_json(&change)?;
     } else if let Some(file) = &args.html {
@@ -17,6 +20,16 @@ pub fn run(args: CompareArgs) -> Result<ExitCode> {
         output::print(&views::terminal::change(&change, Look::of_stdout()))?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn last_two() -> Result<Change> {
+    let mut jobs = store::all_in(".".as_ref())?;
+    jobs.sort_by(|a, b| a.figures.started.total_cmp(&b.figures.started));
+    let (after, before) = jobs
+        .pop()
+        .zip(jobs.pop())
+        .context("there are no two memprofile-* folders here; name the jobs to compare")?;
+    Ok(Change::new(before, after))
 }
 
 fn one_job(name: OsString) -> Result<JobReport> {

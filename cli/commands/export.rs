@@ -16,6 +16,14 @@ pub fn run(args: ExportArgs) -> Result<ExitCode> {
     }
     match &jobs[..] {
         _ if args.processes => views::process_csv::write(&jobs, std::io::stdout().lock())?,
+        _ if args.lines => {
+            ensure!(
+                jobs.iter().any(|job| !job.code.is_empty()),
+                "job {} has no lines: none of its memory was attributed to code",
+                jobs[0].job
+            );
+            views::line_csv::write(&jobs, std::io::stdout().lock())?
+        }
         _ if !args.folded => views::csv::write_timelines(&jobs, std::io::stdout().lock())?,
         [job] => match views::folded::folded(job) {
             Some(stacks) => output::print(&stacks)?,

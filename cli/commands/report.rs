@@ -27,6 +27,7 @@ pub fn run(args: ReportArgs) -> Result<ExitCode> {
         .transpose()
         .map_err(|error: String| anyhow!(error))?;
     let mut jobs = store::open(&args.jobs, step)?;
+    focus(&mut jobs, &args)?;
     let report = match jobs.len() {
         1 => Report::Job(Box::new(jobs.remove(0))),
         _ => {
@@ -59,4 +60,21 @@ pub fn run(args: ReportArgs) -> Result<ExitCode> {
         })?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn focus(jobs: &mut [JobReport], args: &ReportArgs) -> Result<()> {
+    for package in args.own.iter().filter(|package| !jobs.iter().any(|job| job.has_package(package))) {
+        output::warn(&format!("warning: --own: no memory was held under a package called {package}"));
+    }
+    for job in jobs.iter_mut() {
+        job.focus.top = args.top.map(usize::from);
+        if !args.own.is_empty() {
+            job.resolve_code(&args.own);
+        }
+    }
+    match (&args.at, jobs) {
+        (None, _) => Ok(()),
+        (Some(at), [job]) => job.choose_moment(at).map_err(|why| anyhow!("--at: {why}")),
+        (Some(_), _) => bail!("--at takes one job; name one element, such as 123_4"),
+    }
 }

@@ -42,13 +42,16 @@ pub fn run(args: RunArgs) -> Result<ExitCode> {
         .args(&args.command[1..])
         .env(variable::DIR, destination.folder())
         .env(variable::SOCKET, socket_name);
+    if args.code && env::var_os(variable::JULIA_LISTS_CODE).is_none() {
+        command.env(variable::JULIA_LISTS_CODE, "1");
+    }
     let companion = Companion::start().ok();
     let subject = Subject::Children(Baseline::take(companion.as_ref().map(Companion::pid), &mut info));
     let limit = info.header.limits.job_bytes.filter(|_| info.header.limits.enforced);
     let decoy = companion.as_ref().and_then(Companion::decoy).zip(limit);
     decoy.iter().for_each(|(decoy, limit)| decoy.outgrow_this_process(*limit));
     info.code = if args.code { CodeSampling::Faults } else { CodeSampling::Off };
-    let access = if args.code { Access::to_children() } else { Access::default() };
+    let mut access = if args.code { Access::to_children() } else { Access::default() };
     let child = match Child::spawn(command.env(variable::STEP, info.header.step.to_string())) {
         Ok(child) => child,
         Err(error) => {
@@ -57,6 +60,7 @@ pub fn run(args: RunArgs) -> Result<ExitCode> {
         }
     };
 
+    access.follow(child.pid());
     let sampling =
         Sampling::start(subject, info, InProcess { destination: Some(destination), requests, access, decoy });
     let sampling =
@@ -98,7 +102,7 @@ fn info(args: &RunArgs, job: Option<String>, interval: Duration) -> StepInfo {
     let header = Header {
         format: FORMAT,
         cluster: variable("SLURM_CLUSTER_NAME"),
-        job_name: job.as_ref().and_then(|_| variable("SLURM_JOB_NAME")).or(program),
+        job_name: args.name.clone().or(job.as_ref().and_then(|_| variable("SLURM_JOB_NAME"))).or(program),
         job: job.unwrap_or_else(|| format!("run-{}-{}", date(), Pid::own())),
         step: StepId::Run(std::process::id()),
         node: variable("SLURMD_NODENAME").unwrap_or_else(node::host_name),

@@ -209,6 +209,13 @@ pub fn parse_interval(text: &str) -> Result<Duration, String> {
     Err(format!("{text:?} {fault}; try 1s, 0.5s, 500ms, 2m or 1m30s"))
 }
 
+/// In seconds. It reads what [`parse_interval`] does, and also `1:30` and `01:20:00` as Slurm prints times.
+pub fn parse_duration(text: &str) -> Option<f64> {
+    let on_a_clock =
+        || text.split(':').try_fold(0.0, |sum, part| Some(sum * 60.0 + part.trim().parse::<f64>().ok()?));
+    sum_of_times(&text.trim().to_ascii_lowercase()).or_else(on_a_clock).filter(|seconds| *seconds >= 0.0)
+}
+
 /// In seconds. Each number has a unit, and the larger units come first.
 fn sum_of_times(mut text: &str) -> Option<f64> {
     let (mut sum, mut last_unit) = (None, f64::INFINITY);

@@ -35,3 +35,6 @@ pub fn spare(name: &str) -> String {
 
 pub const ALL: [&str; 12] =
     [DIR, BASE, OUTPUT, OUTPUT_START, ASKED_DIR, SCRIPT, JOB, STEP, SOCKET, SCRIPT_SOCKET, RETRY, TYPED];
+
+/// Julia lists its compiled code, with lines, only where this is set.
+pub const JULIA_LISTS_CODE: &str = "ENABLE_GDBLISTENER";

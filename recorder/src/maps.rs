@@ -18,6 +18,7 @@ pub struct Mapping {
     pub inode: u64,
     pub path: PathBuf,
     pub is_executable: bool,
+    pub is_shared: bool,
     pub backing: Backing,
 }
 
@@ -28,6 +29,12 @@ pub enum Backing {
     Nothing,
     Private,
     SharedMemory,
+}
+
+impl Mapping {
+    pub fn file_name(&self) -> &str {
+        self.path.file_name().and_then(OsStr::to_str).unwrap_or_default()
+    }
 }
 
 pub fn read(pid: Pid) -> Option<Vec<Mapping>> {
@@ -53,7 +60,15 @@ fn parse(line: &[u8]) -> Option<Mapping> {
         _ => Backing::Nothing,
     };
     let (range, is_executable) = (hex(start)?..hex(end)?, rights.get(2) == Some(&b'x'));
-    Some(Mapping { range, offset, inode, path: OsStr::from_bytes(path).into(), is_executable, backing })
+    Some(Mapping {
+        range,
+        offset,
+        inode,
+        path: OsStr::from_bytes(path).into(),
+        is_executable,
+        is_shared: rights.ends_with(b"s"),
+        backing,
+    })
 }
 
 #[cfg(test)]

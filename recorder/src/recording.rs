@@ -197,6 +197,7 @@ impl Recording {
                 Request::Flush => should_save = true,
                 Request::Mark(text) if self.timeline.summary().phases.len() < MOST_MARKS => {
                     self.timeline.end_row();
+                    self.code.iter().for_each(Code::mark);
                     self.timeline.add(Record::Mark(Mark {
                         t,
                         text: memprofile_core::text::shorten(text, memprofile_report::requests::LONGEST_MARK),

@@ -1,6 +1,7 @@
 //! A folder in, an answer out: the [`store`] reads it into a [`summary`], which gets its [`diagnosis`], [`advice`] and [`views`].
 
 pub mod advice;
+pub mod code;
 pub mod comment;
 pub mod credentials;
 pub mod diagnosis;

@@ -4,9 +4,9 @@
 
 use crate::ownership::Owner;
 use memprofile_core::descriptors::isolate_thread_but;
-use memprofile_core::faults::events::{EVENTS_FOR_A_CPU, Events, Ring, Start, cpus_of};
+use memprofile_core::faults::events::{EVENTS_FOR_A_CPU, Events, MOST_THREAD_RINGS, Ring, Scope, Start};
 use memprofile_core::faults::link::{self, Grant, MOST_DESCRIPTORS, Request};
-use memprofile_core::kernel::process::{Stat, ticks_since_boot};
+use memprofile_core::kernel::process::{Stat, threads, ticks_since_boot};
 use memprofile_core::step_info::{CodeSampling, StepInfo};
 use memprofile_core::units::Pid;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -29,12 +29,12 @@ const PATIENCE_OF_TASK: Duration = Duration::from_millis(500);
 const LEAST_PATIENCE_OF_TASK: Duration = Duration::from_millis(100);
 
 /// The tasks' way to the opener. It is closed by their exec.
-pub struct Door {
+pub struct OpenerSocket {
     socket: OwnedFd,
     is_sampling: bool,
 }
 
-impl Door {
+impl OpenerSocket {
     /// In a task, just before its exec.
     pub fn wait_for_events(&self) -> io::Result<()> {
         let (mut ours, theirs) = UnixStream::pair()?;
@@ -53,8 +53,8 @@ impl Door {
     }
 }
 
-/// Gives the door and the recorder's end of the link, unless there is nothing to open for this step.
-pub fn start(info: &StepInfo, gids: Vec<u32>) -> io::Result<Option<(Door, OwnedFd)>> {
+/// Gives the tasks' socket and the recorder's end of the link, unless there is nothing to open for this step.
+pub fn start(info: &StepInfo, gids: Vec<u32>) -> io::Result<Option<(OpenerSocket, OwnedFd)>> {
     let (is_sampling, opens_memory) = (info.code == CodeSampling::Faults, info.settings.bypass_yama);
     if info.code == CodeSampling::Off || !is_sampling && !opens_memory {
         return Ok(None);
@@ -71,7 +71,7 @@ pub fn start(info: &StepInfo, gids: Vec<u32>) -> io::Result<Option<(Door, OwnedF
         unsafe { isolate_thread_but(&[opener.tasks.as_raw_fd(), opener.recorder.as_raw_fd()]) };
         while opener.serve().is_some() {}
     })?;
-    Ok(Some((Door { socket, is_sampling }, recorders_end)))
+    Ok(Some((OpenerSocket { socket, is_sampling }, recorders_end)))
 }
 
 struct Opener {
@@ -80,8 +80,8 @@ struct Opener {
     owner: Owner,
     is_sampling: bool,
     opens_memory: bool,
-    /// By CPU. They are mapped here so that samples are kept until the recorder is there.
-    rings: BTreeMap<usize, Ring>,
+    /// They are mapped here so that samples are kept until the recorder is there.
+    rings: BTreeMap<Scope, Ring>,
     starting: Vec<Starting>,
     events: usize,
 }
@@ -115,7 +115,7 @@ impl Opener {
             .for_each(|(task, _)| task.socket = None);
         let has_begun = |task: &mut Starting| task.socket.is_none() && !is_before_exec(task.pid);
         for task in self.starting.extract_if(.., has_begun).collect::<Vec<_>>() {
-            self.grant(&task.events);
+            self.grant(task.pid, &task.events);
         }
         if ready[1] {
             let (_, mut sockets) =
@@ -141,7 +141,8 @@ impl Opener {
         if !is_before_exec(pid) {
             // It could not wait.
             drop(events);
-            self.cover(pid);
+            self.rings.remove(&Scope::Thread(pid.0));
+            threads(pid).for_each(|tid| self.cover(tid));
             return None;
         }
         let _ = net::send(&socket, b"G", SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
@@ -149,16 +150,15 @@ impl Opener {
         Some(())
     }
 
-    fn cover(&mut self, pid: Pid) {
-        let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    fn cover(&mut self, tid: Pid) {
         let owner = self.owner.clone();
-        for tid in threads.filter_map(|entry| entry.file_name().to_str()?.parse().ok().map(Pid)) {
-            if self.is_sampling
-                && let Some(events) = owner.open_if_own(tid, || self.open_events(tid.0, Start::OnRequest))
-            {
-                events.iter().for_each(|events| drop(events.enable()));
-                self.grant(&events);
-            }
+        if self.is_sampling
+            && let Some(events) = owner.open_if_own(tid, || self.open_events(tid.0, Start::OnRequest))
+        {
+            events.iter().for_each(|events| drop(events.enable()));
+            self.grant(tid, &events);
+        } else {
+            self.rings.remove(&Scope::Thread(tid.0));
         }
     }
 
@@ -182,27 +182,46 @@ impl Opener {
         if fs::read("/proc/sys/fs/suid_dumpable")?.starts_with(b"1") {
             return Err(io::Error::other("with fs.suid_dumpable=1 they would follow setuid programs"));
         }
-        let cpus = cpus_of(tid)?;
-        self.events += EVENTS_FOR_A_CPU * cpus.len();
-        if self.events > MOST_EVENTS {
-            return Err(io::Error::other("there are too many tasks that are not bound to CPUs"));
-        }
-        let shares = cpus_of(0)?.len().max(cpus.len());
-        for cpu in &cpus {
-            if !self.rings.contains_key(cpu) {
-                let ring = Ring::open(*cpu, shares)?;
-                Grant::Ring { cpu: *cpu, bytes: ring.samples.bytes() }
-                    .send(&self.recorder, &ring.descriptors())?;
-                self.rings.insert(*cpu, ring);
+        let scopes = Scope::for_thread(tid)?;
+        if scopes == [Scope::Thread(tid)] {
+            self.rings.retain(|scope, ring| *scope != Scope::Thread(tid) && !ring.is_orphaned());
+            if self.rings.len() >= MOST_THREAD_RINGS {
+                return Err(io::Error::other(format!("more than {MOST_THREAD_RINGS} threads are busy")));
+            }
+        } else {
+            self.events += EVENTS_FOR_A_CPU * scopes.len();
+            if self.events > MOST_EVENTS {
+                return Err(io::Error::other("the step has started too many containers"));
             }
         }
-        cpus.iter().map(|cpu| Events::open(tid, *cpu, &self.rings[cpu], start)).collect()
+        for scope in &scopes {
+            if !self.rings.contains_key(scope) {
+                let shares = match scope {
+                    Scope::Cpu(_) => std::thread::available_parallelism()?.get().max(scopes.len()),
+                    Scope::Thread(_) => self.rings.len(),
+                };
+                self.rings.insert(*scope, Ring::open(*scope, shares)?);
+                if let Scope::Cpu(_) = scope {
+                    self.grant_ring(*scope)?;
+                }
+            }
+        }
+        scopes.iter().map(|scope| Events::open(tid, &self.rings[scope], start)).collect()
     }
 
-    fn grant(&self, events: &[Events]) {
+    fn grant_ring(&self, scope: Scope) -> io::Result<()> {
+        let ring = self.rings.get(&scope).ok_or(io::ErrorKind::NotFound)?;
+        Grant::Ring { scope, bytes: ring.samples.bytes() }.send(&self.recorder, &ring.descriptors())
+    }
+
+    /// A thread's own ring is opened on the thread, so it is handed over only now, as its events are.
+    fn grant(&self, tid: Pid, events: &[Events]) {
+        let has_own_ring = !events.is_empty() && self.grant_ring(Scope::Thread(tid.0)).is_ok();
         let descriptors: Vec<_> =
             events.iter().flat_map(|events| &events.descriptors).map(AsFd::as_fd).collect();
-        descriptors.chunks(MOST_DESCRIPTORS).for_each(|some| drop(Grant::Events.send(&self.recorder, some)));
+        for some in descriptors.chunks(MOST_DESCRIPTORS) {
+            let _ = Grant::Events(has_own_ring.then_some(tid.0)).send(&self.recorder, some);
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 //! The thread starts in `init_post_opt`: `task_init` runs in the forked task, where a thread would die at exec,
 //! and under `contain_spank` the later hooks run in processes that end with them.
 
-use crate::opener::{self, Door};
+use crate::opener::{self, OpenerSocket};
 use crate::options::{self, Options};
 use crate::supervisor::Supervisor;
 use crate::typed::Typed;
@@ -32,10 +32,11 @@ pub struct Step {
     pub socket_name: String,
     pub node: String,
     pub retries: bool,
+    pub samples_faults: bool,
     pub typed: Typed,
     /// The job's.
     pub request: Option<Request>,
-    pub door: Option<Door>,
+    pub opener_socket: Option<OpenerSocket>,
     live_tasks: u32,
 }
 
@@ -58,10 +59,11 @@ impl Step {
         rustix::net::sockopt::set_socket_passcred(&requests, true)?;
         let (destination_reader, destination_pipe) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;
         let gids = [vec![spank.job_gid()?], spank.job_supplementary_gids()?].concat();
-        let (door, opener) = opener::start(&info, gids).ok().flatten().unzip();
+        let (opener_socket, opener) = opener::start(&info, gids).ok().flatten().unzip();
         let supervisor = Supervisor::new(spank, &info, requests, destination_reader, opener)?;
         let (node, retries) = (info.header.node.clone(), info.retries());
         let request = info.header.job_request;
+        let samples_faults = info.code == memprofile_core::step_info::CodeSampling::Faults;
         let sampling = Some(Sampling::start(Subject::SlurmStep, info, supervisor)?);
         Ok(Some(Self {
             sampling,
@@ -69,9 +71,10 @@ impl Step {
             socket_name,
             node,
             retries,
+            samples_faults,
             request,
             typed,
-            door,
+            opener_socket,
             live_tasks: 0,
         }))
     }

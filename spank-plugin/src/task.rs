@@ -3,7 +3,7 @@
 //! This is a fork of a process with threads, so it takes no lock, and it touches no filesystem, which might hang.
 
 use crate::job::{from_earlier_step, job_label, step_id, text};
-use crate::opener::Door;
+use crate::opener::OpenerSocket;
 use crate::options::{self, Options};
 use crate::step::Step;
 use crate::{Outcome, log};
@@ -91,11 +91,14 @@ pub fn prepare(spank: &SpankHandle, profiled: Option<&Step>) -> Outcome {
         options::for_later_steps(spank)
             .try_for_each(|(name, value)| export(&variable::spare(&name), value.as_deref()))?;
     }
+    if profiled.is_some_and(|step| step.samples_faults) && text(spank, variable::JULIA_LISTS_CODE).is_none() {
+        let _ = spank.setenv(variable::JULIA_LISTS_CODE, "1", false);
+    }
     if let Some(step) = profiled.filter(|_| spank.task_id().is_ok_and(|local| local == 0)) {
         rustix::io::write(&step.destination_pipe, &serde_json::to_vec(&destination)?)?;
     }
     // Without events the step only has fewer lines.
-    let _ = profiled.and_then(|step| step.door.as_ref()).map(Door::wait_for_events);
+    let _ = profiled.and_then(|step| step.opener_socket.as_ref()).map(OpenerSocket::wait_for_events);
     Ok(())
 }
 

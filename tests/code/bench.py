@@ -9,11 +9,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 import peers
-from desk import HERE, Desk, Outcome
+from desk import HERE, Desk, Outcome, busy_cpus, the_desk
 
 RUNS = int(os.environ.get("RUNS", "3"))
 PROGRAMS = sorted(
-    (path.name for path in HERE.glob("programs/*.*") if path.name != "weigh.py"),
+    (path.name for path in HERE.glob("programs/*.*") if path.name not in ["weigh.py", "stages.py"]),
     key=lambda name: (not name.endswith(".py"), name),
 )
 
@@ -54,9 +54,28 @@ def lines(desk: Desk) -> None:
             "memprofile": lambda source: ours(source, []),
             "On one CPU": lambda source: ours(source, one_cpu),
             "Polling": lambda source: ours(source, desk.without_perf) if source.endswith(".py") else None,
-            "memray or heaptrack": lambda source: peers.outcome(desk, source),
+            "memray or heaptrack": lambda source: None if source.endswith((".R", ".jl")) else peers.outcome(desk, source),
         }
     )
+
+
+def analyses(desk: Desk) -> None:
+    """With the real libraries, beside a spinning process for each CPU. Each marks the line that holds the most."""
+    del desk.environment["PYTHONPATH"]
+    runners = {".py": "ANALYSES_PYTHON", ".R": "ANALYSES_R", ".jl": "JULIA"}
+    heading("Analysis", "Right", "Unattributed at most", "memray is right")
+    for path in sorted(HERE.glob(os.environ.get("ONLY", "analyses/*.*")), key=lambda path: (path.suffix, path.name)):
+        command = [os.environ[runners[path.suffix]], path.name]
+        lines = path.read_text().splitlines()
+        truth = next(number for number, line in enumerate(lines, 1) if line.endswith("# the most"))
+        with busy_cpus():
+            runs = [desk.profile(command) for _ in range(RUNS)]
+        tops = [(run.report["code"][0]["source"], run.unattributed()) for run in runs]
+        right = sum(source == lines[truth - 1].strip() and share <= 0.15 for source, share in tops)
+        theirs = peers.top_line(desk, command) == truth if path.suffix == ".py" else None
+        answer = {True: "yes", False: "no", None: ""}[theirs]
+        row(f"`{path.name}`", f"{right} of {RUNS}", f"{max(share for _, share in tops):.0%}", answer)
+    desk.environment["PYTHONPATH"] = str(desk.path / "site-packages")
 
 
 def cost(desk: Desk) -> None:
@@ -76,17 +95,20 @@ def cost(desk: Desk) -> None:
         low, median, high = statistics.quantiles(ratios, method="inclusive")
         return f"{median:+.1%} ({low:+.1%} to {high:+.1%})"
 
-    def measure(source: str) -> None:
+    def measure(source: str, *variables: str) -> None:
         command = desk.command(source)
-        profiler = [desk.memprofile, "run", f"--dir={desk.new_folder()}", "--"]
+        profiler = ["env", *variables, desk.memprofile, "run", f"--dir={desk.new_folder()}", "--"]
         alone = min(seconds(command), seconds(command))
         ours = slowdown(command, lambda: [*profiler, *command], 4 * RUNS)
-        theirs = slowdown(command, lambda: peers.command(desk, source, desk.new_folder()), max(RUNS, 2))
-        row(f"`{source}`", f"{alone:.1f} s", ours, theirs)
+        theirs = ""
+        if source.endswith((".py", ".c", ".cpp")):
+            theirs = slowdown(command, lambda: peers.command(desk, source, desk.new_folder()), max(RUNS, 2))
+        row(f"`{source}`" + ", as on a wide node" * len(variables), f"{alone:.1f} s", ours, theirs)
 
     heading("Program", "Alone", "memprofile", "memray or heaptrack")
-    for source in ["ordinary.py", "faults.c", "allocations.cpp"]:
+    for source in ["ordinary.py", "ordinary.R", "ordinary.jl", "faults.c", "allocations.cpp", "commands.sh"]:
         measure(source)
+    measure("commands.sh", "MEMPROFILE_EVENTS_PER_THREAD=1")
 
 
 def bounds(desk: Desk) -> None:
@@ -124,8 +146,6 @@ def bounds(desk: Desk) -> None:
 
 
 if __name__ == "__main__":
-    parts = {"lines": lines, "cost": cost, "bounds": bounds}
-    desk = Desk(Path(os.environ["MEMPROFILE"]))
-    with desk.temporary:
-        for part in sys.argv[1:] or parts:
-            parts[part](desk)
+    parts = {"lines": lines, "analyses": analyses, "cost": cost, "bounds": bounds}
+    for part in sys.argv[1:] or parts:
+        parts[part](the_desk())

@@ -3,6 +3,8 @@
 A program says what a line holds at its peak with a comment, `holds MiB`, or by printing `line N holds MiB`.
 """
 
+import atexit
+import functools
 import json
 import os
 import re
@@ -11,6 +13,8 @@ import struct
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -53,6 +57,14 @@ class Profiled:
     folder: Path
     report: dict[str, Any]
 
+    def named(self) -> list[dict[str, Any]]:
+        return [row for row in self.report["code"] if row["file"]]
+
+    def unattributed(self) -> float:
+        """As a share of the whole."""
+        sizes = [(row["file"], row["held_bytes"]) for row in self.report["code"]]
+        return float(sum(size for file, size in sizes if not file) / sum(size for _, size in sizes)) if sizes else 1
+
 
 class Desk:
     """A folder that the user can work in, with a copy of memprofile and of the programs."""
@@ -66,6 +78,7 @@ class Desk:
             HERE / "without_perf.c",
             *HERE.glob("programs/*.*"),
             *HERE.glob("costs/*.*"),
+            *HERE.glob("analyses/*.*"),
         ]:
             shutil.copy(source, self.path)
         self.memprofile = str(self.path / memprofile.name)
@@ -74,6 +87,9 @@ class Desk:
             "HOME": str(self.path),
             "PYTHONPATH": str(self.packages()),
             "OPENBLAS_NUM_THREADS": "2",
+            "MEMPROFILE": self.memprofile,
+            "JULIA_NUM_THREADS": "3",
+            "MPLBACKEND": "agg",
         }
         self.without_perf = self.command("without_perf.c")
 
@@ -117,6 +133,10 @@ class Desk:
     def command(self, source: str) -> list[str]:
         if source.endswith(".py"):
             return ["/usr/bin/python3", str(self.path / source)]
+        if source.endswith(".sh"):
+            return ["sh", str(self.path / source)]
+        if source.endswith((".R", ".jl")):
+            return ["Rscript" if source.endswith(".R") else os.environ["JULIA"], str(self.path / source)]
         binary = self.path / Path(source).stem
         if not binary.exists():
             self.build(source, binary.name, "-g")
@@ -142,6 +162,13 @@ class Desk:
         if process.returncode:
             raise RuntimeError(f"{command} exited {process.returncode}:\n{output}")
         return output
+
+    def write(self, name: str, text: str) -> str:
+        (self.path / name).write_text(text)
+        return name
+
+    def text(self, profiled: Profiled, *arguments: str) -> str:
+        return self.run([self.memprofile, *(arguments or ["report"]), str(profiled.folder)])
 
     def new_folder(self) -> Path:
         folder = Path(tempfile.mkdtemp(dir=self.path))
@@ -170,7 +197,25 @@ class Desk:
         own = [row for row in rows if (row["file"] or "").endswith("/" + source) and row["line"]]
         # Imports hold memory too, but no program says how much.
         found = {
-            row["line"]: row["held_bytes"] / MIB for row in own if not row["source"].startswith("import ")
+            row["line"]: row["held_bytes"] / MIB for row in own if "import " not in row["source"]
         }
         top = rows[0]["line"] if rows and rows[0] in own else None
         return Outcome(self.truth(source, profiled.output), found, top)
+
+
+@functools.cache
+def the_desk() -> Desk:
+    desk = Desk(Path(os.environ["MEMPROFILE"]))
+    atexit.register(desk.temporary.cleanup)
+    return desk
+
+
+@contextmanager
+def busy_cpus() -> Iterator[None]:
+    spinners = [subprocess.Popen(["sh", "-c", "while :; do :; done"]) for _ in os.sched_getaffinity(0)]
+    try:
+        yield
+    finally:
+        for spinner in spinners:
+            spinner.kill()
+            spinner.wait()

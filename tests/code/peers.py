@@ -22,6 +22,18 @@ def outcome(desk: Desk, source: str) -> Outcome:
     return Outcome(desk.truth(source, output), found, max(found, key=found.__getitem__, default=None))
 
 
+def top_line(desk: Desk, analysis: list[str]) -> int | None:
+    python, source = analysis
+    folder = desk.new_folder()
+    process = desk.start([python, "-m", "memray", "run", "--follow-fork", "-o", f"{folder}/memray", source])
+    process.communicate()
+    found: dict[int, int] = defaultdict(int)
+    for file in folder.iterdir():
+        for line, size in memray_lines(file, source):
+            found[line] += size
+    return max(found, key=found.__getitem__, default=None)
+
+
 def command(desk: Desk, source: str, folder: Path) -> list[str]:
     *launcher, program = desk.command(source)
     if source.endswith(".py"):

@@ -9,9 +9,10 @@ import subprocess
 import unittest
 from pathlib import Path
 
-from desk import MIB, Desk
+from desk import MIB, Profiled, busy_cpus, the_desk
 
-desk: Desk
+desk = the_desk()
+named, text = Profiled.named, desk.text
 
 PLAIN = """import threading, time
 def fill(ünits):
@@ -26,27 +27,13 @@ time.sleep(0.2)
 """
 
 
-def setUpModule():
-    global desk
-    desk = Desk(Path(os.environ["MEMPROFILE"]))
-    unittest.addModuleCleanup(desk.temporary.cleanup)
-
-
-def named(profiled):
-    return [row for row in profiled.report["code"] if row["file"]]
-
-
-def text(profiled, *arguments):
-    return desk.run([desk.memprofile, *(arguments or ["report"]), str(profiled.folder)])
-
-
 class Python(unittest.TestCase):
-    def assert_right(self, source, before=None):
-        """A busy machine may leave part of a line unattributed, but never gives it to another."""
+    def assert_right(self, source, before=None, share=0.85):
+        """Part of a line may stay unattributed, but it never goes to another."""
         outcome = desk.outcome(source, desk.profile(desk.command(source), before))
         for line, mib in outcome.found.items():
             self.assertLessEqual(mib, outcome.truth.get(line, 0) * 1.1 + 16, outcome)
-        self.assertGreater(sum(outcome.found.values()), sum(outcome.truth.values()) / 2, outcome)
+        self.assertGreater(sum(outcome.found.values()), sum(outcome.truth.values()) * share, outcome)
 
     def test_each_program_has_its_lines_and_no_others(self):
         for name in [
@@ -64,10 +51,41 @@ class Python(unittest.TestCase):
             with self.subTest(name):
                 self.assert_right(f"{name}.py")
 
+    def test_a_recorder_that_is_late_loses_little(self):
+        with busy_cpus():
+            self.assert_right("graph.py")
+
+    def test_on_a_wide_node_each_busy_thread_gets_events_of_its_own(self):
+        for name in ["arrays", "threads", "workers"]:
+            with self.subTest(name):
+                self.assert_right(f"{name}.py", ["env", "MEMPROFILE_EVENTS_PER_THREAD=1"], share=0.75)
+
+    def test_a_pools_results_count_for_the_line_that_waits(self):
+        for method in ["fork", "spawn", "forkserver"]:
+            with self.subTest(method):
+                outcome = desk.outcome("results.py", desk.profile([*desk.command("results.py"), method]))
+                self.assertTrue(outcome.top_is_right, outcome)
+
+    def test_a_notebooks_cell_has_its_number_and_text(self):
+        cells = ["import time", "time.sleep(0.5)\nheld = b'x' * (400 << 20)\ntime.sleep(0.5)"]
+        make = f"import nbformat.v4 as v4, nbclient; book = v4.new_notebook(cells=[*map(v4.new_code_cell, {cells})])"
+        run = "nbclient.NotebookClient(book, kernel_name='python3').execute()"
+        for save in ["", "import nbformat; nbformat.write(book, 'saved.ipynb')"]:
+            profiled = desk.profile(["python3", desk.write("book.py", f"{make}\n{save}\n{run}")])
+            top = named(profiled)[0]
+            self.assertEqual((top["cell"], top["line"], top["source"]), (2, 2, "held = b'x' * (400 << 20)"))
+            self.assertIn("cell 2, line 2", text(profiled))
+
+    def test_source_has_its_text_however_it_was_saved(self):
+        source = "x = b'x' * (300 << 20)  # größe\nimport time; time.sleep(0.2)\n"
+        for content in [source.encode("utf-8-sig"), source.replace("\n", "\r").encode()]:
+            (desk.path / "saved.py").write_bytes(content)
+            self.assertEqual(named(desk.profile(["python3", "saved.py"]))[0]["source"], source.splitlines()[0])
+
     def test_where_perf_events_are_refused_stacks_are_polled(self):
         for name in ["arrays", "reuse", "threads"]:
             with self.subTest(name):
-                self.assert_right(f"{name}.py", desk.without_perf)
+                self.assert_right(f"{name}.py", desk.without_perf, share=0.5)
         self.assertIn("Page faults could not be sampled", text(desk.profile(["true"], desk.without_perf)))
 
     def test_compare_finds_the_lines_again_after_an_edit_has_moved_them(self):
@@ -85,11 +103,11 @@ class Python(unittest.TestCase):
     def test_a_librarys_frames_are_beneath_the_users_line(self):
         profiled = desk.profile(desk.command("frames.py"))
         stacks = [line.rsplit(" ", 1) for line in text(profiled, "export", "--folded").splitlines()]
-        self.assertTrue(any("frames.py:11 in <module>;concat.py:" in stack for stack, _ in stacks), stacks)
+        self.assertTrue(any("frames.py:11 in <module>;pandas/concat.py:" in stack for stack, _ in stacks), stacks)
         total = sum(row["held_bytes"] for row in profiled.report["code"])
         self.assertAlmostEqual(sum(int(size) for _, size in stacks), total, delta=total / 50)
-        text(profiled, "report", "--html", "page.html")
-        self.assertIn('class="own" title="frames.py:11 in ', (desk.path / "page.html").read_text())
+        rows = text(profiled, "report", "--json", "--own", "pandas")
+        self.assertEqual(json.loads(rows)["code"][0]["package"], "pandas")
 
     def test_the_older_keys_are_filled(self):
         details = desk.profile(desk.command("threads.py")).report["steps"][0]["nodes"][0]["details"]
@@ -143,6 +161,14 @@ class Compiled(unittest.TestCase):
                 outcome = desk.outcome(source, profiled)
                 self.assertTrue(outcome.top_is_right and outcome.is_sized, outcome)
                 self.assertEqual(named(profiled)[0]["language"], languages[Path(source).suffix])
+
+    def test_a_program_that_is_built_again_has_its_new_lines(self):
+        body = "#include <stdlib.h>\n#include <string.h>\n#include <unistd.h>\nint main() {{\n{}memset(malloc({n} << 20), 1, {n} << 20);\nusleep(500000);}}"
+        for number in [1, 2]:
+            desk.write(f"v{number}.c", body.format("\n" * number, n=200 * number))
+        script = "for v in 1 2; do cp v$v.c again.c; gcc -g again.c -o julia; ./julia; done"
+        top = named(desk.profile(["sh", "-c", script]))[0]
+        self.assertEqual((top["line"], top["source"]), (7, "memset(malloc(400 << 20), 1, 400 << 20);"))
 
     def test_a_buffer_that_the_kernel_filled_goes_to_no_other_line(self):
         found = desk.outcome("buffer.c", desk.profile(desk.command("buffer.c"))).found

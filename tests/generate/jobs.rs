@@ -56,7 +56,7 @@ fn mark(t: f64, text: &str) -> (f64, Record) {
 
 fn frame(file: &str, line: u32, function: &str, source: &str) -> Frame {
     let (library, source) = (source.is_empty(), Some(source.to_owned()).filter(|source| !source.is_empty()));
-    Frame { file: file.into(), line, function: function.into(), library, source }
+    Frame { file: file.into(), line, function: function.into(), library, source, ..Frame::default() }
 }
 
 fn lines(t: f64, growth: &[(&Frame, u64)]) -> (f64, Record) {

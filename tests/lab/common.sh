@@ -71,6 +71,21 @@ need_tools() {
     touch "$stamp"
 }
 
+# conda_environment PACKAGE...: prints the folder of one with these from conda-forge. It cannot be moved, and the tests'
+# unprivileged user must reach it, so it is not in the cache.
+conda_environment() {
+    local folder
+    folder=/var/tmp/memprofile-lab-$(id -u)/$(cksum <<<"$*" | cut -d' ' -f1)
+    if [ ! -e "$folder/installed" ]; then
+        command -v micromamba >/dev/null || die "micromamba is missing; it installs $* from conda-forge"
+        say "Installing $* into $folder"
+        rm -rf "$folder"
+        micromamba create --quiet --yes --prefix "$folder" --channel conda-forge "$@" >&2
+        touch "$folder/installed"
+    fi
+    echo "$folder"
+}
+
 # Unpacked, because installing Debian's package would start a server.
 need_promtool() {
     [ ! -x "$tools/bin/promtool" ] || return 0

@@ -18,8 +18,8 @@ const DEEP_PERIOD: u64 = 509;
 const DEEP_STACK: usize = 12 << 10;
 pub const EVENTS_FOR_A_CPU: usize = 3;
 
-/// A stroke of the bell has a header and three words, which makes it longer than a record of lost ones.
-pub const STROKE_BYTES: u64 = 32;
+/// A record that rings the bell has a header and three words, which makes it longer than a record of lost ones.
+pub const WAKE_RECORD_BYTES: u64 = 32;
 
 /// The kernel's numbers of the registers that unwinding starts from.
 pub const REGISTERS: Option<u64> = if cfg!(target_arch = "x86_64") {
@@ -29,6 +29,18 @@ pub const REGISTERS: Option<u64> = if cfg!(target_arch = "x86_64") {
 } else {
     None
 };
+
+/// With more CPUs than this, each busy thread gets events of its own. Inherited ones are for one CPU each, and every
+/// fork and every new thread would have to copy them all.
+const MOST_CPUS_TO_INHERIT: usize = 8;
+
+/// Makes any node count as a wide one, for tests.
+pub const PER_THREAD: &str = "MEMPROFILE_EVENTS_PER_THREAD";
+
+/// With the rings' sizes, this bounds the kernel's memory for a step: 16 MiB for the first 32, and 76 KiB for each other.
+pub const MOST_THREAD_RINGS: usize = 1024;
+const LARGE_THREAD_RINGS: usize = 32;
+const LARGE_THREAD_RING: usize = 512 << 10;
 
 /// The call takes it as -1.
 const ANY_CPU: usize = usize::MAX;
@@ -44,37 +56,82 @@ pub enum Start {
     OnRequest,
 }
 
-/// Where one CPU's samples arrive.
+/// Whose faults a ring takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
+pub enum Scope {
+    /// Those of a task and all that it starts, while they run on this CPU.
+    Cpu(usize),
+    /// Those of this thread alone, wherever it runs.
+    Thread(i32),
+}
+
+impl Scope {
+    /// What it takes to cover a thread. A `tid` of 0 is the calling thread.
+    pub fn for_thread(tid: i32) -> io::Result<Vec<Self>> {
+        let cpus = cpus_of(tid)?;
+        match cpus.len() > MOST_CPUS_TO_INHERIT || std::env::var_os(PER_THREAD).is_some() {
+            true => Ok(vec![Self::Thread(tid)]),
+            false => Ok(cpus.into_iter().map(Self::Cpu).collect()),
+        }
+    }
+
+    fn cpu(self) -> usize {
+        match self {
+            Self::Cpu(cpu) => cpu,
+            Self::Thread(_) => ANY_CPU,
+        }
+    }
+}
+
+/// Where samples arrive.
 ///
 /// To wake the reader costs the job several times what a sample does. So samples wake nobody, and the same faults also
 /// ring a bell, which is silent while its buffer is full.
 pub struct Ring {
     pub samples: Buffer,
     pub bell: Buffer,
+    pub scope: Scope,
 }
 
 impl Ring {
-    /// As large as its share among `cpus` rings, or as the limit on locked memory allows.
-    pub fn open(cpu: usize, cpus: usize) -> io::Result<Self> {
+    /// As large as its share among so many `rings`, or as the limit on locked memory allows.
+    pub fn open(scope: Scope, rings: usize) -> io::Result<Self> {
         let mut attr = common(perf::PERF_COUNT_SW_DUMMY);
         attr.set_exclude_kernel(1);
-        let mut owner = || open(&mut attr, std::process::id() as i32, cpu);
-        let (bell, owner) = (Buffer::map(owner()?, rustix::param::page_size())?, owner()?);
-        let mut bytes = (ALL_RINGS / cpus.max(1).next_power_of_two()).clamp(SMALLEST_RING, LARGEST_RING);
+        let (tid, mut bytes) = match scope {
+            Scope::Cpu(_) => (
+                std::process::id() as i32,
+                (ALL_RINGS / rings.max(1).next_power_of_two()).clamp(SMALLEST_RING, LARGEST_RING),
+            ),
+            Scope::Thread(tid) if rings < LARGE_THREAD_RINGS => (tid, LARGE_THREAD_RING),
+            Scope::Thread(tid) => (tid, SMALLEST_RING),
+        };
+        let owner = open(&mut attr, tid, scope.cpu())?;
+        // Any record rings the bell, also that of a fork.
+        attr.set_watermark(1);
+        attr.wakeup_watermark = 1;
+        let bell = Buffer::map(open(&mut attr, tid, scope.cpu())?, rustix::param::page_size())?;
         loop {
             match Buffer::map(owner.try_clone()?, bytes) {
                 Err(_) if bytes > SMALLEST_RING => bytes /= 2,
-                outcome => return Ok(Self { samples: outcome?, bell }),
+                outcome => return Ok(Self { samples: outcome?, bell, scope }),
             }
         }
     }
 
     /// Of another process's [`Ring::descriptors`], and the size of its buffer for samples.
-    pub fn map([samples, bell]: [OwnedFd; 2], bytes: usize) -> io::Result<Self> {
+    pub fn map([samples, bell]: [OwnedFd; 2], bytes: usize, scope: Scope) -> io::Result<Self> {
         Ok(Self {
+            scope,
             samples: Buffer::map(samples, bytes)?,
             bell: Buffer::map(bell, rustix::param::page_size())?,
         })
+    }
+
+    /// Whether its thread has ended, or has lost its events to a setuid program.
+    pub fn is_orphaned(&self) -> bool {
+        let mut waits = [PollFd::new(&self.samples, PollFlags::empty())];
+        poll(&mut waits, Some(&Timespec::default())) == Ok(1)
     }
 
     pub fn descriptors(&self) -> [BorrowedFd<'_>; 2] {
@@ -82,7 +139,7 @@ impl Ring {
     }
 }
 
-/// It belongs to an event of our own process that never fires.
+/// It belongs to an event that never fires.
 pub struct Buffer {
     owner: OwnedFd,
     mapping: NonNull<u8>,
@@ -125,7 +182,7 @@ impl Drop for Buffer {
     }
 }
 
-/// Of one thread and its descendants, on one CPU. They end when the last copy is closed.
+/// Of one thread, within a ring's scope. They end when the last copy is closed.
 pub struct Events {
     /// For shallow samples, deep ones and the bell.
     pub descriptors: [OwnedFd; EVENTS_FOR_A_CPU],
@@ -135,14 +192,15 @@ pub struct Events {
 
 impl Events {
     /// A `tid` of 0 is the calling thread.
-    pub fn open(tid: i32, cpu: usize, ring: &Ring, start: Start) -> io::Result<Self> {
+    pub fn open(tid: i32, ring: &Ring, start: Start) -> io::Result<Self> {
+        let (cpu, is_inherited) = (ring.scope.cpu(), matches!(ring.scope, Scope::Cpu(_)));
         let mut attr = common(perf::PERF_COUNT_SW_PAGE_FAULTS_MIN);
-        let stroke = perf::PERF_SAMPLE_TID | perf::PERF_SAMPLE_TIME | perf::PERF_SAMPLE_ADDR;
-        let fields = stroke | perf::PERF_SAMPLE_REGS_USER | perf::PERF_SAMPLE_STACK_USER;
+        let wake_fields = perf::PERF_SAMPLE_TID | perf::PERF_SAMPLE_TIME | perf::PERF_SAMPLE_ADDR;
+        let fields = wake_fields | perf::PERF_SAMPLE_REGS_USER | perf::PERF_SAMPLE_STACK_USER;
         attr.sample_type = (fields | perf::PERF_SAMPLE_DATA_PAGE_SIZE) as u64;
         attr.sample_regs_user = REGISTERS.ok_or(io::ErrorKind::Unsupported)?;
         (attr.sample_period, attr.sample_stack_user) = (DEEP_PERIOD, DEEP_STACK as u32);
-        attr.set_inherit(1);
+        attr.set_inherit(is_inherited.into());
         attr.set_sample_id_all(1);
         attr.set_enable_on_exec((start == Start::AtExec).into());
         let deep = loop {
@@ -158,11 +216,12 @@ impl Events {
         (attr.sample_period, attr.sample_stack_user) = (PERIOD, SHALLOW_STACK as u32);
 
         let mut bell = attr;
-        (bell.sample_type, bell.wakeup_events) = (stroke as u64, 1);
+        bell.sample_type = wake_fields as u64;
+        bell.set_task((!is_inherited).into());
         bell.set_sample_id_all(0);
         let bell = open(&mut bell, tid, cpu)?;
 
-        // These add a record for each exec and exit.
+        // These add a record for each fork, exec and exit.
         attr.set_comm(1);
         attr.set_comm_exec(1);
         let descriptors = [open(&mut attr, tid, cpu)?, deep, bell];
@@ -209,8 +268,7 @@ fn checked(outcome: i32) -> io::Result<()> {
     if outcome < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
-/// Those that a thread may run on. A `tid` of 0 is the calling thread.
-pub fn cpus_of(tid: i32) -> io::Result<Vec<usize>> {
+fn cpus_of(tid: i32) -> io::Result<Vec<usize>> {
     let set = rustix::thread::sched_getaffinity(rustix::process::Pid::from_raw(tid.max(0)))?;
     Ok((0..CpuSet::MAX_CPU).filter(|cpu| set.is_set(*cpu)).collect())
 }

@@ -18,7 +18,7 @@ pub const MOST_DESCRIPTORS: usize = 240;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Request {
-    /// Sample this process, which no event covers.
+    /// Sample this thread, which no event covers.
     Faults(Pid),
     /// Open its memory, which Yama denies to the user.
     Memory(Pid),
@@ -49,11 +49,11 @@ impl Request {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Grant {
     Ring {
-        cpu: usize,
+        scope: super::events::Scope,
         bytes: usize,
     },
-    /// They need only be kept open.
-    Events,
+    /// They need only be kept open, for as long as this thread lives if they are its alone.
+    Events(Option<i32>),
     /// One, or none if it is refused.
     Memory(Pid),
     /// Why faults cannot be sampled.

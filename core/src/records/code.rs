@@ -17,6 +17,19 @@ stored! {
         /// The largest first.
         pub stacks: Vec<HeldStack>,
         pub frames: Vec<Frame>,
+        /// Whether `lines` can be worked out anew from the stacks. Earlier releases did not record enough for that.
+        pub has_whole_stacks: bool,
+        /// The step's whole life, in order. Each is the highest of its stretch of time.
+        pub moments: Vec<CodeMoment>,
+        /// Why some code has no lines, each with its remedy.
+        pub gaps: Vec<String>,
+    }
+
+    pub struct CodeMoment {
+        pub t: f64,
+        pub bytes: Bytes,
+        /// Indices into `stacks`, each with what it held.
+        pub held: Vec<(u32, Bytes)>,
     }
 
     /// The innermost frame of the user's own code, and the resident memory that was first touched under it.
@@ -25,9 +38,13 @@ stored! {
         pub file: Option<String>,
         pub line: Option<u32>,
         pub function: Option<String>,
-        /// `python`, `c`, `c++`, `fortran`, `rust`, or `native` for other compiled code.
+        /// `python`, `r`, `julia`, `c`, `c++`, `fortran`, `rust`, or `native` for other compiled code.
         pub language: Option<String>,
         pub source: Option<String>,
+        /// The installed package that the line is in.
+        pub package: Option<String>,
+        /// In a notebook, the number of the cell in which `line` counts.
+        pub cell: Option<u32>,
         /// The name of the process in which it held most.
         pub process: Option<String>,
         /// Whether no frame of the user's own was found, and this is a library's or a runtime's.
@@ -43,6 +60,7 @@ stored! {
         /// Indices into `frames`, innermost first.
         pub frames: Vec<u32>,
         pub held_bytes: Bytes,
+        pub grown_bytes: Bytes,
     }
 }
 
@@ -53,9 +71,22 @@ words! {
         Faults,
         /// The same, except those inside system calls such as `read`.
         UserFaults,
-        /// Python's stacks were read while it grew.
+        /// Interpreters' stacks were read while they grew.
         #[default]
         Polling,
+    }
+}
+
+/// Rows that are no code have one of these as their file.
+pub const FREE_INSIDE_MALLOC: &str = "[free inside malloc]";
+pub const FILLED_BY_THE_KERNEL: &str = "[filled by read() or another system call]";
+
+pub const SMALLER_LINES: &str = "[smaller lines]";
+
+impl CodeLine {
+    /// False for what is unattributed, and for the rows in brackets.
+    pub fn is_code(&self) -> bool {
+        self.file.as_ref().is_some_and(|file| !file.starts_with('['))
     }
 }
 

@@ -40,6 +40,21 @@ stored! {
         pub library: bool,
         /// The text of the line, given for the innermost frame of the user's own code.
         pub source: Option<String>,
+        /// As in [`CodeLine`](super::CodeLine). Earlier releases did not record these.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub language: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub package: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub cell: Option<u32>,
+        /// Of compiled code: the program or library that it is in, and which of the two.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub binary: Option<Binary>,
+    }
+
+    pub struct Binary {
+        pub path: String,
+        pub is_program: bool,
     }
 
     /// A line that held memory at the peak, with all that it had touched.

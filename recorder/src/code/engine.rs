@@ -1,20 +1,25 @@
-//! The thread that attributes. Each round takes the samples, reads stacks and sizes, and keeps the picture of the high.
+//! The thread that reads. Each round it takes the samples, reads what attribution asks for, and tells it the answers.
 
+use super::attribution::account::Account;
+use super::attribution::census::Census;
+use super::attribution::join::{AT_ONCE, LONGEST_WAIT};
+use super::attribution::observation::Observation;
+use super::attribution::stack_id::StackId;
+use super::attribution::sweeps::Pages;
+use super::attribution::{Attribution, CensusReason};
 use super::clock::{self, MILLISECOND, SECOND};
-use super::faults::access::Access;
+use super::faults::newcomers::Newcomers;
 use super::faults::record::Record;
 use super::faults::ring;
 use super::faults::uncovered::Uncovered;
-use super::held::census::Census;
-use super::held::ledger::{self, Ledger};
-use super::pace::Pace;
-use super::picture::{Picture, Portrait};
-use super::proc::{self, Size, SizeFile};
+use super::pace::{Effort, Pace};
+use super::proc::{self, SizeFile};
 use super::process::{Process, Tools};
-use super::python::join::LONGEST_WAIT;
-use super::{Answer, MIB, Question, Request, wording};
-use memprofile_core::faults::events::PERIOD;
-use memprofile_core::kernel::process::children;
+use super::symbolizer::Symbolizer;
+use super::tape::Tape;
+use super::{Answer, MIB, Order, Question, wording};
+use memprofile_core::faults::events::{PERIOD, Scope};
+use memprofile_core::kernel::process::{children, threads};
 use memprofile_core::records::CodeMethod;
 use memprofile_core::units::Pid;
 use rustc_hash::FxHashMap;
@@ -27,26 +32,32 @@ use std::sync::mpsc::{Receiver, TryRecvError};
 
 const MOST_PROCESSES: usize = 1024;
 const MOST_SMALL: usize = 16_384;
-const MOST_ENDED: usize = 256;
-const MOST_CLAIMS: usize = 500_000;
 
 /// Most processes end before they have had this many samples, and cost nothing.
 const SAMPLES_TO_MATTER: u32 = 24;
+const SIZE_TO_MATTER: u64 = 8 * MIB;
+
+/// A process that has had so many faults without a sample has no events.
+const FAULTS_WITHOUT_EVENTS: u64 = 50 * PERIOD;
+
+/// Between two searches for processes and threads that nothing has told us of.
+const BETWEEN_SEARCHES: u64 = 8 * MILLISECOND;
 
 pub struct Engine {
     tools: Tools,
+    attribution: Attribution,
+    symbolizer: Symbolizer,
+    tape: Option<Tape>,
     processes: FxHashMap<Pid, Process>,
     /// The samples of each process that does not matter yet, since its exec.
     small: FxHashMap<Pid, u32>,
-    ended: Vec<(Portrait, u64)>,
     uncovered: Uncovered,
+    newcomers: Newcomers,
+    /// The rings of threads that have ended. They go once they have been read.
+    orphaned: Vec<Scope>,
     /// For each ring, the samples that it lost just now.
-    lost: Vec<u64>,
+    lost: FxHashMap<usize, u64>,
     pace: Pace,
-    peak: Picture,
-    /// The most that the step has held. The picture may be of a later moment that was nearly as high.
-    high: u64,
-    /// Counts the pictures.
     version: Arc<AtomicU64>,
     census: Effort,
     poll: Effort,
@@ -55,25 +66,27 @@ pub struct Engine {
     last_search: u64,
 }
 
-/// When something was last done, and the CPU time that it took.
-#[derive(Clone, Copy, Default)]
-struct Effort {
-    time: u64,
-    cost: u64,
+#[derive(Default)]
+struct Round {
+    had_samples: bool,
+    /// Whether all stacks were read too late to be trusted as they are.
+    was_late: bool,
 }
 
 impl Engine {
-    pub fn new(tools: Tools, version: Arc<AtomicU64>) -> Self {
+    pub fn new(tools: Tools, symbolizer: Symbolizer, version: Arc<AtomicU64>) -> Self {
         Self {
             tools,
+            attribution: Attribution::new(Pages::here()),
+            symbolizer,
+            tape: Tape::if_asked_for(),
             processes: FxHashMap::default(),
             small: FxHashMap::default(),
-            ended: Vec::new(),
             uncovered: Uncovered::default(),
-            lost: Vec::new(),
+            newcomers: Newcomers::default(),
+            orphaned: Vec::new(),
+            lost: FxHashMap::default(),
             pace: Pace::new(clock::now()),
-            peak: Picture::default(),
-            high: 0,
             version,
             census: Effort::default(),
             poll: Effort::default(),
@@ -83,18 +96,18 @@ impl Engine {
         }
     }
 
-    /// Until the requests end. `bell` rings with each.
-    pub fn run(&mut self, requests: &Receiver<Request>, bell: &OwnedFd) {
+    /// Until the orders end. `bell` rings with each.
+    pub fn run(&mut self, orders: &Receiver<Order>, bell: &OwnedFd) {
         let (mut spent, mut resume, mut has_skipped_pause) = (clock::spent(), 0, false);
         loop {
             let is_pausing = clock::now() < resume;
             let until = if is_pausing { Some(resume) } else { self.next_round() };
-            if wait(&self.tools.access, bell, !is_pausing, until) {
+            if self.wait(bell, !is_pausing, until) {
                 let _ = rustix::io::read(bell, &mut [0; 8]);
                 self.tools.access.receive();
                 loop {
-                    match requests.try_recv() {
-                        Ok(request) => self.serve(request),
+                    match orders.try_recv() {
+                        Ok(order) => self.serve(order),
                         Err(TryRecvError::Empty) => break,
                         Err(TryRecvError::Disconnected) => return,
                     }
@@ -103,56 +116,81 @@ impl Engine {
             if clock::now() < resume {
                 continue;
             }
-            let (had_samples, were_late) = self.round();
+            let round = self.round();
             let (now, cost) = (clock::now(), clock::spent() - spent);
             // A census has a spacing of its own, and does not lengthen the pause.
-            self.take_census_if_due(now, had_samples);
+            self.take_census_if_due(now, round.had_samples);
+            self.publish();
             let before = std::mem::replace(&mut spent, clock::spent());
             self.pace.allowance.spend(now, spent - before);
             // A stack that is read as the next sample arrives is worth more than one that is read after a pause.
-            has_skipped_pause = were_late && !has_skipped_pause && self.pace.allowance.is_ample();
-            let least =
-                if self.processes.values().any(Process::is_python) { MILLISECOND } else { 2 * MILLISECOND };
-            if (had_samples || self.pace.allowance.is_spent()) && !has_skipped_pause {
+            has_skipped_pause = round.was_late && !has_skipped_pause && self.pace.allowance.is_ample();
+            let least = if self.processes.values().any(Process::is_read_from_outside) {
+                MILLISECOND
+            } else {
+                2 * MILLISECOND
+            };
+            if (round.had_samples || self.pace.allowance.is_spent()) && !has_skipped_pause {
                 resume = now + self.pace.pause(now, cost, least);
             }
         }
     }
 
-    fn serve(&mut self, request: Request) {
-        match request {
-            Request::Watch(pid) => self.watch(pid),
-            Request::Ask(question, answer) => {
-                let is_urgent = question != Question::SoFar;
-                if is_urgent {
-                    self.round();
-                    self.settle_all(clock::now());
-                    self.keep_if_high(clock::now());
-                }
-                let reply = self.answer(question);
-                let send = move || drop(answer.send(reply));
-                if is_urgent { self.tools.sites.namer().hurry(send) } else { send() }
+    fn observe(&mut self, observation: Observation) {
+        if let Some(tape) = &mut self.tape {
+            tape.add(&observation);
+        }
+        self.attribution.observe(observation);
+    }
+
+    /// A new stack is named at once, while its process and its files are still there.
+    fn publish(&mut self) {
+        self.tools.stacks.new.drain(..).for_each(|stack| self.symbolizer.name(stack));
+        self.version.store(self.attribution.version, Ordering::Relaxed);
+    }
+
+    fn serve(&mut self, order: Order) {
+        match order {
+            Order::Watch(pid) => self.watch(pid),
+            Order::Mark => self.observe(Observation::Mark { time: clock::now() }),
+            Order::Ask(Question::SoFar, reply) => drop(reply.send(self.answer(Question::SoFar))),
+            Order::Ask(question, reply) => {
+                self.round();
+                self.observe(Observation::Tick { time: clock::now(), is_hurried: true });
+                self.publish();
+                let (answer, names) = (self.answer(question), self.symbolizer.names.clone());
+                let tape = self.tape.take_if(|_| question == Question::Final);
+                self.symbolizer.hurry(move || {
+                    if let Some(tape) = tape {
+                        tape.close(&names.lock());
+                    }
+                    let _ = reply.send(answer);
+                });
             }
         }
     }
 
     fn answer(&self, question: Question) -> Answer {
-        let (now, mut picture, mut running) = (clock::now(), None, None);
-        if let Question::Kill(victim) = question {
-            let living: Vec<_> = self.processes.values().map(|process| process.last_portrait(now)).collect();
-            let all = living.iter().chain(self.ended.iter().rev().map(|(process, _)| process));
-            running = all
-                .into_iter()
-                .find(|process| Some(process.pid) == victim)
-                .and_then(|process| process.latest);
-            picture = Picture::at_kill(victim, now, living, &self.ended);
+        let (at_kill, mut running) = match question {
+            Question::Kill(victim) => self.attribution.at_kill(victim, clock::now()),
+            Question::SoFar | Question::Final => (None, None),
+        };
+        let mut snapshot = at_kill.unwrap_or_else(|| self.attribution.peak.clone());
+        let mut moments = self.attribution.moments.all();
+        let stacks = &self.tools.stacks;
+        let held = snapshot.processes.iter_mut().flat_map(|process| &mut process.held);
+        for (stack, _) in
+            held.chain(moments.iter_mut().flat_map(|moment| &mut moment.held)).chain(&mut running)
+        {
+            *stack = stacks.fullest(*stack);
         }
-        let (mut picture, sites) = (picture.unwrap_or_else(|| self.peak.clone()), &self.tools.sites);
-        let held = picture.processes.iter_mut().flat_map(|process| &mut process.held);
-        held.chain(&mut running).for_each(|(site, _)| *site = sites.fullest(*site));
+        let tallies =
+            self.attribution.tallies.iter().map(|(stack, tally)| (stacks.fullest(*stack), *tally)).collect();
         let mut notes = self.tools.notes.clone();
-        self.tools.access.refusal().into_iter().for_each(|why| notes.add(wording::no_faults(why)));
-        Answer { picture, running, tallies: sites.tallies(), method: self.tools.access.method(), notes }
+        if let Some(why) = self.tools.access.refusal() {
+            notes.add(wording::no_faults(why));
+        }
+        Answer { snapshot, moments, running, tallies, method: self.tools.access.method(), notes }
     }
 
     /// The sampler has seen it start or grow.
@@ -160,94 +198,101 @@ impl Engine {
         let has_samples = self.small.contains_key(&pid) || self.processes.contains_key(&pid);
         let is_sampling = self.tools.access.method() != CodeMethod::Polling;
         let Some(stat) = proc::living(pid).filter(|_| !self.pace.allowance.is_spent()) else { return };
-        if is_sampling && !has_samples && stat.faults > 50 * PERIOD && self.uncovered.is_new(pid) {
-            self.tools.access.cover(pid);
+        if self.tools.access.is_per_thread() {
+            self.newcomers.add_family(pid, clock::now());
+        } else if is_sampling
+            && !has_samples
+            && stat.faults > FAULTS_WITHOUT_EVENTS
+            && self.uncovered.is_new(pid)
+        {
+            self.cover(pid);
         }
         // Without samples, or with none from system calls, even a small process must be watched for growth.
-        let is_large =
-            || SizeFile::open(pid).and_then(|file| file.read()).is_some_and(|size| size.resident > 8 * MIB);
-        if !is_sampling || is_large() {
+        let size = || SizeFile::open(pid).and_then(|file| file.read());
+        if !is_sampling || size().is_some_and(|size| size.resident > SIZE_TO_MATTER) {
             self.track(pid);
         }
     }
 
+    fn cover(&mut self, pid: Pid) {
+        threads(pid).for_each(|tid| self.tools.access.cover(tid.0));
+    }
+
     fn track(&mut self, pid: Pid) {
         if self.processes.get(&pid).is_some_and(|process| !process.is_same_program()) {
-            self.end(pid, clock::now());
+            self.end(pid);
         }
-        if !self.processes.contains_key(&pid) && self.processes.len() < MOST_PROCESSES {
-            self.processes.extend(Process::open(pid, &mut self.tools).map(|process| (pid, process)));
+        if !self.processes.contains_key(&pid)
+            && self.processes.len() < MOST_PROCESSES
+            && let Some((process, started)) = Process::open(pid, &mut self.tools)
+        {
+            self.processes.insert(pid, process);
+            self.observe(started);
         }
     }
 
-    fn end(&mut self, pid: Pid, now: u64) {
-        let Some(process) = self.processes.get_mut(&pid) else { return };
-        process.settle(u64::MAX, true, &mut self.tools.sites);
-        process.ledger.close();
-        let portrait = process.last_portrait(now);
-        self.keep_if_high(now);
-        self.processes.remove(&pid);
-        self.ended.push((portrait, now));
-        if self.ended.len() > MOST_ENDED {
-            self.ended.remove(0);
+    fn end(&mut self, pid: Pid) {
+        if self.processes.remove(&pid).is_some() {
+            self.observe(Observation::Ended { pid, time: clock::now() });
         }
     }
 
     fn next_round(&self) -> Option<u64> {
         let now = clock::now();
-        let is_unsettled = self.processes.values().any(Process::is_unsettled);
-        let next_census = self.census_spacing(true).map(|spacing| self.census.time + spacing);
+        let is_unsettled = self.attribution.accounts().any(Account::is_unsettled);
+        let next_census =
+            self.attribution.reason_for_census(true).map(|reason| self.pace.next_census(self.census, reason));
         let soon =
             [is_unsettled.then_some(now), next_census].map(|time| Some(time?.max(now + LONGEST_WAIT / 3)));
-        soon.into_iter().chain([self.next_poll(now), self.uncovered.next_look()]).flatten().min()
+        let looks = [self.next_poll(now), self.uncovered.next_look(), self.newcomers.next_look()];
+        soon.into_iter().chain(looks).flatten().min()
     }
 
     fn next_poll(&self, now: u64) -> Option<u64> {
-        let is_blind = self.tools.access.method() != CodeMethod::Faults;
-        let is_needed = |process: &Process| is_blind || process.is_unsettled() || process.ledger.unseen() > 0;
-        if self.processes.values().any(is_needed) {
+        let is_blind = self.tools.access.method() != CodeMethod::Faults || self.tools.access.is_per_thread();
+        let is_needed = |account: &Account| is_blind || account.is_unsettled() || account.ledger.unseen() > 0;
+        if self.attribution.accounts().any(is_needed) {
             return Some(self.poll.time + self.pace.poll_interval(now, self.poll.cost));
         }
         // A sweep goes on beyond its last sample, by many MiB on huge pages, and only the size shows that.
         let at_rest = self.last_growth + LONGEST_WAIT;
-        (self.poll.time < at_rest).then(|| at_rest.max(self.poll.time + 100 * self.poll.cost))
+        // Freeing causes no fault, so only the size shows that too.
+        let for_falls =
+            (!self.processes.is_empty()).then(|| self.pace.next_look_for_falls(self.poll, self.last_sample));
+        (self.poll.time < at_rest).then(|| at_rest.max(self.poll.after_rest())).or(for_falls)
     }
 
-    /// Says whether there were samples, and whether their stacks were read late.
-    fn round(&mut self) -> (bool, bool) {
+    fn round(&mut self) -> Round {
         let had_samples = self.take_samples();
-        let stirred = self.processes.values_mut().filter(|process| process.has_new_samples());
-        let late = stirred.map(|process| process.read_stacks(&mut self.tools.sites));
-        let were_late = late.filter(|is_late| *is_late).count() > 0;
+        let was_late = self.read_stacks();
         let now = clock::now();
         if had_samples {
             self.last_sample = now;
         }
-        self.uncovered.look(now).into_iter().for_each(|pid| self.tools.access.cover(pid));
-        self.processes.values_mut().for_each(|process| process.settle(now, false, &mut self.tools.sites));
+        self.cover_those_without_events(now);
         // Near the high, what the others have freed must not be added to what one has gained.
-        let spacing =
-            if had_samples && self.size() > self.high / 2 { self.poll.cost * 20 } else { SECOND / 5 };
+        let is_busy_near_high = had_samples && self.attribution.size() > self.attribution.high() / 2;
+        let spacing = if is_busy_near_high { self.poll.spacing_when_busy() } else { SECOND / 5 };
         let is_poll = self.next_poll(now).is_some_and(|time| time <= now) || now > self.poll.time + spacing;
-        let size_before = self.size();
+        let size_before = self.attribution.size();
         self.read_sizes(now, is_poll);
-        if self.size() > size_before + MIB {
+        if self.attribution.size() > size_before + MIB {
             self.last_growth = now;
         }
-        if is_poll && self.tools.access.method() == CodeMethod::Polling {
+        if is_poll {
             self.search(now);
         }
-        self.keep_if_high(now);
-        (had_samples, were_late)
+        self.observe(Observation::Tick { time: now, is_hurried: false });
+        Round { had_samples, was_late }
     }
 
     fn take_samples(&mut self) -> bool {
         let (rings, mut had_samples) = (self.tools.access.rings().to_vec(), false);
-        self.lost.resize(rings.len(), 0);
         ring::drain(&rings, |ring, record| {
-            had_samples = true;
+            had_samples |= matches!(record, Record::Sample(_));
             self.take(ring, record);
         });
+        self.tools.access.drop_rings(&std::mem::take(&mut self.orphaned));
         had_samples
     }
 
@@ -256,59 +301,95 @@ impl Engine {
             self.small.clear();
         }
         match record {
-            Record::Lost(count) => self.lost[ring] += count,
+            Record::Lost(count) => *self.lost.entry(ring).or_default() += count,
+            Record::Fork(pid, tid) if self.tools.access.is_per_thread() => {
+                self.newcomers.add(pid, tid, clock::now())
+            }
+            Record::Fork(..) => {}
             Record::Exec(pid) => {
-                self.end(pid, clock::now());
+                self.end(pid);
                 self.small.insert(pid, 0);
             }
-            // Loading any program takes faults, so one that has had none lost its events as it began.
-            Record::Exit(pid) if self.small.remove(&pid) == Some(0) => {
-                self.uncovered.watch(pid, clock::now())
-            }
-            Record::Exit(pid) => self.end(pid, clock::now()),
+            Record::Exit(pid) => match self.small.remove(&pid) {
+                // Loading any program takes faults, so one that has had none lost its events as it began.
+                Some(0) => self.uncovered.watch(pid, clock::now()),
+                _ => self.end(pid),
+            },
             Record::Sample(sample) => {
                 if !self.processes.contains_key(&sample.pid) {
                     let count = self.small.entry(sample.pid).or_default();
-                    let is_huge = self.tools.pages.is_huge(sample.address, sample.page_size);
+                    let is_huge = Pages::here().is_huge(sample.address, sample.page_size);
                     *count += if is_huge { SAMPLES_TO_MATTER } else { 1 };
                     if *count >= SAMPLES_TO_MATTER {
                         *count = 1;
                         self.track(sample.pid);
                     }
                 }
-                if let Some(process) = self.processes.get_mut(&sample.pid) {
-                    let lost = if sample.is_deep { 0 } else { std::mem::take(&mut self.lost[ring]) };
-                    process.take(&sample, 1 + lost, &mut self.tools);
+                let Some(process) = self.processes.get_mut(&sample.pid) else { return };
+                let lost = if sample.is_deep { 0 } else { self.lost.remove(&ring).unwrap_or(0) };
+                if let Some(fault) = process.take(&sample, 1 + lost, &mut self.tools) {
+                    self.observe(fault);
                 }
+            }
+        }
+    }
+
+    /// Says whether all came too late to be trusted as they are.
+    fn read_stacks(&mut self) -> bool {
+        let stirred = self.attribution.accounts().filter(|account| account.has_new_samples());
+        let unread: Vec<(Pid, (i32, u64))> = stirred
+            .flat_map(|account| account.unread_threads().map(|thread| (account.pid, thread)))
+            .collect();
+        let mut are_all_late = !unread.is_empty();
+        for (pid, (tid, fault_time)) in unread {
+            let read = self.processes.get_mut(&pid).map(|process| process.read_stack(tid, &mut self.tools));
+            let (time, stack) = read.unwrap_or((fault_time, StackId::UNKNOWN));
+            are_all_late &= time > fault_time + AT_ONCE;
+            self.observe(Observation::Stack { pid, tid, time, stack });
+        }
+        are_all_late
+    }
+
+    fn cover_those_without_events(&mut self, now: u64) {
+        self.uncovered.look(now).into_iter().for_each(|pid| self.cover(pid));
+        for (pid, tid) in self.newcomers.look(now, |tid| self.tools.access.has_own_ring(tid)) {
+            self.tools.access.cover(tid);
+            if pid.0 == tid {
+                self.watch(pid);
             }
         }
     }
 
     fn read_sizes(&mut self, now: u64, of_all: bool) {
         let start = clock::spent();
-        let due = self.processes.iter().filter(|(_, process)| of_all || process.has_new_samples());
-        let sizes: Vec<(Pid, Option<Size>)> = due.map(|(pid, process)| (*pid, process.read_size())).collect();
+        let due = self.attribution.accounts().filter(|account| of_all || account.has_new_samples());
+        let sizes: Vec<_> = due
+            .map(|account| (account.pid, self.processes.get(&account.pid).and_then(Process::read_size)))
+            .collect();
         if of_all {
             self.poll = Effort { time: now, cost: clock::spent() - start };
         }
-        // The high may be over, and its last touches must be in its picture.
-        if sizes.iter().any(|(pid, size)| size.is_none_or(|size| self.processes[pid].is_fall(size))) {
-            self.settle_all(now);
-            self.keep_if_high(now);
-        }
-        // Those that have gone come first, so that they are not added to what the others have gained since.
-        sizes.iter().filter(|(_, size)| size.is_none()).for_each(|(pid, _)| self.end(*pid, now));
-        for (pid, size) in sizes {
-            if let Some((process, size)) = self.processes.get_mut(&pid).zip(size) {
-                process.resize(now, size, &mut self.tools.sites);
+        let pids: Vec<Pid> = sizes.iter().map(|(pid, _)| *pid).collect();
+        self.observe(Observation::Sizes { time: now, sizes });
+        for pid in pids {
+            match self.attribution.account(pid).zip(self.processes.get_mut(&pid)) {
+                Some((account, process)) if account.wants_poll().is_some() => {
+                    let read = process.poll_stack(account, now, &mut self.tools);
+                    self.observe(Observation::Polled { pid, time: now, read });
+                }
+                Some(_) => {}
+                None => drop(self.processes.remove(&pid)),
             }
         }
-        self.pace.note_size(now, self.size());
+        self.pace.note_size(now, self.attribution.size());
     }
 
-    /// Without events nothing tells of a fork or an exec, and the sampler notices them too late.
     fn search(&mut self, now: u64) {
-        if now > self.last_search + 4 * self.pace.poll_interval(now, self.poll.cost) {
+        if now < self.last_search + BETWEEN_SEARCHES.max(4 * self.pace.poll_interval(now, self.poll.cost)) {
+            return;
+        }
+        if self.tools.access.method() == CodeMethod::Polling {
+            // Nothing tells of a fork or an exec, and the sampler notices them too late.
             self.last_search = now;
             let known: Vec<Pid> = self.processes.keys().copied().collect();
             known
@@ -316,103 +397,53 @@ impl Engine {
                 .flat_map(|pid| children(*pid, false))
                 .chain(known.clone())
                 .for_each(|pid| self.track(pid));
+        } else if self.tools.access.is_per_thread() {
+            for account in self.attribution.accounts().filter(|account| account.ledger.is_unsampled()) {
+                self.last_search = now;
+                self.newcomers.add_family(account.pid, now);
+            }
         }
-    }
-
-    fn settle_all(&mut self, now: u64) {
-        self.processes.values_mut().for_each(|process| process.settle(now, true, &mut self.tools.sites));
-    }
-
-    fn size(&self) -> u64 {
-        self.processes.values().map(|process| process.ledger.size()).sum()
-    }
-
-    fn is_in_doubt(&self) -> bool {
-        let ledgers = self.processes.values().map(|process| &process.ledger);
-        ledgers.clone().map(Ledger::doubt).sum::<u64>() + ledger::overlap(ledgers)
-            > (self.size() / 25).max(4 * MIB)
-    }
-
-    fn is_near_high(&self) -> bool {
-        self.size() >= self.high - self.high / 100
-    }
-
-    fn keep_if_high(&mut self, now: u64) {
-        let is_changed = self.processes.values().any(|process| process.ledger.is_changed());
-        if is_changed && self.is_near_high() && !self.is_in_doubt() {
-            self.high = self.high.max(self.size());
-            self.processes.values_mut().for_each(|process| process.ledger.mark_seen());
-            self.peak =
-                Picture { time: now, processes: self.processes.values().map(Process::portrait).collect() };
-            self.version.fetch_add(1, Ordering::Relaxed);
-        }
-    }
-
-    /// How long after the last census the next is due, if there is a reason for one.
-    fn census_spacing(&self, is_quiet: bool) -> Option<u64> {
-        let ledgers = || self.processes.values().map(|process| &process.ledger);
-        let is_higher = self.size() > self.high + self.high / 100 + MIB;
-        // Old claims on freed addresses would take memory that arrives there unsampled.
-        let needs_addresses =
-            ledgers().any(|ledger| ledger.unseen() > if ledger.freed() > MIB { 0 } else { 16 * MIB });
-        let has_freed_much = ledgers().any(|ledger| ledger.doubt() > (ledger.size() / 10).max(16 * MIB));
-        let changed: u64 = ledgers().map(|ledger| ledger.changed()).sum();
-        let times_its_cost = match () {
-            () if is_higher && self.is_in_doubt() => 3,
-            () if needs_addresses => 8,
-            () if is_quiet && self.is_near_high() && changed > (self.size() / 50).max(4 * MIB) => 30,
-            () if has_freed_much => 300,
-            () => return None,
-        };
-        Some(
-            self.census.cost
-                * if self.pace.allowance.is_ample() { times_its_cost } else { times_its_cost.max(100) },
-        )
     }
 
     fn take_census_if_due(&mut self, now: u64, had_samples: bool) {
-        let claims: usize = self.processes.values().map(|process| process.ledger.claims.len()).sum();
-        if claims > MOST_CLAIMS {
-            let crowded = self.processes.values_mut().max_by_key(|process| process.ledger.claims.len());
-            crowded.into_iter().for_each(|process| process.ledger.claims.coarsen());
-        }
         let is_quiet = !had_samples && now > self.last_sample + LONGEST_WAIT / 4;
-        if self.census_spacing(is_quiet).is_none_or(|spacing| now < self.census.time + spacing)
-            || self.pace.allowance.is_spent()
-        {
+        let Some(reason) = self.attribution.reason_for_census(is_quiet) else { return };
+        if now < self.pace.next_census(self.census, reason) || self.pace.allowance.is_spent() {
             return;
         }
         let start = clock::spent();
-        self.settle_all(now);
-        let mut processes: Vec<&mut Process> = self.processes.values_mut().collect();
-        processes.sort_by_key(|process| process.identity);
-        let largest = processes
-            .iter()
-            .map(|process| process.ledger.resident().max(process.ledger.claims.bytes() / 4))
-            .max();
-        let mut census = Census::new(processes.len(), largest.unwrap_or(0));
-        for process in processes {
-            if now > self.census.time + SECOND / 5 {
-                process.ledger.forget_just_before();
-            }
-            process.take_census(&mut census, &mut self.tools);
-        }
+        self.observe(Observation::Tick { time: now, is_hurried: true });
+        let mut accounts: Vec<&Account> = self.attribution.accounts().collect();
+        accounts.sort_by_key(|account| (account.start_ticks, account.pid));
+        let largest = accounts.iter().map(|it| it.ledger.resident().max(it.ledger.owners.bytes() / 4)).max();
+        let census = Census::new(accounts.len(), largest.unwrap_or(0));
+        let may_walk_heaps =
+            self.pace.allowance.is_ample() && !matches!(reason, CensusReason::UnsampledGrowth);
+        let probe = |account: &Account| {
+            let process = self.processes.get_mut(&account.pid)?;
+            Some((account.pid, process.probe(&census, account, may_walk_heaps, &mut self.tools)?))
+        };
+        let probes = accounts.into_iter().filter_map(probe).collect();
+        self.observe(Observation::Census { time: now, cell: census.cell(), probes });
         self.census = Effort { time: clock::now(), cost: clock::spent() - start };
-        self.keep_if_high(now);
     }
-}
 
-/// Says whether there is a request, or word from root.
-fn wait(access: &Access, bell: &OwnedFd, for_samples: bool, until: Option<u64>) -> bool {
-    let others: Vec<_> = [bell.as_fd()].into_iter().chain(access.root()).collect();
-    let rings = access.rings().iter().filter(|_| for_samples).map(|ring| ring.bell.as_fd());
-    let mut waits: Vec<_> =
-        others.iter().copied().chain(rings).map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-    let left = until.map(|time| time.saturating_sub(clock::now()));
-    let timeout =
-        left.map(|left| Timespec { tv_sec: (left / SECOND) as i64, tv_nsec: (left % SECOND) as i64 });
-    let _ = poll(&mut waits, timeout.as_ref());
-    waits[..others.len()].iter().any(|wait| !wait.revents().is_empty())
+    /// Says whether there is an order, or word from root.
+    fn wait(&mut self, bell: &OwnedFd, for_samples: bool, until: Option<u64>) -> bool {
+        let access = &self.tools.access;
+        let others: Vec<_> = [bell.as_fd()].into_iter().chain(access.root()).collect();
+        let rings = access.rings().iter().filter(|_| for_samples);
+        let descriptors = others.iter().copied().chain(rings.clone().map(|ring| ring.bell.as_fd()));
+        let mut waits: Vec<_> = descriptors.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+        let left = until.map(|time| time.saturating_sub(clock::now()));
+        let timeout =
+            left.map(|left| Timespec { tv_sec: (left / SECOND) as i64, tv_nsec: (left % SECOND) as i64 });
+        let _ = poll(&mut waits, timeout.as_ref());
+        let hung_up =
+            rings.zip(&waits[others.len()..]).filter(|(_, wait)| wait.revents().contains(PollFlags::HUP));
+        self.orphaned.extend(hung_up.map(|(ring, _)| ring.scope));
+        waits[..others.len()].iter().any(|wait| !wait.revents().is_empty())
+    }
 }
 
 /// Many ranks take many descriptors. And since Linux 6.12, a thread that asks for short turns gets them sooner.

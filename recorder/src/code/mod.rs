@@ -1,47 +1,58 @@
 //! Which lines of the user's code hold the memory. docs/code.md explains the method.
 //!
 //! ```text
-//! faults ─► sweeps ─► a site: unwound at once, or joined with a Python stack ─► held ─► picture ─► profile
+//! engine, process, faults,    observations    attribution     stack ids    symbolizer    frames    profile
+//! runtime/*, native          ─────────────►   (pure)         ───────────►               ────────►  (the record)
 //! ```
 //!
-//! The [`engine`] and the [`naming`] each have a thread, because both can hang. This is the recording's side of them.
+//! The [`engine`] and the [`symbolizer`] each have a thread, because both can hang. This is the recording's side of them.
 
+mod attribution;
 mod clock;
 mod engine;
 mod faults;
-mod held;
-mod naming;
+mod heap;
+mod memory;
+mod module;
 mod native;
-mod own_code;
+mod origin;
 mod pace;
-mod picture;
+mod pagemap;
 mod proc;
 mod process;
 mod profile;
-mod python;
-mod sites;
+mod runtime;
+mod stacks;
+mod symbolizer;
+mod tape;
 mod wording;
 
 pub use faults::access::Access;
 
+use attribution::account::Tally;
+use attribution::moments::Moment;
+use attribution::snapshot::Snapshot;
+use attribution::stack_id::StackId;
 use memprofile_core::records::{CodeMethod, CodeProfile, Frame, OomEvent, PeakDetail, Record};
 use memprofile_core::units::{Pid, unix_now};
-use naming::{Namer, SharedNames};
-use picture::Picture;
 use rustix::event::{EventfdFlags, eventfd};
-use sites::{Site, Sites, Tally};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, Receiver, Sender, SyncSender};
 use std::time::Duration;
+use symbolizer::{SharedNames, Symbolizer};
 
 const MIB: u64 = 1 << 20;
-const MOST_REQUESTS: usize = 4096;
+const MOST_ORDERS: usize = 4096;
 const MOST_NOTES: usize = 4;
 
-enum Request {
+/// A long step writes its profile some dozens of times, and the timeline keeps them all.
+const STACKS_OF_A_MOMENT_SO_FAR: usize = 8;
+
+enum Order {
     Watch(Pid),
+    Mark,
     Ask(Question, Sender<Answer>),
 }
 
@@ -53,10 +64,11 @@ enum Question {
 }
 
 struct Answer {
-    picture: Picture,
-    /// The site of the victim's last fault, and the time.
-    running: Option<(Site, u64)>,
-    tallies: Vec<(Site, Tally)>,
+    snapshot: Snapshot,
+    moments: Vec<Moment>,
+    /// The stack of the victim's last fault, and the time.
+    running: Option<(StackId, u64)>,
+    tallies: Vec<(StackId, Tally)>,
     method: CodeMethod,
     notes: Notes,
 }
@@ -73,10 +85,10 @@ impl Notes {
 }
 
 pub struct Code {
-    requests: SyncSender<Request>,
+    orders: SyncSender<Order>,
     bell: OwnedFd,
     names: SharedNames,
-    /// Counts the engine's pictures, so that a steady step is not asked for one.
+    /// Counts the engine's snapshots, so that a steady step is not asked for one.
     version: Arc<AtomicU64>,
     asked_version: u64,
     /// An answer that was not there in time, and whether it is of a kill.
@@ -96,23 +108,20 @@ pub struct Code {
 impl Code {
     pub fn start(access: Access, started: f64) -> Option<Self> {
         let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).ok()?;
-        let (requests, queue) = mpsc::sync_channel(MOST_REQUESTS);
+        let (orders, queue) = mpsc::sync_channel(MOST_ORDERS);
         let (names, version) = (SharedNames::default(), Arc::new(AtomicU64::new(0)));
         let (its_bell, its_names, its_version) = (bell.try_clone().ok()?, names.clone(), version.clone());
         let work = move || {
             let kept = [access.descriptors(), vec![its_bell.as_raw_fd()]].concat();
-            // SAFETY: this thread and the namer, which it starts, use only these descriptors and those that they open.
+            // SAFETY: this thread and the symbolizer, which it starts, use only these descriptors and those that they open.
             unsafe { crate::descriptors::isolate_thread_but(&kept) };
             engine::prepare_thread();
-            let sites = Sites::new(Namer::start(its_names));
-            let (unwinding, notes, pages) =
-                (Default::default(), Notes::default(), faults::sweeps::Pages::here());
-            engine::Engine::new(process::Tools { access, sites, unwinding, notes, pages }, its_version)
-                .run(&queue, &its_bell);
+            let tools = process::Tools { access, ..process::Tools::default() };
+            engine::Engine::new(tools, Symbolizer::start(its_names), its_version).run(&queue, &its_bell);
         };
         std::thread::Builder::new().spawn(work).ok()?;
         Some(Self {
-            requests,
+            orders,
             bell,
             names,
             version,
@@ -130,7 +139,11 @@ impl Code {
 
     /// For a process that has started or grown.
     pub fn watch(&self, pid: Pid) {
-        self.send(Request::Watch(pid));
+        self.send(Order::Watch(pid));
+    }
+
+    pub fn mark(&self) {
+        self.send(Order::Mark);
     }
 
     /// Fills in the victim's stack. The first kill also fixes the moment that the profile shows.
@@ -141,8 +154,8 @@ impl Code {
             self.overdue = if is_first { Some((promise, true)) } else { self.overdue.take() };
             return;
         };
-        if let Some((site, time)) = answer.running {
-            kill.stack = profile::stack(site, &self.names.lock());
+        if let Some((stack, time)) = answer.running {
+            kill.stack = profile::stack(stack, &self.names.lock());
             let age = ((kill.t - self.t(time)).max(0.0) * 1000.0).round() / 1000.0;
             kill.stack_age_seconds = (!kill.stack.is_empty()).then_some(age);
         }
@@ -165,6 +178,7 @@ impl Code {
                 Err(mpsc::RecvTimeoutError::Disconnected) => self.notes.add(wording::failed()),
             }
         }
+        std::mem::take(&mut self.names.lock().notes).into_iter().for_each(|note| self.notes.add(note));
         let notes = self.notes.0.iter().map(|text| Record::Note { text: text.clone() });
         notes.collect::<Vec<_>>().into_iter().chain(self.profile(is_final).into_iter().flatten()).collect()
     }
@@ -180,29 +194,39 @@ impl Code {
             (self.answer.as_ref().filter(|_| !self.is_all_recorded)?, unix_now() - self.started);
         let is_due = self.recorded.as_ref().is_none_or(|(last, when)| {
             last.at_kill != self.is_at_kill
-                || answer.picture.size() > last.bytes.times(1.25).0
+                || answer.snapshot.size() > last.bytes.times(1.25).0
                 || now > when * 1.5
         });
         (is_final || is_due).then_some(())?;
-        let attribution = profile::attribute(&answer.picture, &answer.tallies, &self.names.lock());
-        let t = (self.t(answer.picture.time).max(0.0) * 1000.0).round() / 1000.0;
-        let profile =
-            CodeProfile { t, at_kill: self.is_at_kill, method: answer.method, ..attribution.profile };
-        (self.is_all_recorded, self.largest) = (attribution.is_all_named, attribution.largest);
-        let is_new = self
-            .recorded
-            .as_ref()
-            .is_none_or(|(last, _)| last.lines != profile.lines || last.at_kill != profile.at_kill);
-        (is_new && !answer.picture.processes.is_empty()).then_some(())?;
+        let t_of = |time| (self.t(time).max(0.0) * 1000.0).round() / 1000.0;
+        let assembled = profile::assemble(answer, &self.names.lock(), t_of);
+        let mut profile =
+            CodeProfile { at_kill: self.is_at_kill, gaps: self.notes.0.clone(), ..assembled.record };
+        if !is_final {
+            profile.moments.iter_mut().for_each(|moment| moment.held.truncate(STACKS_OF_A_MOMENT_SO_FAR));
+        }
+        self.is_all_recorded = assembled.is_all_named;
+        self.largest = assembled.largest;
+        let last_sizes = |profile: &CodeProfile| {
+            (profile.at_kill, profile.moments.len(), profile.moments.last().map(|it| it.bytes))
+        };
+        let is_new = self.recorded.as_ref().is_none_or(|(last, _)| {
+            is_final || last.lines != profile.lines || last_sizes(last) != last_sizes(&profile)
+        });
+        (is_new && !answer.snapshot.processes.is_empty()).then_some(())?;
         self.recorded = Some((profile.clone(), now));
-        Some([Record::Code(Box::new(profile)), Record::Lines { lines: attribution.growth }])
+        Some([Record::Code(Box::new(profile)), Record::Lines { lines: assembled.growth }])
     }
 
-    fn take(&mut self, answer: Answer, is_kill: bool) {
+    /// The first kill's snapshot stays, while the moments go on.
+    fn take(&mut self, mut answer: Answer, is_kill: bool) {
         answer.notes.0.iter().for_each(|note| self.notes.add(note.clone()));
-        if !self.is_at_kill {
-            (self.answer, self.is_at_kill, self.is_all_recorded) = (Some(answer), is_kill, false);
+        if let Some(at_kill) = self.answer.take().filter(|_| self.is_at_kill) {
+            answer.snapshot = at_kill.snapshot;
         }
+        self.answer = Some(answer);
+        self.is_at_kill |= is_kill;
+        self.is_all_recorded = false;
     }
 
     fn t(&self, time: u64) -> f64 {
@@ -211,12 +235,12 @@ impl Code {
 
     fn ask(&self, question: Question) -> Receiver<Answer> {
         let (answer, promise) = mpsc::channel();
-        self.send(Request::Ask(question, answer));
+        self.send(Order::Ask(question, answer));
         promise
     }
 
-    fn send(&self, request: Request) {
-        if self.requests.try_send(request).is_ok() {
+    fn send(&self, order: Order) {
+        if self.orders.try_send(order).is_ok() {
             let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
         }
     }

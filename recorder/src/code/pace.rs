@@ -2,7 +2,27 @@
 //!
 //! Samples are thinned by leaving the rings alone for longer: a full ring drops them, and fewer stacks are read.
 
+use super::attribution::CensusReason;
 use super::clock::{MILLISECOND, SECOND};
+
+/// When something was last done, and the CPU time that it took.
+#[derive(Clone, Copy, Default)]
+pub struct Effort {
+    pub time: u64,
+    pub cost: u64,
+}
+
+impl Effort {
+    /// For at most 5% of the time.
+    pub fn spacing_when_busy(self) -> u64 {
+        20 * self.cost
+    }
+
+    /// For at most 1% of the time.
+    pub fn after_rest(self) -> u64 {
+        self.time + 100 * self.cost
+    }
+}
 
 /// CPU time that may be spent. Over any minute, that is at most the burst and 60 s times the share.
 pub struct Allowance {
@@ -86,6 +106,23 @@ impl Pace {
             (false, _) => (cost * 200).min(20 * MILLISECOND.max(cost * 2)),
         };
         wanted.max(least).max(self.allowance.time_to_recover())
+    }
+
+    pub fn next_census(&self, last: Effort, reason: CensusReason) -> u64 {
+        let times_its_cost = match reason {
+            _ if !self.allowance.is_ample() => 150,
+            CensusReason::NewHighInDoubt => 3,
+            CensusReason::UnsampledGrowth => 8,
+            CensusReason::AtRest => 30,
+            CensusReason::InDoubt => 100,
+        };
+        last.time + last.cost * times_its_cost
+    }
+
+    /// The longer the step has been without a fault, the more seldom.
+    pub fn next_look_for_falls(&self, last: Effort, last_sample: u64) -> u64 {
+        let calm = last.time.saturating_sub(last_sample);
+        last.time + (calm / 8).clamp(SECOND / 20, 30 * SECOND).max(1000 * last.cost)
     }
 
     /// Between readings of the processes' sizes, where growth does not announce itself by samples.

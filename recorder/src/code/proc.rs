@@ -1,6 +1,7 @@
 //! What attribution reads of a process in `/proc`, apart from its address space.
 
-use memprofile_core::kernel::file::Counter;
+use super::attribution::observation::Size;
+use memprofile_core::kernel::file::{Counter, field};
 use memprofile_core::kernel::process::{Stat, Status};
 use memprofile_core::units::Pid;
 use std::fs;
@@ -27,14 +28,6 @@ pub fn living(pid: Pid) -> Option<Stat> {
     Stat::read(pid).filter(|stat| stat.state != b'Z')
 }
 
-#[derive(Clone, Copy)]
-pub struct Size {
-    /// Anonymous, shared and swapped bytes.
-    pub resident: u64,
-    /// Of that, shared memory.
-    pub shared: u64,
-}
-
 /// Kept open, it is quick to read, and never another process's.
 pub struct SizeFile(Counter);
 
@@ -54,6 +47,21 @@ impl SizeFile {
 pub fn is_own(pid: Pid) -> bool {
     fs::metadata(format!("/proc/{pid}/stat"))
         .is_ok_and(|about| about.uid() == rustix::process::geteuid().as_raw())
+}
+
+/// Where a descriptor stands in its file.
+pub fn position(pid: Pid, descriptor: i32) -> Option<u64> {
+    field(&fs::read(format!("/proc/{pid}/fdinfo/{descriptor}")).ok()?, "pos")
+}
+
+/// The name of its largest open file, if that is at least so large.
+pub fn largest_open_file(pid: Pid, least: u64) -> Option<String> {
+    let descriptors =
+        fs::read_dir(format!("/proc/{pid}/fd")).ok()?.flatten().take(64).map(|entry| entry.path());
+    let files =
+        descriptors.filter_map(|link| Some((link.metadata().ok().filter(|it| it.is_file())?.len(), link)));
+    let (_, link) = files.max().filter(|(size, _)| *size >= least)?;
+    Some(fs::read_link(link).ok()?.file_name()?.to_string_lossy().into_owned())
 }
 
 /// A thread's id as it knows it itself, which in a container is not as we do.

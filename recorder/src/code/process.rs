@@ -1,27 +1,30 @@
-//! One process that is large enough to matter: its samples and stacks go in, and what each site holds comes out.
+//! Reads one process that is large enough to matter: its stacks, its size and its pages.
 
+use super::attribution::account::Account;
+use super::attribution::census::{Census, Page, Probes};
+use super::attribution::observation::{Observation, Size, StackSource};
+use super::attribution::polling::LONGEST_GAP;
+use super::attribution::scatter;
+use super::attribution::stack_id::StackId;
+use super::attribution::sweeps::Fault;
 use super::clock::{self, MILLISECOND};
 use super::faults::access::Access;
-use super::faults::record::Sample;
-use super::faults::sweeps::{Fault, Pages, Sweeps};
-use super::held::census::{Census, Space};
-use super::held::claims::scatter;
-use super::held::ledger::Ledger;
-use super::held::pagemap::Pagemap;
-use super::naming::Origin;
+use super::faults::record::{Registers, Sample};
+use super::memory::Memory;
 use super::native::unwind::{self, CodeMap};
-use super::picture::Portrait;
-use super::proc::{self, Identity, Size, SizeFile};
-use super::python::interpreter::{Interpreter, Runtime};
-use super::python::join::{AT_ONCE, Join};
-use super::python::polling::{LONGEST_GAP, Polling};
-use super::sites::{Site, Sites};
-use super::{Notes, wording};
+use super::origin::Origin;
+use super::pagemap::Pagemap;
+use super::proc::{self, SizeFile};
+use super::runtime::{Attached, Candidate, Interpreter, Runtimes};
+use super::stacks::{RawFrame, Stacks};
+use super::{MIB, Notes, heap};
 use crate::maps::{self, Mapping};
 use memprofile_core::faults::events::SHALLOW_STACK;
 use memprofile_core::kernel::process::{Stat, threads};
+use memprofile_core::records::{CodeMethod, FILLED_BY_THE_KERNEL, FREE_INSIDE_MALLOC};
 use memprofile_core::units::Pid;
 use rustc_hash::FxHashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 const MOST_THREADS: usize = 512;
@@ -30,83 +33,90 @@ const MOST_THREADS_POLLED: usize = 160;
 /// For so long, the outer frames of a deep sample are taken for those of shallow ones with the same top.
 const SAME_CALL: u64 = 10 * MILLISECOND;
 
-/// A process that is killed shrinks for a while before it is gone.
-const LONGEST_FALL: u64 = 300 * MILLISECOND;
+/// Of a thread's stack, where generated code is unwound from outside.
+const LIVE_STACK_BYTES: usize = 24 << 10;
+
+/// The maps, and the heaps, are not read again for so many times as long as that took.
+const REST_AFTER_MAPS: u64 = 5;
+const REST_AFTER_HEAPS: u64 = 60;
 
 /// What all processes share.
+#[derive(Default)]
 pub struct Tools {
     pub access: Access,
-    pub sites: Sites,
+    pub stacks: Stacks,
     pub unwinding: unwind::Shared,
+    pub runtimes: Runtimes,
     pub notes: Notes,
-    pub pages: Pages,
 }
 
 pub struct Process {
-    pub identity: Identity,
-    pub ledger: Ledger,
     origin: Arc<Origin>,
     family: u64,
     size_file: SizeFile,
     pagemap: Pagemap,
     code: CodeMap,
     next_look_at_maps: u64,
-    python: Python,
+    language: Language,
     threads: FxHashMap<i32, Thread>,
-    polling: Polling,
     /// The thread that polling follows, and when all threads' faults were counted.
     polled: (i32, u64),
-    /// The site of its latest fault, and the time.
-    latest: Option<(Site, u64)>,
-    has_new_samples: bool,
-    before_fall: Option<(Portrait, u64)>,
+    /// What was free inside malloc, and when to look again.
+    free: Vec<Range<u64>>,
+    next_heap_walk: u64,
 }
 
-enum Python {
-    NotFound,
+enum Language {
+    /// Until a runtime is found in it.
+    Compiled,
+    /// It has a runtime whose stacks cannot be read.
     Unreadable,
-    Found(Box<Interpreter>),
+    Interpreted(Box<dyn Interpreter>),
+    /// Its frames are deep, so they are unwound from its memory after the fault.
+    Generated(Memory),
 }
 
 #[derive(Default)]
 struct Thread {
-    sweeps: Sweeps,
-    join: Join,
     deep: Option<Deep>,
     /// In a process that has an interpreter.
-    runs_no_python: bool,
+    is_outside_interpreter: bool,
     faults: u64,
+    /// Of its latest sample: the registers, and the frames that the sample itself held.
+    last_sample: Option<(Registers, Vec<RawFrame>)>,
 }
 
 struct Deep {
-    cut: Site,
-    full: Site,
+    cut: StackId,
+    full: StackId,
     sp: u64,
     time: u64,
 }
 
 impl Process {
-    pub fn open(pid: Pid, tools: &mut Tools) -> Option<Self> {
+    pub fn open(pid: Pid, tools: &mut Tools) -> Option<(Self, Observation)> {
         let (size_file, pagemap, stat) = (SizeFile::open(pid)?, Pagemap::open(pid)?, proc::living(pid)?);
+        let started = Observation::Started {
+            pid,
+            start_ticks: stat.start_ticks,
+            resident: size_file.read()?.resident,
+            is_fork: stat.is_fork,
+        };
         let mut process = Self {
-            identity: Identity::new(pid, &stat),
-            ledger: Ledger::new(size_file.read()?.resident, stat.is_fork),
             origin: Arc::new(Origin::of(pid, &stat.name)),
             family: stat.stack_address,
             size_file,
             pagemap,
             code: CodeMap::default(),
             next_look_at_maps: 0,
-            python: Python::NotFound,
+            language: Language::Compiled,
             threads: FxHashMap::default(),
-            polling: Polling::default(),
             polled: (pid.0, 0),
-            latest: None,
-            has_new_samples: false,
-            before_fall: None,
+            free: Vec::new(),
+            next_heap_walk: 0,
         };
         process.read_maps(tools)?;
-        Some(process)
+        Some((process, started))
     }
 
     /// False after an exec or an exit.
@@ -114,115 +124,117 @@ impl Process {
         self.pagemap.page(0).is_some()
     }
 
-    pub fn has_new_samples(&self) -> bool {
-        self.has_new_samples
-    }
-
-    pub fn is_python(&self) -> bool {
-        matches!(self.python, Python::Found(_))
-    }
-
-    /// Whether it needs another round soon, even without a sample.
-    pub fn is_unsettled(&self) -> bool {
-        self.polling.is_active() || self.threads.values().any(|thread| thread.join.is_waiting())
+    /// Whether its stacks are read after its faults, so that the sooner is the better.
+    pub fn is_read_from_outside(&self) -> bool {
+        matches!(self.language, Language::Interpreted(_) | Language::Generated(_))
     }
 
     fn read_maps(&mut self, tools: &mut Tools) -> Option<Vec<Mapping>> {
-        let (pid, began) = (self.origin.pid, clock::now());
-        let mappings = maps::read(pid)?;
-        self.next_look_at_maps = began + 5 * (clock::now() - began);
-        if self.code.update(&mappings)
-            && matches!(self.python, Python::NotFound)
-            && let Some(runtime) =
-                Runtime::find(&mappings, &self.origin, &mut tools.unwinding.binaries, &mut tools.sites)
-        {
-            let opened = tools.access.memory_of(pid).map_err(|_| wording::memory_is_denied());
-            let opened = opened.and_then(|memory| {
-                Interpreter::open(pid, memory, runtime).ok_or_else(wording::unknown_python)
-            });
-            self.python = match opened {
-                Ok(interpreter) => Python::Found(Box::new(interpreter)),
-                Err(_) if !self.is_same_program() => return None,
-                Err(why) => {
-                    tools.notes.add(why);
-                    Python::Unreadable
+        let began = clock::now();
+        let mappings = maps::read(self.origin.pid)?;
+        self.next_look_at_maps = began + REST_AFTER_MAPS * (clock::now() - began);
+        if self.code.update(&mappings) && matches!(self.language, Language::Compiled) {
+            let Tools { access, stacks, unwinding, runtimes, notes } = tools;
+            let mut candidate = Candidate {
+                origin: &self.origin,
+                mappings: &mappings,
+                binaries: &mut unwinding.binaries,
+                stacks,
+                access,
+            };
+            self.language = match runtimes.attach(&mut candidate) {
+                None => Language::Compiled,
+                Some(Ok(Attached::Interpreter(interpreter))) => Language::Interpreted(interpreter),
+                Some(Ok(Attached::Generator(generated, memory))) => {
+                    self.code.generated = Some(generated);
+                    memory.map_or(Language::Unreadable, Language::Generated)
+                }
+                Some(Err(_)) if !self.is_same_program() => return None,
+                Some(Err(why)) => {
+                    notes.add(why);
+                    Language::Unreadable
                 }
             };
+            if matches!(self.language, Language::Unreadable) && self.code.generated.is_some() {
+                notes.add(super::wording::memory_is_denied(&self.origin.name));
+            }
         }
         Some(mappings)
     }
 
-    pub fn take(&mut self, sample: &Sample, weight: u64, tools: &mut Tools) {
+    /// `None` for a deep sample, which only supplies the outer frames of others.
+    pub fn take(&mut self, sample: &Sample, weight: u64, tools: &mut Tools) -> Option<Observation> {
         if self.threads.len() > MOST_THREADS {
-            self.threads.retain(|_, thread| thread.join.is_waiting());
+            self.threads.clear();
         }
-        let is_native =
-            !self.is_python() || self.threads.get(&sample.tid).is_some_and(|thread| thread.runs_no_python);
-        let shallow = &sample.stack[..sample.stack.len().min(SHALLOW_STACK)];
-        let cut = is_native.then(|| self.unwind(sample, shallow, tools));
+        let Sample { pid, tid, time, address, page_size, registers, .. } = *sample;
+        let is_interpreted = matches!(self.language, Language::Interpreted(_));
+        let runs_interpreter =
+            is_interpreted && self.threads.get(&tid).is_none_or(|thread| !thread.is_outside_interpreter);
+        let fault = Fault { time, address, ip: registers.ip, sp: registers.sp, page_size, weight };
+        if runs_interpreter {
+            let source = StackSource::Reading(StackId::UNKNOWN);
+            return (!sample.is_deep).then_some(Observation::Fault { pid, tid, fault, source });
+        }
+        let frames = self.unwind(registers, &sample.stack[..sample.stack.len().min(SHALLOW_STACK)], tools);
+        let cut = tools.stacks.id(&self.origin, &frames);
         if sample.is_deep {
-            if let Some(cut) = cut {
-                let (full, sp, time) =
-                    (self.unwind(sample, sample.stack, tools), sample.registers.sp, sample.time);
-                tools.sites.complete(cut, full);
-                self.threads.entry(sample.tid).or_default().deep = Some(Deep { cut, full, sp, time });
+            let all = self.unwind(registers, sample.stack, tools);
+            let full = tools.stacks.id(&self.origin, &all);
+            tools.stacks.complete(cut, full);
+            self.threads.entry(tid).or_default().deep = Some(Deep { cut, full, sp: registers.sp, time });
+            return None;
+        }
+        let thread = self.threads.entry(tid).or_default();
+        let is_same_call =
+            |deep: &&Deep| (deep.cut, deep.sp) == (cut, registers.sp) && time < deep.time + SAME_CALL;
+        let stack = thread.deep.as_ref().filter(is_same_call).map_or(cut, |deep| deep.full);
+        let source = match self.language {
+            Language::Interpreted(_) => StackSource::SampleForNow(stack),
+            Language::Generated(_) => {
+                thread.last_sample = Some((registers, frames));
+                StackSource::Reading(stack)
             }
-            return;
-        }
-        let (is_python, thread) = (self.is_python(), self.threads.entry(sample.tid).or_default());
-        let Sample { time, address, page_size, registers, .. } = *sample;
-        let touch =
-            thread.sweeps.follow(Fault { time, address, ip: registers.ip, page_size, weight }, tools.pages);
-        self.ledger.notice(&touch);
-        self.has_new_samples = true;
-        let Some(cut) = cut else { return thread.join.touched(touch) };
-        if is_python {
-            thread.join.passed(touch.clone());
-        }
-        let deep = thread
-            .deep
-            .as_ref()
-            .filter(|deep| (deep.cut, deep.sp) == (cut, registers.sp) && time < deep.time + SAME_CALL);
-        let site = deep.map_or(cut, |deep| deep.full);
-        self.ledger.place(&touch, site);
-        tools.sites.count(site, touch.bytes);
-        self.latest = Some((site, time));
+            Language::Compiled | Language::Unreadable => StackSource::Sample(stack),
+        };
+        Some(Observation::Fault { pid, tid, fault, source })
     }
 
-    fn unwind(&mut self, sample: &Sample, stack: &[u8], tools: &mut Tools) -> Site {
-        if !self.code.has(sample.registers.ip) && clock::now() >= self.next_look_at_maps {
+    fn unwind(&mut self, registers: Registers, stack: &[u8], tools: &mut Tools) -> Vec<RawFrame> {
+        if !self.code.has(registers.ip) && clock::now() >= self.next_look_at_maps {
             self.read_maps(tools);
         }
-        let spots =
-            self.code.unwind((sample.registers, stack), &self.origin, &mut tools.unwinding, &mut tools.sites);
-        tools.sites.site(&self.origin, &spots)
+        self.code.unwind((registers, stack), &self.origin, &mut tools.unwinding, &mut tools.stacks)
     }
 
-    /// Of each Python thread that has just faulted. Says whether all came too late to be trusted as they are.
-    pub fn read_stacks(&mut self, sites: &mut Sites) -> bool {
-        let Python::Found(interpreter) = &mut self.python else { return false };
-        let mut were_late = None;
-        for (tid, thread) in &mut self.threads {
-            let Some(fault) = thread.join.unread_since() else { continue };
-            let now = clock::now();
-            let spots = interpreter.stack(*tid, now, sites).or_else(|| interpreter.stack(*tid, now, sites));
-            thread.runs_no_python = spots.as_ref().is_some_and(Vec::is_empty);
-            thread.join.read(now, sites.site(&self.origin, &spots.unwrap_or_default()));
-            were_late = Some(were_late.unwrap_or(true) && now > fault + AT_ONCE);
-        }
-        were_late == Some(true)
-    }
-
-    pub fn settle(&mut self, now: u64, is_hurried: bool, sites: &mut Sites) {
-        for thread in self.threads.values_mut() {
-            thread.join.settle(now, is_hurried, |touch, site| {
-                self.ledger.place(touch, site);
-                sites.count(site, touch.bytes);
-                if site.is_known() && self.latest.is_none_or(|(_, time)| time < touch.time) {
-                    self.latest = Some((site, touch.time));
-                }
-            });
-        }
+    /// Of a thread that has just faulted. Returns when it was read too.
+    pub fn read_stack(&mut self, tid: i32, tools: &mut Tools) -> (u64, StackId) {
+        let now = clock::now();
+        let thread = self.threads.entry(tid).or_default();
+        let frames = match &mut self.language {
+            Language::Interpreted(interpreter) => {
+                let frames = interpreter
+                    .stack(tid, now, &mut tools.stacks)
+                    .or_else(|| interpreter.stack(tid, now, &mut tools.stacks));
+                thread.is_outside_interpreter = frames.as_ref().is_some_and(Vec::is_empty);
+                frames
+            }
+            Language::Generated(memory) => thread.last_sample.take().and_then(|(registers, sampled)| {
+                let live = memory.some_bytes(registers.sp, LIVE_STACK_BYTES);
+                let outermost = self.code.generated.as_mut()?.outermost(tid, &mut tools.stacks);
+                let mut frames = self.code.unwind(
+                    (registers, &live),
+                    &self.origin,
+                    &mut tools.unwinding,
+                    &mut tools.stacks,
+                );
+                frames.extend(outermost);
+                // Otherwise the thread has left that call.
+                frames.starts_with(&sampled).then_some(frames)
+            }),
+            Language::Compiled | Language::Unreadable => None,
+        };
+        (now, tools.stacks.id(&self.origin, &frames.unwrap_or_default()))
     }
 
     /// `None` once it has ended.
@@ -230,78 +242,96 @@ impl Process {
         self.size_file.read()
     }
 
-    pub fn is_fall(&self, Size { resident, .. }: Size) -> bool {
-        resident + (resident / 50).max(1 << 20) < self.ledger.resident()
-    }
-
-    pub fn resize(&mut self, now: u64, size: Size, sites: &mut Sites) {
-        let grown = size.resident.saturating_sub(self.ledger.resident());
-        if self.is_fall(size) {
-            self.before_fall = Some((self.last_portrait(now), now));
-        } else if grown > 0 {
-            self.before_fall = None;
+    /// For growth that no sample stands for.
+    pub fn poll_stack(&mut self, account: &Account, now: u64, tools: &mut Tools) -> Option<(i32, StackId)> {
+        let (grown, is_under_way) = account.wants_poll()?;
+        let pid = self.origin.pid;
+        if matches!(self.language, Language::Compiled)
+            && tools.access.method() == CodeMethod::UserFaults
+            && grown > 0
+        {
+            // All other faults are sampled, so the kernel has touched these pages.
+            let unseen = account.ledger.unseen().max(16 * MIB);
+            let file = proc::largest_open_file(pid, unseen).filter(|_| account.ledger.is_unsampled())?;
+            return Some((
+                pid.0,
+                tools.stacks.label(&self.origin, FILLED_BY_THE_KERNEL, format!("from {file}")),
+            ));
         }
-        let has_samples = std::mem::take(&mut self.has_new_samples);
-        self.ledger.resize(size.resident);
-        self.ledger.share(size.shared);
-        let is_unseen = !has_samples && (self.polling.is_active() || grown > 0 && self.ledger.is_unsampled());
-        let stack = is_unseen.then(|| self.poll_stack(now, grown, sites)).flatten();
-        self.polling.poll(now, if has_samples { 0 } else { grown }, stack, |site, bytes| {
-            self.ledger.place_polled(site, bytes);
-            sites.count(site, bytes);
-            self.latest = Some((site, now));
-        });
-    }
-
-    /// Of a thread that has faulted since the poll before, drawn in proportion to its faults.
-    fn poll_stack(&mut self, now: u64, grown: u64, sites: &mut Sites) -> Option<(i32, Site)> {
-        let (Python::Found(interpreter), pid) = (&mut self.python, self.origin.pid) else { return None };
+        if !matches!(self.language, Language::Interpreted(_)) {
+            return None;
+        }
         if grown > 0 {
-            let count = |tid| {
-                let faults = Stat::of_thread(pid, Pid(tid))?.faults;
-                Some((
-                    tid,
-                    faults.saturating_sub(std::mem::replace(
-                        &mut self.threads.entry(tid).or_default().faults,
-                        faults,
-                    )),
-                ))
-            };
-            let counts: Vec<_> =
-                threads(pid).map(|thread| thread.0).take(MOST_THREADS_POLLED).filter_map(count).collect();
-            let is_stale = now > std::mem::replace(&mut self.polled.1, now) + LONGEST_GAP;
-            if is_stale && counts.len() > 1 && !self.polling.is_active() {
-                return None;
-            }
-            let mut lot = scatter(now) % counts.iter().map(|(_, faults)| faults).sum::<u64>().max(1);
-            let drawn =
-                counts.iter().find(|(_, faults)| lot.checked_sub(*faults).map(|rest| lot = rest).is_none());
-            // A fault is counted a moment after its pages are.
-            self.polled.0 = drawn.or(counts.first().filter(|_| counts.len() == 1))?.0;
+            self.polled.0 = self.draw_thread(now, is_under_way)?;
         }
-        let spots = interpreter.stack(self.polled.0, now, sites)?;
-        Some((self.polled.0, sites.site(&self.origin, &spots))).filter(|(_, site)| site.is_known())
+        let Language::Interpreted(interpreter) = &mut self.language else { return None };
+        let frames = interpreter.stack(self.polled.0, now, &mut tools.stacks)?;
+        Some((self.polled.0, tools.stacks.id(&self.origin, &frames))).filter(|(_, stack)| stack.is_known())
     }
 
-    pub fn take_census(&mut self, census: &mut Census, tools: &mut Tools) -> Option<()> {
+    /// One that has faulted since the poll before, in proportion to its faults.
+    fn draw_thread(&mut self, now: u64, is_under_way: bool) -> Option<i32> {
+        let pid = self.origin.pid;
+        let new_faults = |tid: Pid| {
+            let faults = Stat::of_thread(pid, tid)?.faults;
+            let before = std::mem::replace(&mut self.threads.entry(tid.0).or_default().faults, faults);
+            Some((tid.0, faults.saturating_sub(before)))
+        };
+        let counts: Vec<_> = threads(pid).take(MOST_THREADS_POLLED).filter_map(new_faults).collect();
+        let is_stale = now > std::mem::replace(&mut self.polled.1, now) + LONGEST_GAP;
+        if is_stale && counts.len() > 1 && !is_under_way {
+            return None;
+        }
+        let mut lot = scatter(now) % counts.iter().map(|(_, faults)| faults).sum::<u64>().max(1);
+        for (tid, faults) in &counts {
+            // A fault is counted a moment after its pages are, so an only thread needs none.
+            if lot < *faults || counts.len() == 1 {
+                return Some(*tid);
+            }
+            lot -= faults;
+        }
+        None
+    }
+
+    /// `None` if the process has shrunk meanwhile, as the probes then show neither what was nor what is.
+    pub fn probe(
+        &mut self,
+        census: &Census,
+        account: &Account,
+        may_walk_heaps: bool,
+        tools: &mut Tools,
+    ) -> Option<Probes> {
         let mappings = self.read_maps(tools)?;
-        let space = Space { mappings: &mappings, family: self.family, resident: self.ledger.resident() };
-        let count = census.count(&space, &mut self.ledger.claims, |address| self.pagemap.page(address))?;
-        // One that saw the process shrink shows neither what was nor what is.
-        self.read_size().filter(|size| !self.is_fall(*size))?;
-        self.ledger.take_census(count);
-        Some(())
+        if may_walk_heaps && clock::now() >= self.next_heap_walk {
+            self.walk_heaps(&mappings, tools);
+        } else if account.ledger.changed() > account.ledger.size() / 4 {
+            self.free.clear();
+        }
+        let is_free = |address: u64| {
+            let next = self.free.partition_point(|range| range.end <= address);
+            self.free.get(next).is_some_and(|range| range.contains(&address))
+        };
+        let page = |address| match self.pagemap.page(address)? {
+            Page::Exclusive if is_free(address) => Some(Page::Free),
+            page => Some(page),
+        };
+        let mut probes = census.probe(&mappings, &account.ledger.owners, page)?;
+        self.read_size().filter(|size| !account.is_fall(*size))?;
+        probes.family = self.family;
+        probes.free_stack = (!self.free.is_empty())
+            .then(|| tools.stacks.label(&self.origin, FREE_INSIDE_MALLOC, String::new()));
+        Some(probes)
     }
 
-    pub fn portrait(&self) -> Portrait {
-        let ledger = &self.ledger;
-        let (pid, held) = (self.origin.pid, ledger.held().collect());
-        Portrait { pid, size: ledger.size(), doubt: ledger.doubt(), held, latest: self.latest }
-    }
-
-    /// As it was before it began to shrink, if it just has.
-    pub fn last_portrait(&self, now: u64) -> Portrait {
-        let falling = self.before_fall.as_ref().filter(|(_, time)| now < time + LONGEST_FALL);
-        falling.map_or_else(|| self.portrait(), |(portrait, _)| portrait.clone())
+    fn walk_heaps(&mut self, mappings: &[Mapping], tools: &mut Tools) {
+        self.free.clear();
+        if !heap::has_large_heap(mappings) {
+            return;
+        }
+        let began = clock::spent();
+        if let Ok(memory) = tools.access.memory_of(self.origin.pid) {
+            self.free = heap::free_ranges(mappings, &Memory(memory));
+        }
+        self.next_heap_walk = clock::now() + REST_AFTER_HEAPS * (clock::spent() - began);
     }
 }

@@ -1,181 +1,181 @@
-//! From a picture and the names of its sites to the record that is stored. Pure.
+//! From snapshots and the names of their stacks to the record that is stored. Pure.
 
-use super::naming::{NamedFrame, Names};
-use super::own_code::is_system_library;
-use super::picture::Picture;
-use super::sites::{Site, Tally};
-use memprofile_core::records::{CodeLine, CodeProfile, Frame, HeldStack, LineGrowth};
+use super::Answer;
+use super::attribution::stack_id::{ByStack, StackId};
+use super::symbolizer::Names;
+use memprofile_core::records::{CodeMoment, CodeProfile, Frame, HeldStack, LineGrowth};
 use memprofile_core::units::{Bytes, Pid};
+use memprofile_report::code::{self, LineTable, Ownership};
+use rustc_hash::FxHashMap;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-const MOST_LINES: usize = 40;
+/// So many are kept whole. As many again are cut down to their line, so that the lines still add up.
 const MOST_STACKS: usize = 250;
 const MOST_FRAMES_OF_STACK: usize = 48;
+const MOST_FRAMES_AT_A_KILL: usize = 24;
 
-/// Keeps the record far below the longest that a reader takes.
+/// These tell how the program was started.
+const OUTERMOST_FRAMES: usize = 4;
+
+/// These keep the record far below the longest that a reader takes.
 const MOST_TEXT: usize = 96 << 10;
+const MOST_STACKS_OF_A_MOMENT: usize = 40;
 
-/// Less is within the noise of sampling.
-const SMALLEST_LINE: Bytes = Bytes::mib(1);
+/// Of the peak. Less cannot be seen in a chart.
+const SMALLEST_SHARE: f64 = 0.001;
 
-pub struct Attribution {
-    pub profile: CodeProfile,
+pub struct Profile {
+    pub record: CodeProfile,
     pub growth: Vec<LineGrowth>,
     /// The largest stack of the largest line, and the process that it held most in.
     pub largest: Option<(Pid, Vec<Frame>)>,
     pub is_all_named: bool,
 }
 
-/// A site's frames, innermost first, and which of them is its line.
-struct Stack<'a> {
-    process: &'a str,
-    frames: Vec<&'a NamedFrame>,
-    line: usize,
+/// Innermost first, with the place of its line.
+fn frames_of(id: StackId, names: &Names) -> Option<(Vec<&Frame>, usize)> {
+    let frames: Vec<&Frame> =
+        names.stacks.get(&id)?.1.iter().map(|index| &names.frames[*index as usize]).collect();
+    let line = Ownership::default().with_entry_points([&frames[..]]).line_of(&frames)?;
+    Some((frames, line))
 }
 
-impl<'a> Stack<'a> {
-    fn of(site: Site, names: &'a Names) -> Option<Self> {
-        let (process, indices) = names.stacks.get(&site)?;
-        let frames: Vec<_> = indices.iter().map(|index| &names.frames[*index as usize]).collect();
-        let first = |fits: fn(&Frame) -> bool| frames.iter().position(|named| fits(&named.frame));
-        let is_python = frames.first()?.language == "python";
-        // An installed library may have lines too, but its source is rarely still where it was built.
-        let line = (if is_python { None } else { first(|frame| frame.source.is_some()) })
-            .or_else(|| first(|frame| !frame.library && frame.line > 0))
-            .or_else(|| first(|frame| !frame.library))
-            .or_else(|| first(|frame| !frame.file.starts_with('<') && !is_system_library(&frame.file)));
-        Some(Self { process, line: line.unwrap_or(0), frames })
+/// However deep a library goes, the user's own frames are kept.
+fn shortened<'a>(frames: &[&'a Frame], line: usize, most: usize) -> Vec<&'a Frame> {
+    let kept = frames.iter().enumerate().filter(|(depth, _)| *depth < most / 2 || *depth >= line);
+    let mut kept: Vec<&Frame> = kept.map(|(_, frame)| *frame).collect();
+    if kept.len() > most {
+        kept.drain(most - OUTERMOST_FRAMES..kept.len() - OUTERMOST_FRAMES);
     }
+    kept
+}
 
-    /// Where there is no code of the user's, a compiled library is named, and not what it does inside.
-    fn place(&self) -> (&'a str, u32, &'a str) {
-        let NamedFrame { frame, language } = self.frames[self.line];
-        if frame.library && *language != "python" {
-            (&frame.file, 0, "")
-        } else {
-            (&frame.file, frame.line, &frame.function)
-        }
+/// As a kill or a peak stores it. Empty if it names only a compiled library.
+pub fn stack(id: StackId, names: &Names) -> Vec<Frame> {
+    let Some((frames, line)) = frames_of(id, names) else { return Vec::new() };
+    code::marked(&shortened(&frames, line, MOST_FRAMES_AT_A_KILL))
+}
+
+/// `t_of` gives the step's own time for one on the monotonic clock.
+pub fn assemble(answer: &Answer, names: &Names, t_of: impl Fn(u64) -> f64) -> Profile {
+    let held = answer
+        .snapshot
+        .processes
+        .iter()
+        .flat_map(|process| process.held.iter().map(|held| (process.pid, *held)));
+    let mut at_peak = ByStack::default();
+    held.clone().for_each(|(_, (id, bytes))| *at_peak.entry(id).or_default() += bytes);
+    let mut highest = at_peak.clone();
+    for (id, bytes) in answer.moments.iter().flat_map(|moment| &moment.held) {
+        let most = highest.entry(*id).or_default();
+        *most = (*most).max(*bytes);
     }
+    let mut by_size: Vec<(StackId, u64)> = highest.into_iter().collect();
+    by_size.sort_unstable_by_key(|(id, bytes)| (Reverse(*bytes), *id));
 
-    /// However deep a library goes, the user's own frames are kept.
-    fn stored(&self, most: usize) -> Vec<Frame> {
-        let kept =
-            self.frames.iter().enumerate().filter(|(depth, _)| *depth < most / 2 || *depth >= self.line);
-        let stored = |(depth, named): (usize, &&NamedFrame)| Frame {
-            library: named.frame.library || depth < self.line,
-            source: named.frame.source.clone().filter(|_| depth == self.line),
-            ..named.frame.clone()
-        };
-        kept.take(most).map(stored).collect()
-    }
-}
-
-/// As a kill or a peak stores it.
-pub fn stack(site: Site, names: &Names) -> Vec<Frame> {
-    let own =
-        Stack::of(site, names).filter(|stack| stack.place() != (&stack.frames[stack.line].frame.file, 0, ""));
-    own.map_or_else(Vec::new, |stack| stack.stored(24))
-}
-
-#[derive(Default)]
-struct Line {
-    held: u64,
-    tally: Tally,
-    /// The bytes of its largest part, and whose they are.
-    largest: Option<(u64, Pid, Site)>,
-}
-
-pub fn attribute(picture: &Picture, tallies: &[(Site, Tally)], names: &Names) -> Attribution {
-    let (mut lines, mut by_site, mut is_all_named) =
-        (BTreeMap::<_, Line>::new(), BTreeMap::<_, u64>::new(), true);
-    // A line is one row, although a comprehension or a parallel loop on it is a function of its own.
-    let key = |stack: &Stack<'_>| {
-        let (file, line, function) = stack.place();
-        (file.to_owned(), line, if line == 0 { function.to_owned() } else { String::new() })
+    let peak = answer.snapshot.size();
+    let mut record = CodeProfile {
+        t: t_of(answer.snapshot.time),
+        bytes: Bytes(peak),
+        method: answer.method,
+        has_whole_stacks: true,
+        ..CodeProfile::default()
     };
-    for (pid, (site, bytes)) in
-        picture.processes.iter().flat_map(|process| process.held.iter().map(|held| (process.pid, *held)))
-    {
-        is_all_named &= names.stacks.contains_key(&site);
-        let Some(stack) = Stack::of(site, names) else { continue };
-        let line = lines.entry(key(&stack)).or_default();
-        (line.held, line.largest) = (line.held + bytes, line.largest.max(Some((bytes, pid, site))));
-        *by_site.entry(site).or_default() += bytes;
-    }
-    for (site, tally) in tallies.iter().filter(|(_, tally)| tally.samples > 0) {
-        if let Some(line) = Stack::of(*site, names).and_then(|stack| lines.get_mut(&key(&stack))) {
-            line.tally.touched += tally.touched;
-            line.tally.samples = line.tally.samples.saturating_add(tally.samples);
+    let places = add_stacks(&mut record, by_size.iter().map(|(id, _)| *id), names);
+    let mut samples = vec![0; record.stacks.len()];
+    for (id, bytes) in &at_peak {
+        if let Some(place) = places.get(id) {
+            record.stacks[*place].held_bytes += Bytes(*bytes);
         }
     }
-    let mut lines: Vec<Line> = lines.into_values().filter(|line| line.held >= SMALLEST_LINE.0).collect();
-    lines.sort_by_key(|line| Reverse(line.held));
-    lines.truncate(MOST_LINES);
-
-    let mut profile = CodeProfile { bytes: Bytes(picture.size()), ..CodeProfile::default() };
-    let mut growth = Vec::new();
-    for (line, stack) in lines.iter().filter_map(|line| Some((line, Stack::of(line.largest?.2, names)?))) {
-        let (NamedFrame { frame, language }, (file, number, function)) =
-            (stack.frames[stack.line], stack.place());
-        let grown_bytes = Bytes(line.tally.touched.max(line.held));
-        profile.lines.push(CodeLine {
-            file: Some(file.to_owned()),
-            line: Some(number).filter(|number| *number > 0),
-            function: Some(function.to_owned()).filter(|function| !function.is_empty()),
-            language: Some((*language).to_owned()),
-            source: frame.source.clone(),
-            process: Some(stack.process.to_owned()),
-            library: frame.library,
-            held_bytes: Bytes(line.held),
-            grown_bytes,
-        });
-        growth.extend((number > 0).then(|| LineGrowth {
-            frame: frame.clone(),
-            grown_bytes,
-            samples: line.tally.samples,
-        }));
+    for (id, tally) in &answer.tallies {
+        if let Some(place) = places.get(id) {
+            record.stacks[*place].grown_bytes += Bytes(tally.touched);
+            samples[*place] = tally.samples.saturating_add(samples[*place]);
+        }
     }
-    growth.sort_by_key(|line| Reverse(line.grown_bytes));
-    add_stacks(&mut profile, by_site, names);
-    let largest = lines.first().filter(|line| line.held >= picture.size() / 10).and_then(|line| line.largest);
-    let largest =
-        largest.map(|(_, pid, site)| (pid, stack(site, names))).filter(|(_, stack)| !stack.is_empty());
-    Attribution { profile, growth, largest, is_all_named }
+    add_moments(&mut record, answer, &places, t_of);
+    samples.resize(record.stacks.len(), 0);
+
+    let lines = code::resolve(&mut record, &[]);
+    let growth = code::growth(&record, &lines, &samples);
+    let top = record.lines.first().filter(|line| line.held_bytes.0 >= peak / 10).map(|_| 0);
+    let of_top =
+        held.filter(|(_, (id, _))| top.is_some() && places.get(id).and_then(|place| lines[*place]) == top);
+    let largest = of_top.max_by_key(|(_, (_, bytes))| *bytes).map(|(pid, (id, _))| (pid, stack(id, names)));
+    let is_all_named = by_size.iter().all(|(id, _)| names.stacks.contains_key(id));
+    Profile { record, growth, largest: largest.filter(|(_, stack)| !stack.is_empty()), is_all_named }
 }
 
-/// The largest are kept whole. The rest are cut down to their line, so that the stacks still add up to the lines.
-fn add_stacks(profile: &mut CodeProfile, by_site: BTreeMap<Site, u64>, names: &Names) {
-    let mut by_size: Vec<_> = by_site.into_iter().collect();
-    by_size.sort_by_key(|(_, bytes)| Reverse(*bytes));
-    let (mut indices, mut stacks, mut text) = (BTreeMap::new(), BTreeMap::<_, u64>::new(), 0);
-    for (stack, bytes) in
-        by_size.into_iter().filter_map(|(site, bytes)| Some((Stack::of(site, names)?, bytes)))
-    {
-        if stacks.len() >= 2 * MOST_STACKS || text > 2 * MOST_TEXT {
-            break;
-        }
-        let frames = match stacks.len() < MOST_STACKS && text < MOST_TEXT {
-            true => stack.stored(MOST_FRAMES_OF_STACK),
-            false => vec![stack.frames[stack.line].frame.clone()],
-        };
-        let index = |frame: Frame| {
-            *indices
-                .entry((frame.file.clone(), frame.line, frame.function.clone(), frame.library))
-                .or_insert_with(|| {
-                    text += frame.file.len() + frame.function.len() + 80;
-                    profile.frames.push(Frame { source: None, ..frame });
-                    profile.frames.len() as u32 - 1
-                })
-        };
-        *stacks.entry((stack.process, frames.into_iter().map(index).collect::<Vec<_>>())).or_default() +=
-            bytes;
-    }
-    let stored = |((process, frames), bytes): ((&str, _), _)| HeldStack {
-        process: process.to_owned(),
-        frames,
-        held_bytes: Bytes(bytes),
+/// A moment keeps its largest stacks. The others count for a stack that is only their line, so that the lines add up.
+fn add_moments(record: &mut CodeProfile, answer: &Answer, places: &FxHashMap<StackId, usize>, t_of: impl Fn(u64) -> f64) {
+    let table = LineTable::of(record, &code::ownership_of(record, &[]));
+    let mut bare_stacks: BTreeMap<usize, usize> = BTreeMap::new();
+    let smallest = record.bytes.times(SMALLEST_SHARE);
+    let sorted = |sizes: BTreeMap<usize, Bytes>| {
+        let mut sizes = Vec::from_iter(sizes);
+        sizes.sort_by_key(|(_, bytes)| Reverse(*bytes));
+        sizes
     };
-    profile.stacks = stacks.into_iter().map(stored).collect();
-    profile.stacks.sort_by_key(|stack| Reverse(stack.held_bytes));
+    for moment in &answer.moments {
+        let mut by_place: BTreeMap<usize, Bytes> = BTreeMap::new();
+        for (place, bytes) in moment.held.iter().filter_map(|(id, bytes)| Some((places.get(id)?, bytes))) {
+            *by_place.entry(*place).or_default() += Bytes(*bytes);
+        }
+        let mut kept = BTreeMap::new();
+        for (rank, (place, bytes)) in sorted(by_place).into_iter().enumerate() {
+            let line = table.of_stack[place].filter(|_| rank >= MOST_STACKS_OF_A_MOMENT / 2 || bytes < smallest.times(10.0));
+            let add_bare_stack = || {
+                let whole = &record.stacks[place];
+                let bare = HeldStack { process: whole.process.clone(), frames: vec![whole.frames[table.depths[place]]], ..HeldStack::default() };
+                record.stacks.push(bare);
+                record.stacks.len() - 1
+            };
+            let place = line.map_or(place, |line| *bare_stacks.entry(line).or_insert_with(add_bare_stack));
+            *kept.entry(place).or_default() += bytes;
+        }
+        let held = sorted(kept).into_iter().filter(|(_, bytes)| *bytes > smallest).take(MOST_STACKS_OF_A_MOMENT);
+        let held = held.map(|(place, bytes)| (place as u32, bytes)).collect();
+        record.moments.push(CodeMoment { t: t_of(moment.time), bytes: Bytes(moment.size), held });
+    }
+}
+
+/// Returns each stack's place in the record. `ids` come with the largest first.
+fn add_stacks(
+    record: &mut CodeProfile,
+    ids: impl Iterator<Item = StackId>,
+    names: &Names,
+) -> FxHashMap<StackId, usize> {
+    let mut frame_indices: FxHashMap<*const Frame, u32> = FxHashMap::default();
+    let mut stack_places: FxHashMap<(&str, Vec<u32>), usize> = FxHashMap::default();
+    let mut places = FxHashMap::default();
+    let mut text = 0;
+    for id in ids {
+        let Some((frames, line)) = frames_of(id, names) else { continue };
+        let is_whole = record.stacks.len() < MOST_STACKS && text < MOST_TEXT;
+        let frames =
+            if is_whole { shortened(&frames, line, MOST_FRAMES_OF_STACK) } else { vec![frames[line]] };
+        let is_full = record.stacks.len() >= 2 * MOST_STACKS || text > 2 * MOST_TEXT;
+        let mut indices = Vec::new();
+        for frame in frames {
+            if !is_full && !frame_indices.contains_key(&std::ptr::from_ref(frame)) {
+                frame_indices.insert(frame, record.frames.len() as u32);
+                text += memprofile_core::records::json_line(frame).len();
+                record.frames.push(frame.clone());
+            }
+            indices.extend(frame_indices.get(&std::ptr::from_ref(frame)));
+        }
+        let key = (&*names.stacks[&id].0, indices);
+        if !is_full && !stack_places.contains_key(&key) {
+            stack_places.insert(key.clone(), record.stacks.len());
+            record.stacks.push(HeldStack {
+                process: key.0.to_owned(),
+                frames: key.1.clone(),
+                ..HeldStack::default()
+            });
+        }
+        places.extend(stack_places.get(&key).map(|place| (id, *place)));
+    }
+    places
 }

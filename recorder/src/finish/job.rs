@@ -51,7 +51,7 @@ impl Ending {
         }
         let is_stopped = known.as_ref().is_some_and(|record| record.stopped().is_some());
         let (mut job, is_kept) = self.whole_job(is_stopped && self.summary().header.step == StepId::Batch);
-        if job.figures.ran_out() && known.is_some() && self.record_changed_bounds(&job) {
+        if is_bounded_by_the_site(&job) && known.is_some() && self.record_changed_bounds(&job) {
             job = self.whole_job(false).0;
         }
 
@@ -165,6 +165,13 @@ impl Ending {
         let answer = self.recording.slurm.ask(set).by(deadline + Duration::from_millis(100));
         answer.unwrap_or_else(|| Err("no answer in time".into()))
     }
+}
+
+/// Whether its advice may pass a bound. With `--cpus-per-task`, any rise over what was typed may need more CPUs.
+fn is_bounded_by_the_site(job: &JobReport) -> bool {
+    let is_rise =
+        job.attempt > 1 || job.figures.suggested_mem_bytes > job.request.map(|request| request.total());
+    job.figures.ran_out() || job.tasks.is_some() && is_rise
 }
 
 fn is_by_default(job: &JobReport) -> bool {

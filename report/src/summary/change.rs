@@ -1,11 +1,16 @@
 //! One job before a change to its program, and one after.
 
-use super::JobReport;
+use super::{CodeView, JobReport};
 use memprofile_core::records::FORMAT;
 use memprofile_core::units::Bytes;
 use serde::Serialize;
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+
+/// Two runs of one program differ by about so much.
+const SHARE_OF_NOISE: f64 = 0.04;
+const NOISE_OF_A_PEAK: Bytes = Bytes::mib(4);
+const NOISE_OF_A_LINE: Bytes = Bytes::mib(16);
 
 /// `memprofile compare --json`.
 #[derive(Serialize)]
@@ -13,6 +18,11 @@ pub struct Change {
     pub format: u32,
     /// Of the peak. Null unless both were measured, and the lower is more than a floor.
     pub peak_change_percent: Option<f64>,
+    /// Whether the peaks differ by no more than two runs of the same work do.
+    pub is_within_noise: bool,
+    /// Whether each process needed what it did before, so that only their timing sets the peaks apart.
+    #[serde(skip)]
+    pub is_timing: bool,
     pub code_measure: Measure,
     /// The largest change first.
     pub code: Vec<LineChange>,
@@ -35,6 +45,11 @@ pub struct LineChange {
     pub file: Option<String>,
     pub function: Option<String>,
     pub source: Option<String>,
+    /// Its text before, where it has been edited.
+    pub before_source: Option<String>,
+    pub package: Option<String>,
+    pub cell: Option<u32>,
+    pub is_within_noise: bool,
     pub before_line: Option<u32>,
     pub after_line: Option<u32>,
     pub before_bytes: Option<Bytes>,
@@ -46,8 +61,12 @@ struct Line {
     file: Option<String>,
     function: Option<String>,
     source: Option<String>,
+    package: Option<String>,
+    cell: Option<u32>,
     number: Option<u32>,
     bytes: Bytes,
+    /// The most that it held at any time, where that is known.
+    most: Option<Bytes>,
 }
 
 /// What must agree between two lines, the strictest first. Numbers move with every edit, so they are never asked.
@@ -60,10 +79,40 @@ enum Likeness {
 }
 
 impl Line {
+    /// Without its comment.
+    fn statement(&self) -> &str {
+        let text = self.source.as_deref().unwrap_or_default();
+        let start_of_comment =
+            ["  #", " # ", "  //", " ! ", " /*"].iter().filter_map(|mark| text.find(mark)).min();
+        &text[..start_of_comment.unwrap_or(text.len())]
+    }
+
+    /// How likely it is that the other is this line after an edit. Below a half it is not.
+    fn resemblance(&self, other: &Self) -> f64 {
+        let (old, new) = (self.statement(), other.statement());
+        let words = |text: &str| {
+            text.split(|c: char| !c.is_alphanumeric() && c != '_')
+                .filter(|it| !it.is_empty())
+                .map(str::to_owned)
+                .collect::<BTreeSet<_>>()
+        };
+        let target = |text: &str| text.split_once(['=', '<']).map(|(target, _)| target.trim().to_owned());
+        let shared = 2.0 * words(old).intersection(&words(new)).count() as f64
+            / (words(old).len() + words(new).len()).max(1) as f64;
+        let has_same_target = target(old).is_some() && target(old) == target(new);
+        match self.function == other.function {
+            true => {
+                shared
+                    + if has_same_target { 0.5 } else { 0.0 }
+                    + if self.number == other.number { 0.2 } else { 0.0 }
+            }
+            false => 0.0,
+        }
+    }
     fn key(&self, likeness: Likeness) -> Option<[String; 3]> {
         let file = self.file.as_deref().unwrap_or_default().rsplit('/').next().unwrap_or_default().to_owned();
         let function = self.function.clone().unwrap_or_default();
-        let text: String = self.source.iter().flat_map(|source| source.split_whitespace()).collect();
+        let text: String = self.statement().split_whitespace().collect();
         match likeness {
             Likeness::Exact => Some([file, function, text]),
             Likeness::InAnotherFile if !(function.is_empty() && text.is_empty()) => {
@@ -84,16 +133,49 @@ impl Change {
         // Where the lower one is only a floor, it may as well have been the higher.
         let peaks = before.figures.peak_bytes.zip(after.figures.peak_bytes);
         let peaks = peaks.filter(|(from, to)| !if to < from { &after } else { &before }.peak_is_a_floor());
+        let mut code = matched(lines(&before, code_measure), lines(&after, code_measure));
+        let is_timing = have_same_processes(&before, &after);
+        for line in code.iter_mut().filter(|line| is_timing && line.before_source.is_none()) {
+            line.is_within_noise = true;
+        }
         Self {
             format: FORMAT,
             peak_change_percent: peaks
                 .map(|(from, to)| ((to.fraction_of(from) - 1.0) * 1000.0).round() / 10.0),
+            is_within_noise: peaks
+                .is_some_and(|(from, to)| is_timing || are_alike(from, to, NOISE_OF_A_PEAK)),
+            is_timing,
             code_measure,
-            code: matched(lines(&before, code_measure), lines(&after, code_measure)),
+            code,
             before,
             after,
         }
     }
+}
+
+fn are_alike(one: Bytes, other: Bytes, noise: Bytes) -> bool {
+    one.distance(other) <= noise.max(one.max(other).times(SHARE_OF_NOISE))
+}
+
+/// Whether both ran the same command with several large processes, which needed the same each.
+fn have_same_processes(before: &JobReport, after: &JobReport) -> bool {
+    let peaks = |job: &JobReport| -> Vec<Bytes> {
+        let least = job.figures.peak_bytes.unwrap_or_default().times(0.1);
+        let processes = job.main_part().into_iter().flat_map(|part| &part.details.processes);
+        let mut peaks: Vec<Bytes> =
+            processes.map(|it| it.max_rss_bytes).filter(|bytes| *bytes >= least).collect();
+        peaks.sort();
+        peaks
+    };
+    let command = |job: &JobReport| job.main_part().and_then(|part| part.details.header.command.clone());
+    let (old, new) = (peaks(before), peaks(after));
+    let (from, to) =
+        (before.figures.peak_bytes.unwrap_or_default(), after.figures.peak_bytes.unwrap_or_default());
+    old.len() > 1
+        && old.len() == new.len()
+        && command(before) == command(after)
+        && from.distance(to) < from.max(to).times(1.0 / 3.0)
+        && old.iter().zip(new).all(|(old, new)| are_alike(*old, new, NOISE_OF_A_LINE))
 }
 
 impl LineChange {
@@ -104,7 +186,17 @@ impl LineChange {
 
 /// Lines that cannot be told apart count together. Empty if none was attributed.
 fn lines(job: &JobReport, measure: Measure) -> Vec<Line> {
+    let over_time =
+        CodeView::of(job).filter(|view| !view.profile.moments.is_empty()).map(|view| (view.table(), view));
+    let most = |line| {
+        let (table, view) = over_time.as_ref()?;
+        let place = table.place_of(line)?;
+        view.profile.moments.iter().map(|moment| table.at(moment)[place]).max()
+    };
     let sampled = job.code.iter().map(|line| Line {
+        package: line.package.clone(),
+        cell: line.cell,
+        most: most(line),
         file: line.file.clone(),
         function: line.function.clone(),
         source: line.source.clone(),
@@ -117,6 +209,9 @@ fn lines(job: &JobReport, measure: Measure) -> Vec<Line> {
         file: Some(line.frame.file.clone()),
         function: Some(line.frame.function.clone()),
         source: line.frame.source.clone(),
+        package: None,
+        cell: None,
+        most: None,
         number: Some(line.frame.line),
         bytes: line.grown_bytes,
     });
@@ -131,7 +226,19 @@ fn matched(mut before: Vec<Line>, mut after: Vec<Line>) -> Vec<LineChange> {
     let [none_before, none_after] = [&before, &after].map(|lines| (!lines.is_empty()).then_some(Bytes::ZERO));
     let change = |old: Option<Line>, new: Option<Line>| {
         let named = new.clone().or(old.clone())?;
+        let size = |line: &Option<Line>| line.as_ref().map_or(Bytes::ZERO, |line| line.bytes);
+        let most = |line: &Option<Line>| line.as_ref().and_then(|line| line.most);
+        let has_same_high =
+            most(&old).zip(most(&new)).is_some_and(|(from, to)| are_alike(from, to, NOISE_OF_A_LINE));
+        let before_source = old
+            .as_ref()
+            .and_then(|old| old.source.clone())
+            .filter(|text| Some(text) != named.source.as_ref());
         Some(LineChange {
+            is_within_noise: has_same_high || are_alike(size(&old), size(&new), NOISE_OF_A_LINE),
+            before_source: before_source.map(|text| text.trim().to_owned()),
+            package: named.package,
+            cell: named.cell,
             file: named.file,
             function: named.function,
             source: named.source.map(|source| source.trim().to_owned()),
@@ -156,7 +263,14 @@ fn matched(mut before: Vec<Line>, mut after: Vec<Line>) -> Vec<LineChange> {
         });
         before.extend(waiting.into_values());
     }
-    changes.extend(before.into_iter().filter_map(|old| change(Some(old), None)));
+    before.sort_by_key(|old| Reverse(old.bytes));
+    for old in before {
+        let likeliest =
+            after.iter().map(|new| old.resemblance(new)).enumerate().max_by(|a, b| a.1.total_cmp(&b.1));
+        let edited =
+            likeliest.filter(|(_, resemblance)| *resemblance >= 0.5).map(|(place, _)| after.remove(place));
+        changes.extend(change(Some(old), edited));
+    }
     changes.extend(after.into_iter().filter_map(|new| change(None, Some(new))));
     changes.sort_by_key(|change| Reverse(change.distance()));
     changes
@@ -198,6 +312,22 @@ mod tests {
             ("/b/g.py", 3, "tune", "x = a()", 8),
         ]);
         assert_eq!(sizes(before, after), [[900, 100], [50, 0], [0, 20], [7, 8]].map(|pair| pair.map(Some)));
+    }
+
+    #[test]
+    fn an_edited_line_is_one_row_with_both_texts() {
+        let before =
+            job(&[("f.py", 3, "load", "x = np.ones(n)", 900), ("f.py", 4, "load", "y = b(x)  # why", 50)]);
+        let after = job(&[
+            ("f.py", 5, "load", "x = np.ones(n, dtype='f4')", 450),
+            ("f.py", 6, "load", "y = b(x)", 50),
+        ]);
+        let code = Change::new(before, after).code;
+        assert_eq!(
+            Vec::from_iter(code.iter().map(|row| (row.before_line, row.after_line))),
+            [(Some(3), Some(5)), (Some(4), Some(6))]
+        );
+        assert_eq!(code[0].before_source.as_deref(), Some("x = np.ones(n)"));
     }
 
     #[test]

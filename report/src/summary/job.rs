@@ -1,7 +1,7 @@
 //! Merges the summaries of one attempt of one job.
 
 use super::overlay::{Layer, each_stretch};
-use super::{CodeView, EndReason, Figures, Fingerprint, GpuTotal, NodeSummary, Phase};
+use super::{EndReason, Figures, Fingerprint, Focus, GpuTotal, NodeSummary, Phase};
 use crate::advice::{Outcome, Shortage, Suggestion, Tasks};
 use crate::comment::Token;
 use crate::finding::Finding;
@@ -50,9 +50,11 @@ stored! {
         /// The whole job on each node that was seen.
         pub nodes: Vec<NodeTotal>,
         pub steps: Vec<StepReport>,
-        /// What each line held at the peak, or at the first kill, the largest first. The row with a null file is what
+        /// What each line held at the peak, at the first kill or at `--at`, the largest first. The row with a null file is what
         /// could not be attributed. Empty if code was not sampled.
         pub code: Vec<CodeLine>,
+        #[serde(skip)]
+        pub focus: Focus,
         pub gpus: Vec<GpuTotal>,
         /// The most that the job held on any one of them.
         pub gpu_peak_bytes: Option<Bytes>,
@@ -173,7 +175,7 @@ impl JobReport {
         job.gpus = job.total_the_gpus(rows);
         job.gpu_peak_bytes = job.fullest_gpu().and_then(|gpu| gpu.peak_bytes);
         job.command = job.main_command();
-        job.code = CodeView::of(&job).map_or_else(Vec::new, |view| view.rows());
+        job.resolve_code(&[]);
         job
     }
 

@@ -18,7 +18,7 @@ mod suggestion;
 mod warned;
 
 pub use change::{Change, LineChange, Measure};
-pub use code::CodeView;
+pub use code::{CodeView, Focus};
 pub use compare::{Comparison, Spread};
 pub use curves::Curve;
 pub use figures::Figures;

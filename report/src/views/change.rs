@@ -4,10 +4,7 @@ use super::content::{Block, Cell, Fact, Section, Table};
 use super::verdict::{Tone, Verdict, next_request};
 use super::words::{self, duration, job_and_name};
 use crate::summary::{Change, JobReport, LineChange, Measure, Source};
-use memprofile_core::units::Bytes;
-
-/// Runs of one program differ by about this share.
-const NOISE: f64 = 0.02;
+use memprofile_core::records::Frame;
 
 pub fn verdict(change: &Change) -> Verdict {
     let Change { before, after, .. } = change;
@@ -21,7 +18,7 @@ pub fn verdict(change: &Change) -> Verdict {
             format!("The peaks cannot be compared: {from}, then {to}.")
         }
         None => "The peaks cannot be compared, as one was not measured.".to_owned(),
-        Some(percent) if percent.abs() < NOISE * 100.0 => {
+        Some(_) if change.is_within_noise => {
             format!("The peak is about the same: {from}, then {to}.")
         }
         Some(percent) => format!(
@@ -39,6 +36,12 @@ pub fn verdict(change: &Change) -> Verdict {
         let [from, to] =
             [before, after].map(|job| job.gpu_peak_bytes.map_or("none".to_owned(), |peak| peak.to_string()));
         facts.push(Fact::new("GPU", format!("{from}, then {to}")).aside("on the fullest; not part of --mem"));
+    }
+    if change.is_timing {
+        facts.push(Fact::new(
+            "Why",
+            "Each process needed what it did before. Only the way they overlap in time differs.",
+        ));
     }
     facts.extend(next_request(after));
 
@@ -63,37 +66,40 @@ pub fn verdict(change: &Change) -> Verdict {
 }
 
 pub fn lines(change: &Change, most_rows: usize) -> Option<Section> {
-    let peak = change.before.figures.peak_bytes.max(change.after.figures.peak_bytes).unwrap_or_default();
-    let changed: Vec<&LineChange> = change
-        .code
-        .iter()
-        .filter(|line| line.distance() >= peak.times(NOISE / 2.0).max(Bytes::mib(1)))
-        .collect();
+    let changed: Vec<&LineChange> = change.code.iter().filter(|line| !line.is_within_noise).collect();
     let row = |line: &&LineChange| {
         let difference = line.before_bytes.zip(line.after_bytes).map(|(from, to)| {
             let sign = if to < from { '-' } else { '+' };
             Cell::number(to.0 as f64 - from.0 as f64, format!("{sign}{}", line.distance()))
         });
-        let (number, function) = (line.after_line.or(line.before_line), line.function.as_deref());
-        let place = line
-            .file
-            .as_ref()
-            .map(|file| words::place_of(file, number.unwrap_or(0), function.unwrap_or_default()));
+        let place = line.file.clone().map(|file| {
+            words::place(&Frame {
+                file,
+                line: line.after_line.or(line.before_line).unwrap_or(0),
+                function: line.function.clone().filter(|_| line.source.is_none()).unwrap_or_default(),
+                package: line.package.clone(),
+                cell: line.cell,
+                ..Frame::default()
+            })
+        });
         [
             difference.unwrap_or_default(),
             Cell::size(line.before_bytes),
             Cell::size(line.after_bytes),
             Cell::code(place.as_deref().unwrap_or("unattributed")),
             Cell::code(line.source.as_deref().unwrap_or_default()),
+            Cell::code(line.before_source.as_deref().unwrap_or_default()),
         ]
     };
-    let table =
-        Table::new(["Change", "Before", "After", "Line", "Source"], changed.iter().take(most_rows).map(row));
+    let table = Table::new(
+        ["Change", "Before", "After", "Line", "Source", "Was"],
+        changed.iter().take(most_rows).map(row),
+    );
     let remark = match change.code.first() {
         None => "Neither job has lines.",
         Some(line) if line.before_bytes.is_none() => "The job before has no lines to compare with.",
         Some(line) if line.after_bytes.is_none() => "The job after has no lines to compare with.",
-        _ if changed.is_empty() => "No line changed by more than 1% of the peak.",
+        _ if changed.is_empty() => "No line changed by more than two runs of the same work differ.",
         _ if change.code_measure == Measure::Grown => {
             "These are what each line had touched, freed since or not: an older report has nothing else."
         }

@@ -2,15 +2,18 @@
 
 use super::content::{Block, Cell, Fact, Section, Table};
 use super::words::{self, clip, duration, percent};
+use crate::code::{LineTable, libraries, stages};
 use crate::summary::{CodeView, JobReport};
-use memprofile_core::records::{CodeLine, CodeMethod};
+use memprofile_core::records::{CodeLine, Frame};
 use memprofile_core::units::Bytes;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
 const LINES_IN_OPENING: usize = 3;
-
-/// What a terminal of 80 columns has room for beside the label.
-const ONE_LINE: usize = 68;
-const UNATTRIBUTED: &str = "unattributed";
+const CALLS_IN_OPENING: usize = 2;
+pub const UNATTRIBUTED: &str = "unattributed";
+const HOW_TO_GET_LINES: &str =
+    "For lines, compile with -g and do not strip. In Rust, set debug = true in the release profile.";
 
 /// For a report's opening. Empty if no line held a good part.
 pub fn opening(job: &JobReport) -> Vec<Fact> {
@@ -18,31 +21,107 @@ pub fn opening(job: &JobReport) -> Vec<Fact> {
     let is_large =
         |row: &&CodeLine| row.held_bytes >= view.total.times(if row.file.is_some() { 0.05 } else { 0.2 });
     let rows = view.rows();
-    let shown: Vec<_> = rows.iter().filter(is_large).take(LINES_IN_OPENING).collect();
-    if shown.iter().all(|row| row.file.is_none()) {
-        return Vec::new();
-    }
-    let width = shown.iter().map(|row| row.held_bytes.to_string().len()).max().unwrap_or(0);
-    let head = |row: &CodeLine| format!("{:width$}  {}", row.held_bytes, place(row));
-    let source = |row: &CodeLine| row.source.as_ref().map(|source| clip(source.trim(), 100));
-    let fits = shown
-        .iter()
-        .all(|row| head(row).len() + source(row).map_or(0, |source| source.len() + 3) <= ONE_LINE);
-    let facts = |row: &&CodeLine| {
-        let texts = match source(row) {
-            Some(source) if fits => vec![format!("{}:  {source}", head(row))],
-            Some(source) => vec![head(row), format!("{:width$}    {source}", "")],
-            None => vec![head(row)],
-        };
-        texts.into_iter().map(|text| Fact::code("Where", text))
+    let shown: Vec<&CodeLine> = match view.focus.top {
+        Some(most) => rows.iter().take(most).collect(),
+        None => rows.iter().filter(is_large).take(LINES_IN_OPENING).collect(),
     };
-    let other_time = (!view.is_at_peak && !view.profile.at_kill)
-        .then(|| Fact::new("", moment(&view)).aside("the peak was at another time"));
-    let advice = shown
-        .iter()
-        .any(|row| lacks_lines(row))
-        .then(|| Fact::new("", "For lines, compile with -g and do not strip."));
-    Fact::list(shown.iter().flat_map(facts)).chain(other_time).chain(advice).collect()
+    let has_no_line = shown.first().is_none_or(|row| row.line.is_none() || row.library);
+    let gaps = view.profile.gaps.iter().filter(|_| has_no_line).map(|why| Fact::new("Lines", why));
+    if shown.iter().all(|row| row.file.is_none()) {
+        return gaps.collect();
+    }
+    let table = Some(view.table()).filter(|_| view.profile.has_whole_stacks);
+    let in_table = |row: &CodeLine| {
+        table.as_ref().filter(|_| row.is_code()).and_then(|table| Some((table, table.place_of(row)?)))
+    };
+    let width = shown.iter().map(|row| row.held_bytes.to_string().len()).max().unwrap_or(0);
+    let mut facts = Vec::new();
+    for (number, row) in shown.iter().enumerate() {
+        let grew = in_table(row).filter(|_| row.held_bytes > view.total.times(0.25)).and_then(|(table, line)| stages::only_grew(view.profile, table, line));
+        let fact = Fact::code("Where", format!("{:width$}  {}", row.held_bytes, place(row)))
+            .source(row.source.as_deref());
+        facts.push(fact.aside(
+            grew.map_or_else(String::new, |seconds| format!("it only grew, for {}", duration(seconds))),
+        ));
+        facts.extend(
+            in_table(row).filter(|_| number == 0).and_then(|(table, line)| library_calls(&view, table, line)),
+        );
+    }
+    let mut facts: Vec<Fact> = Fact::list(facts).collect();
+    if view.is_chosen {
+        facts.push(Fact::new("", format!("of {} {}", view.total, moment_and_part(job, &view))));
+    } else if !view.is_at_peak && !view.profile.at_kill {
+        facts.push(Fact::new("", moment(job, &view)).aside("the peak was at another time"));
+    } else {
+        facts.extend(in_table(shown[0]).and_then(|(table, line)| next_stage(job, &view, table, line)));
+    }
+    if shown.iter().any(|row| lacks_lines(row)) && view.profile.gaps.is_empty() {
+        facts.push(Fact::new("Lines", HOW_TO_GET_LINES));
+    }
+    facts.extend(gaps);
+    facts
+}
+
+/// The calls into libraries that hold most of a line's memory.
+fn library_calls(view: &CodeView, table: &LineTable, line: usize) -> Option<Fact> {
+    let source = table.lines[line].source.as_deref().unwrap_or_default();
+    let mut by_call: BTreeMap<String, Bytes> = BTreeMap::new();
+    for (place, stack) in
+        view.profile.stacks.iter().enumerate().filter(|(place, _)| table.of_stack[*place] == Some(line))
+    {
+        let inner: Vec<&Frame> = view.profile.frames_of(stack).take(table.depths[place]).collect();
+        // Wrappers lie between a line and the function that it names.
+        let is_named = |frame: &&&Frame| source.contains(&format!("{}(", frame.function));
+        let named = inner.iter().rev().filter(is_named).find_map(|frame| name_of_call(frame));
+        if let Some(call) = named.or_else(|| inner.iter().rev().find_map(|frame| name_of_call(frame))) {
+            *by_call.entry(call).or_default() += stack.held_bytes;
+        }
+    }
+    let held = table.lines[line].held_bytes;
+    let mut calls: Vec<(String, Bytes)> =
+        by_call.into_iter().filter(|(_, bytes)| *bytes >= held.times(0.2)).collect();
+    calls.sort_by_key(|(_, bytes)| Reverse(*bytes));
+    // A line with one call that holds it all says so itself.
+    let is_plain = |(call, bytes): &(String, Bytes)| {
+        *bytes > held.times(0.9)
+            && source.matches('(').count() == 1
+            && call.rsplit(['.', ':']).next().is_some_and(|name| source.contains(name))
+    };
+    calls.first().filter(|call| !is_plain(call) && !table.lines[line].library)?;
+    let calls =
+        calls.iter().take(CALLS_IN_OPENING).map(|(call, bytes)| format!("{bytes} in {}", clip(call, 40)));
+    Some(Fact::new("Where", format!("    of that, {}", calls.collect::<Vec<_>>().join(" and "))))
+}
+
+/// `None` for what a user cannot look up: an allocator, a wrapper, or a function without a name.
+fn name_of_call(frame: &Frame) -> Option<String> {
+    let function = &frame.function;
+    let is_nameless = function.is_empty()
+        || function.starts_with(['<', '_'])
+        || ["wrapper", "inner", "inner_f", "wrapped", "function"].contains(&&**function);
+    if is_nameless || libraries::is_system_library(&frame.file) {
+        return None;
+    }
+    Some(match &frame.package {
+        Some(package) if *package == frame.file => format!("{package}::{function}"),
+        Some(package) => format!("{package}.{function}"),
+        None => function.clone(),
+    })
+}
+
+fn next_stage(job: &JobReport, view: &CodeView, table: &LineTable, top: usize) -> Option<Fact> {
+    let stage = stages::next_highest(view.profile, table, top).filter(|stage| stage.line.is_code())?;
+    let label = if stage.t < view.profile.t { "Earlier" } else { "Later" };
+    let gain = percent((view.profile.bytes - stage.bytes).fraction_of(view.profile.bytes));
+    let after = duration(view.part.figures.started - job.figures.started + stage.t);
+    let text = format!(
+        "{} held {} of {} after {after}, so mending {} alone gains {gain}.",
+        short_place(&stage.line),
+        stage.line.held_bytes,
+        stage.bytes,
+        short_place(&table.lines[top])
+    );
+    Some(Fact::new(label, text))
 }
 
 pub fn section(job: &JobReport, most_rows: usize) -> Option<Section> {
@@ -53,88 +132,92 @@ pub fn section(job: &JobReport, most_rows: usize) -> Option<Section> {
         [
             Cell::size(row.held_bytes),
             Cell::number(share, percent(share)),
-            Cell::code(place(row)),
+            Cell::code(short_place(row)),
             Cell::code(row.source.as_deref().unwrap_or_default().trim()),
         ]
     };
-    let table = Table::new(["Held", "Share", "Line", "Source"], rows.iter().take(most_rows).map(row));
-    let is_large = |bytes: Bytes| bytes >= view.total.times(0.1).max(Bytes::mib(16));
-    let remarks = [
-        rows.iter().any(|row| lacks_lines(row) && is_large(row.held_bytes)).then_some(
-            "For lines, compile with -g, which does not slow a program, and do not strip it. In Rust, set debug = true in \
-             the release profile.",
-        ),
-        is_large(view.unattributed()).then_some(match view.profile.method {
-            CodeMethod::Faults => "Unattributed memory can be files in tmpfs, the kernel's, or mapped without page faults.",
-            CodeMethod::UserFaults => {
-                "Unattributed memory can be a buffer that read() filled, which only the plugin can see in compiled code; \
-                 or the kernel's, or mapped without page faults."
-            }
-            CodeMethod::Polling => "Only Python's stacks were polled, so short bursts and compiled code are unattributed.",
-        }),
-    ];
-    let blocks = [table.out_of(rows.len(), "the largest")]
-        .into_iter()
-        .chain(remarks.into_iter().flatten().map(Block::sentence));
-    Section::new(&format!("Lines that held memory {}", moment_and_part(job, &view)), blocks)
+    let shown = rows.iter().take(view.focus.top.unwrap_or(most_rows));
+    let table = Table::new(["Held", "Share", "Line", "Source"], shown.map(row))
+        .out_of(rows.len(), "the largest; --top shows more");
+    let title = format!("Lines that held memory {}", moment_and_part(job, &view));
+    Section::new(&title, [table, Block::sentence(why_unattributed(&view).unwrap_or_default())])
+}
+
+/// Only where the figures show it.
+pub fn why_unattributed(view: &CodeView) -> Option<String> {
+    let (kinds, unattributed) = (view.part.details.totals.kinds, view.unattributed());
+    let outside =
+        (view.total - view.profile.bytes).min(kinds.shared_bytes + kinds.kernel_bytes.unwrap_or_default());
+    let is_large = unattributed >= view.total.times(0.1).max(Bytes::mib(16));
+    (is_large && outside >= unattributed.times(0.5)).then(|| {
+        format!("Of what is unattributed, {} was in no process: it was files in RAM, as in /dev/shm, or the kernel's.", outside.min(unattributed))
+    })
 }
 
 pub fn moment_and_part(job: &JobReport, view: &CodeView) -> String {
+    moment(job, view) + &part(job, view)
+}
+
+/// Empty in a job of one step on one node.
+pub fn part(job: &JobReport, view: &CodeView) -> String {
     match job.parts().nth(1) {
-        Some(_) => format!(
-            "{}, in step {} on {}",
-            moment(view),
-            view.part.details.header.step,
-            clip(&view.part.node, 30)
-        ),
-        None => moment(view),
+        Some(_) => format!(", in step {} on {}", view.part.details.header.step, clip(&view.part.node, 30)),
+        None => String::new(),
     }
 }
 
-fn moment(view: &CodeView) -> String {
+fn moment(job: &JobReport, view: &CodeView) -> String {
     match (view.profile.at_kill, view.is_at_peak) {
         (true, _) if view.part.figures.oom_kills > Some(1) => "at the first kill".to_owned(),
         (true, _) => "at the kill".to_owned(),
         (_, true) => "at the peak".to_owned(),
-        _ => format!("after {}", duration(view.profile.t)),
+        _ => format!("after {}", duration(view.part.figures.started - job.figures.started + view.profile.t)),
     }
 }
 
+/// Whether it is compiled code that its user could build again with lines.
 fn lacks_lines(row: &CodeLine) -> bool {
-    row.file.is_some() && row.line.is_none() && !row.library
+    let is_compiled = row.language.as_deref().is_none_or(|language| language == "native");
+    let is_users = row.file.as_ref().is_some_and(|binary| !libraries::is_installed(binary));
+    row.is_code() && is_compiled && is_users && row.line.is_none() && !row.library
 }
 
-fn place(row: &CodeLine) -> String {
-    let Some(file) = &row.file else { return UNATTRIBUTED.to_owned() };
-    let place = words::place_of(file, row.line.unwrap_or(0), row.function.as_deref().unwrap_or_default());
+pub fn place(row: &CodeLine) -> String {
+    let Some(file) = row.file.clone() else { return UNATTRIBUTED.to_owned() };
+    let place = words::place(&Frame {
+        file,
+        line: row.line.unwrap_or(0),
+        function: row.function.clone().unwrap_or_default(),
+        package: row.package.clone(),
+        cell: row.cell,
+        ..Frame::default()
+    });
     match &row.process {
-        Some(process) if row.library && *process != place => format!("{place}, in {}", clip(process, 20)),
+        Some(process) if row.library && row.is_code() && *process != place => {
+            format!("{place}, in {}", clip(process, 20))
+        }
         _ => place,
     }
 }
 
-/// One level of a stack.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Level {
-    pub name: String,
-    pub is_own: bool,
+/// Where there is a line's text to go with it, the function is left out.
+pub fn short_place(row: &CodeLine) -> String {
+    place(&CodeLine { function: row.function.clone().filter(|_| row.source.is_none()), ..row.clone() })
 }
 
 /// Outermost first, beginning with the process. They add up to the total.
-pub fn stacks(view: &CodeView) -> Vec<(Vec<Level>, Bytes)> {
-    let (profile, mut stacks, mut rest) = (view.profile, Vec::new(), view.total);
-    for stack in profile.stacks.iter().take(1000) {
-        let frames = profile
-            .frames_of(stack)
-            .rev()
-            .take(64)
-            .map(|frame| Level { name: words::place(frame), is_own: !frame.library });
-        let process = Level { name: clip(&stack.process, 40), is_own: false };
-        stacks.push(([process].into_iter().chain(frames).collect(), stack.held_bytes));
-        rest = rest - stack.held_bytes;
+pub fn stacks(view: &CodeView) -> Vec<(Vec<String>, Bytes)> {
+    let mut stacks = Vec::new();
+    for stack in view.profile.stacks.iter().filter(|stack| stack.held_bytes > Bytes::ZERO) {
+        let frames = view.profile.frames_of(stack).rev().map(words::place);
+        stacks.push(([clip(&stack.process, 40)].into_iter().chain(frames).collect(), stack.held_bytes));
     }
+    let others = view.total - view.unattributed() - stacks.iter().map(|(_, bytes)| *bytes).sum();
+    let rest = [("[smaller stacks]", others), (UNATTRIBUTED, view.unattributed())];
     stacks.extend(
-        (rest > Bytes::ZERO).then(|| (vec![Level { name: UNATTRIBUTED.to_owned(), is_own: false }], rest)),
+        rest.into_iter()
+            .filter(|(_, bytes)| *bytes > Bytes::ZERO)
+            .map(|(name, bytes)| (vec![name.to_owned()], bytes)),
     );
     stacks
 }

@@ -5,7 +5,7 @@ use memprofile_core::text::inert;
 use memprofile_core::units::Bytes;
 
 const LONGEST_TEXT: usize = 600;
-const LONGEST_CELL: usize = 200;
+const LONGEST_CELL: usize = 300;
 
 pub struct Section {
     pub title: String,
@@ -55,11 +55,22 @@ pub struct Fact {
     pub aside: String,
     /// Whether the text is a command, an option, source code or output.
     pub is_code: bool,
+    /// The line of code that the text names, or nothing.
+    pub source: String,
 }
 
 impl Fact {
+    pub fn source(self, source: Option<&str>) -> Self {
+        Self { source: clip(source.unwrap_or_default().trim(), LONGEST_CELL), ..self }
+    }
     pub fn new(label: &'static str, text: impl AsRef<str>) -> Self {
-        Self { label, text: clip(text.as_ref(), LONGEST_TEXT), aside: String::new(), is_code: false }
+        Self {
+            label,
+            text: clip(text.as_ref(), LONGEST_TEXT),
+            aside: String::new(),
+            is_code: false,
+            source: String::new(),
+        }
     }
 
     pub fn code(label: &'static str, text: impl AsRef<str>) -> Self {
@@ -79,8 +90,10 @@ impl Fact {
 pub struct Table {
     pub columns: Vec<Column>,
     pub rows: Vec<Vec<Cell>>,
-    /// Says what is not shown and what the columns mean, or nothing.
+    /// Says what is not shown, or nothing.
     pub footnote: String,
+    /// What the columns mean. It is the same for every job, so only the page has it.
+    pub meanings: String,
 }
 
 pub struct Column {
@@ -104,6 +117,7 @@ impl Table {
             columns,
             rows: rows.into_iter().map(|row| used(row).collect()).collect(),
             footnote: String::new(),
+            meanings: String::new(),
         }
     }
 
@@ -111,16 +125,16 @@ impl Table {
     pub fn explaining(self, meanings: &[(&str, &str)]) -> Self {
         let shown = meanings.iter().filter(|(title, _)| self.columns.iter().any(|it| it.title == *title));
         let sentences: Vec<String> = shown.map(|(title, meaning)| format!("{title}: {meaning}.")).collect();
-        Self { footnote: sentences.join(" "), ..self }
+        Self { meanings: sentences.join(" "), ..self }
     }
 
     /// The rows were chosen from `total`; `which` says how.
     pub fn out_of(self, total: usize, which: &str) -> Block {
         let footnote = match self.rows.len() < total {
-            true => format!("{} of {}: {which}. {}", self.rows.len(), thousands(total as u64), self.footnote),
-            false => self.footnote,
+            true => format!("{} of {}: {which}.", self.rows.len(), thousands(total as u64)),
+            false => String::new(),
         };
-        Block::Table(Self { footnote: footnote.trim_end().to_owned(), ..self })
+        Block::Table(Self { footnote, ..self })
     }
 }
 

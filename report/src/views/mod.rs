@@ -12,6 +12,7 @@ mod gpus;
 pub mod html;
 mod inputs;
 mod labels;
+pub mod line_csv;
 mod node_curves;
 pub mod process_csv;
 mod sections;

@@ -110,20 +110,30 @@ pub fn peak(figures: &Figures, peak: Bytes) -> String {
     }
 }
 
-/// `norm.py:31 in normalize`.
+/// `norm.py:31 in normalize`, `pandas/concat.py:12 in concat`, `Matrix::as.matrix` or `cell 3, line 2`.
 pub fn place(frame: &Frame) -> String {
-    place_of(&frame.file, frame.line, &frame.function)
-}
-
-/// Without a line, the file is a binary.
-pub fn place_of(path: &str, line: u32, function: &str) -> String {
-    let (file, function) = (clip(path.rsplit('/').next().unwrap_or_default(), 40), clip(function, 40));
-    match (line, function.is_empty()) {
-        (0, true) => file,
-        (0, false) => format!("{function} in {file}"),
-        (_, true) => format!("{file}:{line}"),
-        (_, false) => format!("{file}:{line} in {function}"),
+    let function = clip(&frame.function, 40);
+    if frame.file.starts_with('[') {
+        return format!("{} {function}", clip(&frame.file, 60)).trim_end().to_owned();
     }
+    let mut file = clip(frame.file.rsplit('/').next().unwrap_or_default(), 40);
+    match &frame.package {
+        Some(package) if *package == frame.file => return format!("{file}::{function}"),
+        Some(package) if !file.starts_with(&format!("{package}.")) => {
+            file = format!("{}/{file}", clip(package, 24))
+        }
+        _ => {}
+    }
+    // Without a line, the file is a binary, or the script in which a function stands.
+    let spot = match (frame.line, frame.cell) {
+        (0, _) if function.is_empty() => return file,
+        (0, _) => return format!("{function} in {file}"),
+        (line, Some(cell)) if file.ends_with(".ipynb") => format!("{file} cell {cell}, line {line}"),
+        (line, Some(cell)) => format!("cell {cell}, line {line}"),
+        (line, None) => format!("{file}:{line}"),
+    };
+    let is_whole_cell = frame.cell.is_some() && function == "<module>";
+    if function.is_empty() || is_whole_cell { spot } else { format!("{spot} in {function}") }
 }
 
 /// A word that a shell reads back exactly, and that shows as it is on any terminal.

@@ -1,8 +1,7 @@
 //! How the recorder comes by events and by a process's memory: by its own rights, or from root.
 
-use memprofile_core::faults::events::{EVENTS_FOR_A_CPU, Events, Ring, Start, cpus_of};
+use memprofile_core::faults::events::{EVENTS_FOR_A_CPU, Events, MOST_THREAD_RINGS, Ring, Scope, Start};
 use memprofile_core::faults::link::{Grant, Request};
-use memprofile_core::kernel::process::threads;
 use memprofile_core::records::CodeMethod;
 use memprofile_core::units::Pid;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -18,22 +17,54 @@ const PATIENCE_WITH_ROOT: Timespec = Timespec { tv_sec: 0, tv_nsec: 500_000_000 
 #[derive(Default)]
 pub struct Access {
     rings: Vec<Arc<Ring>>,
-    /// The CPU of each ring.
-    cpus: Vec<usize>,
-    events: Vec<OwnedFd>,
+    /// Each with its thread, if it is for one alone.
+    events: Vec<(Option<i32>, OwnedFd)>,
+    /// Whether threads inherit no events, so that each busy one must be covered.
+    is_per_thread: bool,
     root: Option<OwnedFd>,
     method: CodeMethod,
     refusal: Option<String>,
 }
 
 impl Access {
-    /// To all that the calling thread goes on to start.
+    /// To all that the calling thread goes on to start. On a wide node that takes [`Self::follow`] too.
     pub fn to_children() -> Self {
         let mut access = Self::default();
-        match access.open_rings().and_then(|()| access.open_events(0, Start::AtExec)) {
+        let opened = Scope::for_thread(0).and_then(|scopes| {
+            access.is_per_thread = scopes == [Scope::Thread(0)];
+            match access.is_per_thread {
+                true => Ok(()),
+                false => access.open_rings(&scopes).and_then(|()| access.open_events(0, Start::AtExec)),
+            }
+        });
+        match opened {
             Ok(()) => access,
             Err(error) => Self { refusal: Some(why_refused(&error)), ..Self::default() },
         }
+    }
+
+    /// Takes the child, once it has been started.
+    pub fn follow(&mut self, child: Pid) {
+        if self.is_per_thread
+            && let Err(error) = self.open_thread(child.0)
+            && error.raw_os_error() != Some(libc::ESRCH)
+        {
+            *self = Self { refusal: Some(why_refused(&error)), ..Self::default() };
+        }
+    }
+
+    pub(in crate::code) fn is_per_thread(&self) -> bool {
+        self.is_per_thread
+    }
+
+    pub(in crate::code) fn has_own_ring(&self, tid: i32) -> bool {
+        self.rings.iter().any(|ring| ring.scope == Scope::Thread(tid))
+    }
+
+    /// Of threads that have ended.
+    pub(in crate::code) fn drop_rings(&mut self, scopes: &[Scope]) {
+        self.rings.retain(|ring| !scopes.contains(&ring.scope));
+        self.events.retain(|(tid, _)| tid.is_none_or(|tid| !scopes.contains(&Scope::Thread(tid))));
     }
 
     pub fn through_root(link: OwnedFd) -> Self {
@@ -58,7 +89,7 @@ impl Access {
     }
 
     pub(in crate::code) fn descriptors(&self) -> Vec<RawFd> {
-        let others = self.events.iter().chain(&self.root).map(AsRawFd::as_raw_fd);
+        let others = self.events.iter().map(|(_, event)| event).chain(&self.root).map(AsRawFd::as_raw_fd);
         self.rings
             .iter()
             .flat_map(|ring| ring.descriptors())
@@ -71,14 +102,15 @@ impl Access {
     pub(in crate::code) fn receive(&mut self) -> Option<(Pid, Option<File>)> {
         loop {
             match Grant::receive(self.root.as_ref()?) {
-                Ok((Grant::Ring { cpu, bytes }, owners)) => {
-                    if let Ok(Ok(ring)) = owners.try_into().map(|owners| Ring::map(owners, bytes)) {
-                        self.cpus.push(cpu);
+                Ok((Grant::Ring { scope, bytes }, owners)) => {
+                    self.is_per_thread |= matches!(scope, Scope::Thread(_));
+                    if let Ok(Ok(ring)) = owners.try_into().map(|owners| Ring::map(owners, bytes, scope)) {
+                        self.drop_rings(&[scope]);
                         self.rings.push(Arc::new(ring));
                     }
                 }
-                Ok((Grant::Events, events)) => {
-                    self.events.extend(events);
+                Ok((Grant::Events(tid), events)) => {
+                    self.events.extend(events.into_iter().map(|event| (tid, event)));
                     self.method = CodeMethod::Faults;
                 }
                 Ok((Grant::Memory(pid), mut memory)) => return Some((pid, memory.pop().map(File::from))),
@@ -89,14 +121,13 @@ impl Access {
         }
     }
 
-    /// Begins to sample a process that no event covers.
-    pub(in crate::code) fn cover(&mut self, pid: Pid) {
-        if self.ask_root(Request::Faults(pid)) || self.rings.is_empty() {
+    /// Begins to sample a thread that no event covers.
+    pub(in crate::code) fn cover(&mut self, tid: i32) {
+        if self.has_own_ring(tid) || self.ask_root(Request::Faults(Pid(tid))) {
             return;
         }
-        for tid in threads(pid).map(|thread| thread.0) {
-            let _ = self.open_events(tid, Start::OnRequest);
-        }
+        let _ =
+            if self.is_per_thread { self.open_thread(tid) } else { self.open_events(tid, Start::OnRequest) };
     }
 
     pub(in crate::code) fn memory_of(&mut self, pid: Pid) -> io::Result<File> {
@@ -121,17 +152,12 @@ impl Access {
         self.root.as_ref().is_some_and(|root| rustix::net::send(root, &request.to_bytes(), flags).is_ok())
     }
 
-    fn open_rings(&mut self) -> io::Result<()> {
-        let cpus = cpus_of(0)?;
+    fn open_rings(&mut self, scopes: &[Scope]) -> io::Result<()> {
         // The limit on locked memory is for all rings together, so the first must not take too much of it.
-        for shares in (0..10).map(|halvings| cpus.len() << halvings) {
-            match cpus
-                .iter()
-                .map(|cpu| Ring::open(*cpu, shares).map(Arc::new))
-                .collect::<io::Result<Vec<_>>>()
-            {
+        for shares in (0..10).map(|halvings| scopes.len() << halvings) {
+            match scopes.iter().map(|scope| Ring::open(*scope, shares).map(Arc::new)).collect() {
                 Ok(rings) => {
-                    (self.rings, self.cpus) = (rings, cpus);
+                    self.rings = rings;
                     return Ok(());
                 }
                 Err(error) if error.raw_os_error() == Some(libc::EPERM) => {}
@@ -142,16 +168,30 @@ impl Access {
     }
 
     fn open_events(&mut self, tid: i32, start: Start) -> io::Result<()> {
-        for (cpu, ring) in
-            self.cpus.iter().zip(&self.rings).take(MOST_EVENTS.saturating_sub(self.events.len()))
-        {
-            let events = Events::open(tid, *cpu, ring, start)?;
-            if start == Start::OnRequest {
-                events.enable()?;
-            }
-            self.method = if events.sees_system_calls { CodeMethod::Faults } else { CodeMethod::UserFaults };
-            self.events.extend(events.descriptors);
+        for ring in self.rings.clone().iter().take(MOST_EVENTS.saturating_sub(self.events.len())) {
+            self.keep(None, Events::open(tid, ring, start)?, start)?;
         }
+        Ok(())
+    }
+
+    fn open_thread(&mut self, tid: i32) -> io::Result<()> {
+        if self.rings.len() >= MOST_THREAD_RINGS {
+            return Ok(());
+        }
+        // A user may lock half a MiB for each CPU, and a quarter of that goes to large rings.
+        let crowding = self.rings.len() * 128 / std::thread::available_parallelism()?.get().clamp(8, 128);
+        let ring = Ring::open(Scope::Thread(tid), crowding)?;
+        self.keep(Some(tid), Events::open(tid, &ring, Start::OnRequest)?, Start::OnRequest)?;
+        self.rings.push(Arc::new(ring));
+        Ok(())
+    }
+
+    fn keep(&mut self, tid: Option<i32>, events: Events, start: Start) -> io::Result<()> {
+        if start == Start::OnRequest {
+            events.enable()?;
+        }
+        self.method = if events.sees_system_calls { CodeMethod::Faults } else { CodeMethod::UserFaults };
+        self.events.extend(events.descriptors.map(|event| (tid, event)));
         Ok(())
     }
 }

@@ -7,6 +7,8 @@ use perf_event_open_sys::bindings as perf;
 pub enum Record<'a> {
     Sample(Sample<'a>),
     Exec(Pid),
+    /// A new thread of this process, or with its own id a new process.
+    Fork(Pid, i32),
     /// Of a process's first thread. An exec that gains privilege looks the same, as the kernel removes our events.
     Exit(Pid),
     /// So many records found the ring full.
@@ -72,6 +74,10 @@ impl<'a> Record<'a> {
             perf::PERF_RECORD_SAMPLE => Sample::parse(fields).map(Self::Sample),
             perf::PERF_RECORD_COMM if u32::from(misc) & perf::PERF_RECORD_MISC_COMM_EXEC != 0 => {
                 Some(Self::Exec(Pid(fields.id()?)))
+            }
+            perf::PERF_RECORD_FORK => {
+                let (pid, _parent, tid) = (fields.id()?, fields.id()?, fields.id()?);
+                Some(Self::Fork(Pid(pid), tid))
             }
             perf::PERF_RECORD_EXIT => {
                 let (pid, _parent, tid) = (fields.id()?, fields.id()?, fields.id()?);

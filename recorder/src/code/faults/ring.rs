@@ -1,7 +1,7 @@
 //! Reads all CPUs' rings, in the order in which things happened.
 
 use super::record::{self, Record};
-use memprofile_core::faults::events::{Buffer, Ring, STROKE_BYTES};
+use memprofile_core::faults::events::{Buffer, Ring, WAKE_RECORD_BYTES};
 use perf_event_open_sys::bindings::perf_event_mmap_page;
 use std::mem::offset_of;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ const TAIL: usize = offset_of!(perf_event_mmap_page, data_tail);
 /// Gives each record with the index of its ring. A ring that is left full drops what comes, at no cost to the job.
 pub fn drain(rings: &[Arc<Ring>], mut take: impl FnMut(usize, Record)) {
     // First, so that what this leaves in a ring has rung its bell.
-    rings.iter().for_each(|ring| allow_one_stroke(&ring.bell));
+    rings.iter().for_each(|ring| allow_one_wake_record(&ring.bell));
     let rings: Vec<&Buffer> = rings.iter().map(|ring| &ring.samples).collect();
     let heads: Vec<u64> = rings.iter().map(|ring| counter(ring, HEAD).load(Ordering::Acquire)).collect();
     let mut order = Vec::new();
@@ -42,9 +42,10 @@ pub fn drain(rings: &[Arc<Ring>], mut take: impl FnMut(usize, Record)) {
 }
 
 /// The kernel writes up to the byte before the tail.
-fn allow_one_stroke(bell: &Buffer) {
+fn allow_one_wake_record(bell: &Buffer) {
     let head = counter(bell, HEAD).load(Ordering::Acquire);
-    counter(bell, TAIL).store((head + 2 * STROKE_BYTES).wrapping_sub(bell.bytes() as u64), Ordering::SeqCst);
+    counter(bell, TAIL)
+        .store((head + 2 * WAKE_RECORD_BYTES).wrapping_sub(bell.bytes() as u64), Ordering::SeqCst);
 }
 
 fn counter(ring: &Buffer, offset: usize) -> &AtomicU64 {

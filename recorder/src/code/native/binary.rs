@@ -1,7 +1,8 @@
 //! What must be known of an executable or a library at once: where it is loaded, and how to unwind it.
 
-use crate::code::naming::Origin;
-use crate::code::sites::{Sites, Unit};
+use crate::code::module::{self, Binary, Module};
+use crate::code::origin::{self, Origin, Version};
+use crate::code::stacks::Stacks;
 use crate::maps::Mapping;
 use framehop::ExplicitModuleSectionInfo;
 use object::read::elf::ElfFile64;
@@ -9,7 +10,7 @@ use object::{Endianness, Object, ObjectSection, ObjectSegment, ObjectSymbol, Rea
 use rustc_hash::FxHashMap;
 use std::fs::File;
 use std::ops::Range;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -20,29 +21,6 @@ const MOST_BINARIES: usize = 4096;
 
 /// What the ELF reader may hold of one file.
 const ROOM_FOR_HEADERS: u64 = 48 << 20;
-
-/// A file as some process saw it.
-pub struct Binary {
-    pub path: PathBuf,
-    pub is_program: bool,
-    /// Its size and time, to tell whether it has been replaced since.
-    version: (u64, i64, i64),
-}
-
-impl Binary {
-    pub fn open(&self, origin: &Origin) -> Option<File> {
-        open(&self.path, self.is_program, origin).filter(|file| version(file) == Some(self.version))
-    }
-}
-
-fn open(path: &std::path::Path, is_program: bool, origin: &Origin) -> Option<File> {
-    // This finds a program even if it has been deleted or rebuilt.
-    is_program.then(|| origin.program()).flatten().or_else(|| origin.open(path))
-}
-
-fn version(file: &File) -> Option<(u64, i64, i64)> {
-    file.metadata().ok().map(|about| (about.len(), about.mtime(), about.mtime_nsec()))
-}
 
 /// Lets the ELF reader have only so much, whatever sizes the file claims.
 pub struct Rationed<'a> {
@@ -80,13 +58,11 @@ impl object::ReadCacheOps for Rationed<'_> {
 }
 
 pub struct Loaded {
-    pub unit: u32,
+    pub module: u32,
+    binary: Arc<Binary>,
     /// Ranges of the file, each with the address that it was linked for.
     segments: Vec<(Range<u64>, u64)>,
     pub tables: ExplicitModuleSectionInfo<Arc<[u8]>>,
-    /// Where CPython's state is, if this is CPython.
-    pub python: Option<u64>,
-    pub python_minor: Option<u8>,
 }
 
 impl Loaded {
@@ -104,30 +80,44 @@ impl Loaded {
 /// Each is read once for all processes, and none is kept open.
 #[derive(Default)]
 pub struct Binaries {
-    known: FxHashMap<(u64, PathBuf), Rc<Loaded>>,
+    known: FxHashMap<(u64, PathBuf, Version), Rc<Loaded>>,
+    /// By module, and the first of the names that were asked for.
+    exports: FxHashMap<(u32, &'static str), Vec<Option<u64>>>,
     table_bytes: u64,
 }
 
 impl Binaries {
-    pub fn get(&mut self, mapping: &Mapping, origin: &Origin, sites: &mut Sites) -> Option<Rc<Loaded>> {
-        let key = (mapping.inode, mapping.path.clone());
+    pub fn get(&mut self, mapping: &Mapping, origin: &Origin, stacks: &mut Stacks) -> Option<Rc<Loaded>> {
+        let is_program = origin.is_program(&mapping.path);
+        // A file that is built anew often gets its old inode.
+        let file = module::open(&mapping.path, is_program, origin);
+        let version = file.as_ref().and_then(origin::version).unwrap_or_default();
+        let key = (mapping.inode, mapping.path.clone(), version);
         if !self.known.contains_key(&key) && self.known.len() < MOST_BINARIES {
-            let is_program = origin.is_program(&mapping.path);
-            let file = open(&mapping.path, is_program, origin);
-            let version = file.as_ref().and_then(version).unwrap_or_default();
-            let unit = sites.add_unit(Unit::Native(Arc::new(Binary {
-                path: key.1.clone(),
-                is_program,
-                version,
-            })))?;
+            let binary = Arc::new(Binary { path: key.1.clone(), is_program, version, object: None });
+            let module = stacks.add_module(Module::Binary(binary.clone()))?;
             // One that cannot be read is still named.
-            let segments = vec![(0..u64::MAX, 0)];
             let mut loaded =
-                Loaded { unit, segments, tables: Default::default(), python: None, python_minor: None };
+                Loaded { module, binary, segments: vec![(0..u64::MAX, 0)], tables: Default::default() };
             file.and_then(|file| self.read(&file, &mut loaded));
             self.known.insert(key.clone(), Rc::new(loaded));
         }
         self.known.get(&key).cloned()
+    }
+
+    /// Where the process has these symbols of the mapped binary's.
+    pub fn exports<const N: usize>(
+        &mut self,
+        mapping: &Mapping,
+        names: [&'static str; N],
+        origin: &Origin,
+        stacks: &mut Stacks,
+    ) -> [Option<u64>; N] {
+        let Some(loaded) = self.get(mapping, origin, stacks) else { return [None; N] };
+        let read =
+            || loaded.binary.open(origin).and_then(|file| read_exports(&file, &names)).unwrap_or_default();
+        let addresses = self.exports.entry((loaded.module, names[0])).or_insert_with(read);
+        std::array::from_fn(|place| Some((*addresses.get(place)?)?.wrapping_add(loaded.bias(mapping)?)))
     }
 
     fn read(&mut self, file: &File, loaded: &mut Loaded) -> Option<()> {
@@ -149,31 +139,24 @@ impl Binaries {
         (tables.eh_frame_svma, tables.eh_frame) = table(".eh_frame").unzip();
         (tables.eh_frame_hdr_svma, tables.eh_frame_hdr) = table(".eh_frame_hdr").unzip();
 
-        // All names at once: one read for each would take longer than the rest together.
-        let names = elf.section_by_name(".dynstr")?.data().ok()?;
-        let symbol = |name: &str| {
-            let is_named = |symbol: &object::read::elf::ElfSymbol64<_, _>| {
-                let start = symbol.elf_symbol().st_name.get(elf.endian()) as usize;
-                names
-                    .get(start..)
-                    .and_then(|rest| rest.strip_prefix(name.as_bytes()))
-                    .is_some_and(|rest| rest.first() == Some(&0))
-            };
-            elf.dynamic_symbols()
-                .find(|symbol| is_named(symbol) && symbol.is_definition())
-                .map(|symbol| symbol.address())
-        };
-        loaded.python = Some(symbol("_PyRuntime").or_else(|| symbol("_PyThreadState_Current"))?);
-        let address = symbol("Py_Version")?;
-        let version = elf.segments().find_map(|part| {
-            let offset =
-                address.checked_sub(part.address()).filter(|offset| *offset < part.file_range().1)?;
-            let mut bytes = [0; 8];
-            file.read_exact_at(&mut bytes, part.file_range().0.checked_add(offset)?)
-                .ok()
-                .map(|()| u64::from_ne_bytes(bytes))
-        })?;
-        loaded.python_minor = (version >> 24 == 3).then_some((version >> 16) as u8);
         Some(())
     }
+}
+
+fn read_exports(file: &File, wanted: &[&str]) -> Option<Vec<Option<u64>>> {
+    let cache = rationed(file);
+    let elf = Elf::parse(&cache).ok()?;
+    // All names at once: one read for each would take longer than the rest together.
+    let names = elf.section_by_name(".dynstr")?.data().ok()?;
+    let address_of = |name: &&str| {
+        let is_named = |symbol: &object::read::elf::ElfSymbol64<_, _>| {
+            let start = symbol.elf_symbol().st_name.get(elf.endian()) as usize;
+            let rest = names.get(start..).and_then(|rest| rest.strip_prefix(name.as_bytes()));
+            rest.is_some_and(|rest| rest.first() == Some(&0))
+        };
+        elf.dynamic_symbols()
+            .find(|symbol| is_named(symbol) && symbol.is_definition())
+            .map(|symbol| symbol.address())
+    };
+    Some(wanted.iter().map(address_of).collect())
 }

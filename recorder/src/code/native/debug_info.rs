@@ -1,9 +1,10 @@
 //! From an address in a binary to its lines, through inlined calls.
 
-use super::binary::{Binary, Elf, rationed};
+use super::binary::{Elf, rationed};
 use super::file_reader::{FileReader, Ration};
 use super::symbols::{Symbols, readable, without_template_arguments};
-use crate::code::naming::Origin;
+use crate::code::module::Binary;
+use crate::code::origin::Origin;
 use addr2line::Context;
 use gimli::{Dwarf, Reader, Section};
 use object::{CompressionFormat, Object, ObjectSection};
@@ -32,6 +33,8 @@ pub struct DebugInfo {
     file: File,
     symbols: Symbols,
     lines: Option<Lines>,
+    /// Whether it has lines that would take too much memory to unpack.
+    pub is_too_large: bool,
 }
 
 impl DebugInfo {
@@ -40,12 +43,21 @@ impl DebugInfo {
         if wants_lines && let Some(separate) = separate_file(&file, &binary.path, origin) {
             file = separate;
         }
-        let (symbols, lines) = {
+        let (symbols, lines, is_too_large) = {
             let cache = rationed(&file);
             let elf = Elf::parse(&cache).ok()?;
-            (Symbols::read(&elf), wants_lines.then(|| Lines::open(&elf, &file)).flatten())
+            let packed =
+                elf.section_by_name(".debug_info").and_then(|info| info.compressed_file_range().ok());
+            let is_too_large = packed.is_some_and(|it| {
+                it.format != CompressionFormat::None && it.uncompressed_size > MOST_TO_DECOMPRESS
+            });
+            (
+                Symbols::read(&elf),
+                wants_lines.then(|| Lines::open(&elf, &file)).flatten(),
+                wants_lines && is_too_large,
+            )
         };
-        Some(Self { file, symbols, lines })
+        Some(Self { file, symbols, lines, is_too_large })
     }
 
     /// Roughly what it keeps in memory.

@@ -34,6 +34,7 @@ pub struct JobCharts {
     first_node: usize,
     nodes: Vec<Node>,
     marks: Vec<Marker>,
+    pub code: Vec<super::code::Profile>,
 }
 
 #[derive(Serialize)]
@@ -136,6 +137,7 @@ pub fn of_job(job: &JobReport) -> JobCharts {
     let first = all.iter().copied().max_by_key(importance).unwrap_or_default();
     let marks = job.phases().into_iter().take(MOST_MARKERS);
     JobCharts {
+        code: super::code::profiles(job),
         seconds: grid.seconds,
         first_node: shown.iter().filter(|index| **index < first).count(),
         nodes: overviews.enumerate().filter(|(index, _)| shown.contains(index)).map(node).collect(),

@@ -1,7 +1,8 @@
 //! What one node's timelines say of its processes. A row has only pids; here they become the processes themselves.
 
 use crate::store;
-use crate::summary::{JobReport, NodeReport, Ranks};
+use crate::summary::{CodeView, JobReport, NodeReport, Ranks};
+use crate::views::code::short_place;
 use crate::views::labels::command_or_name;
 use crate::views::verdict::victim;
 use memprofile_core::records::{Kinds, OomEvent, Process, Row};
@@ -15,6 +16,8 @@ const SECONDS_OF_DYING: f64 = 2.0;
 pub struct History {
     pub members: Vec<Member>,
     pub steps: Vec<StepHistory>,
+    /// The place and the text of each line of code that held memory.
+    pub lines: Vec<(String, String)>,
 }
 
 /// One process. Another that was given the same pid later is another member.
@@ -41,6 +44,9 @@ pub struct Sample {
     pub kinds: Kinds,
     /// Sizes by index in [`History::members`].
     pub held: Vec<(usize, Bytes)>,
+    /// Sizes by index in [`History::lines`], and the time since the job began at which they were held.
+    pub lines: Vec<(usize, Bytes)>,
+    pub lines_at: Option<f64>,
     pub has_kill: bool,
 }
 
@@ -56,8 +62,41 @@ impl History {
             let kills: Vec<&OomEvent> =
                 kills.iter().copied().filter(|kill| kill.step == header.step).collect();
             history.add_step(header.step, part.figures.started - job.figures.started, rows, records, &kills);
+            if let Some(view) = CodeView::of_part(job, part).filter(|view| !view.profile.moments.is_empty()) {
+                history.add_lines(&view);
+            }
         }
         history.steps.iter().any(|step| !step.samples.is_empty()).then_some(history)
+    }
+
+    /// To the latest step. A row is the most of its stretch of time, so it gets that stretch's highest moment.
+    fn add_lines(&mut self, view: &CodeView) {
+        let (table, (moments, own)) = (view.table(), view.moments());
+        let mut indices = Vec::new();
+        for line in &table.lines {
+            let name = (short_place(line), line.source.clone().unwrap_or_default());
+            indices.push(self.lines.iter().position(|known| *known == name).unwrap_or(self.lines.len()));
+            if indices.last() == Some(&self.lines.len()) {
+                self.lines.push(name);
+            }
+        }
+        let Some(step) = self.steps.last_mut() else { return };
+        let mut first = 0;
+        for sample in &mut step.samples {
+            let end = moments.partition_point(|moment| moment.t <= sample.t).max(first);
+            // The moment before the stretch stands at its beginning, and the one after may have begun within it.
+            let near = first.saturating_sub(1)..(end + 1).min(moments.len());
+            let is_as_high =
+                |place: &usize| moments[*place].bytes.distance(sample.bytes) <= sample.bytes.times(0.02);
+            let nearest = near.clone().min_by_key(|place| moments[*place].bytes.distance(sample.bytes));
+            let chosen = Some(own).filter(|own| near.contains(own) && is_as_high(own)).or(nearest);
+            if let Some(moment) = chosen.map(|place| &moments[place]) {
+                let held = indices.iter().copied().zip(table.at(moment));
+                sample.lines = held.filter(|(_, bytes)| *bytes > Bytes::ZERO).collect();
+                sample.lines_at = Some(step.began + moment.t);
+            }
+            first = end;
+        }
     }
 
     fn add_step(
@@ -73,8 +112,21 @@ impl History {
         let mut samples = Vec::with_capacity(rows.len());
         for Row { t, bytes, job_bytes, kinds, top, .. } in rows {
             let held = top.into_iter().map(|(pid, size)| (roll.member(pid, from, t), size)).collect();
-            samples.push(Sample { t, bytes, job_bytes, kinds, held, has_kill: false });
+            samples.push(Sample {
+                t,
+                bytes,
+                job_bytes,
+                kinds,
+                held,
+                lines: Vec::new(),
+                lines_at: None,
+                has_kill: false,
+            });
             from = t;
+        }
+        if let Some(last) = samples.len().checked_sub(1).filter(|last| *last > 0) {
+            borrow_processes(&mut samples, 0, 1);
+            borrow_processes(&mut samples, last, last - 1);
         }
         for (kill, pid) in kills.iter().filter_map(|kill| Some((kill, kill.pid?))) {
             let index = roll.member(pid, kill.t, kill.t);
@@ -136,6 +188,18 @@ impl<'a> Roll<'a> {
         self.indices.insert(key, self.members.len());
         self.members.push(Member { step: self.step, pid, command, rank, was_killed: false });
         self.members.len() - 1
+    }
+}
+
+/// At a step's ends the total is read while its processes are not yet known, or gone. They are the next row's.
+fn borrow_processes(samples: &mut [Sample], to: usize, from: usize) {
+    if samples[to].unexplained() > samples[to].bytes.times(0.5)
+        && samples[from].unexplained() < samples[from].bytes.times(0.5)
+    {
+        for (member, size) in samples[from].held.clone() {
+            let (seen, room) = (samples[to].held_by(member), samples[to].unexplained());
+            samples[to].set(member, seen.max(size.min(seen + room)));
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! One page that needs no network. Whatever the job's size, its charts and tables have a fixed most.
 
 mod charts;
-mod flame;
+mod code;
 mod history;
 mod layers;
 mod series;
@@ -14,7 +14,7 @@ use crate::summary::{Change, Comparison, JobReport, Source};
 use anyhow::Result;
 use askama::Template;
 
-const ROOM: Room = Room { rows: 300, kills: 8, lines: 12 };
+const ROOM: Room = Room { rows: 300, code_rows: 300, kills: 8, lines: 12 };
 
 #[derive(Template)]
 #[template(path = "page.html")]
@@ -24,7 +24,7 @@ struct Page {
     origin: String,
     verdict: Verdict,
     sections: Vec<Section>,
-    flame: Option<flame::Flame>,
+    has_code: bool,
     has_timeline: bool,
     has_nodes: bool,
     has_jobs: bool,
@@ -36,7 +36,7 @@ struct Page {
 
 impl Page {
     const STYLE: &str =
-        concat!(include_str!("vendor/uPlot.min.css"), include_str!("page.css"), include_str!("flame.css"));
+        concat!(include_str!("vendor/uPlot.min.css"), include_str!("page.css"), include_str!("code.css"));
     const SCRIPT: &str = concat!(
         "/* uPlot\n",
         include_str!("vendor/LICENSE"),
@@ -52,6 +52,7 @@ impl Page {
         include_str!("scripts/gpus.js"),
         include_str!("scripts/change.js"),
         include_str!("scripts/flame.js"),
+        include_str!("scripts/code.js"),
         include_str!("scripts/text.js"),
         include_str!("scripts/page.js"),
     );
@@ -68,19 +69,22 @@ impl Page {
 pub fn job(job: &JobReport) -> Result<String> {
     let cluster =
         job.cluster.as_ref().map_or_else(String::new, |cluster| format!(" on {}", words::clip(cluster, 40)));
+    let charts = charts::of_job(job);
+    // The script draws the lines, for whichever moment is chosen.
+    let room = Room { code_rows: if charts.code.is_empty() { ROOM.code_rows } else { 0 }, ..ROOM };
     let page = Page {
         title: format!("Job {}", words::job_and_name(job)),
         origin: format!("Began {}{cluster}", words::date(job.figures.started)),
         verdict: Verdict::of_job(job),
-        sections: with_sizes_in_view(sections::of_job(job, ROOM)),
-        flame: flame::Flame::of(job),
+        sections: with_sizes_in_view(sections::of_job(job, room)),
+        has_code: !charts.code.is_empty(),
         has_timeline: job.figures.peak_bytes.is_some() && job.source == Source::Files,
         has_change: false,
         has_gpus: job.figures.peak_bytes.is_some() && job.gpus.iter().any(|gpu| gpu.was_used),
         has_nodes: job.figures.peak_bytes.is_some() && job.nodes.len() > 1,
         has_jobs: false,
         has_inputs: false,
-        charts: inert_json(&charts::of_job(job))?,
+        charts: inert_json(&charts)?,
     };
     Ok(page.render()?)
 }
@@ -92,7 +96,7 @@ pub fn comparison(comparison: &Comparison) -> Result<String> {
         origin: format!("The first began {}", words::date(began)),
         verdict: Verdict::of_comparison(comparison),
         sections: with_sizes_in_view(sections::of_comparison(comparison, ROOM)),
-        flame: None,
+        has_code: false,
         has_timeline: false,
         has_nodes: false,
         has_jobs: comparison.spread.is_some(),
@@ -120,7 +124,7 @@ pub fn change(change: &Change) -> Result<String> {
         origin: format!("The job after began {}", words::date(change.after.figures.started)),
         verdict: super::change::verdict(change),
         sections: Vec::from_iter(super::change::lines(change, ROOM.rows)),
-        flame: None,
+        has_code: false,
         has_timeline: false,
         has_nodes: false,
         has_jobs: false,

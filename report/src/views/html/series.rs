@@ -3,7 +3,9 @@
 use super::history::{History, Sample, StepHistory};
 use super::layers::{self, Group};
 use crate::summary::overlay::{Layer, each_stretch};
+use crate::views::code::UNATTRIBUTED;
 use crate::views::node_curves::Grid;
+use crate::views::words::clip;
 use memprofile_core::records::Kinds;
 use memprofile_core::units::{Bytes, Pid};
 
@@ -11,7 +13,7 @@ use memprofile_core::units::{Bytes, Pid};
 pub struct Series {
     name: String,
     /// Explains the name, or is empty.
-    hint: &'static str,
+    hint: String,
     /// Of a layer that is one process.
     pid: Option<Pid>,
     killed: bool,
@@ -20,7 +22,9 @@ pub struct Series {
     mib: Vec<f32>,
 }
 
-/// Three ways to split the same total.
+const MOST_LINES: usize = 12;
+
+/// Four ways to split the same total.
 #[derive(serde::Serialize)]
 pub struct Stacks {
     total: Vec<f32>,
@@ -28,6 +32,9 @@ pub struct Stacks {
     /// `None` where it would only repeat `process`.
     command: Option<Vec<Series>>,
     kind: Vec<Series>,
+    line: Option<Vec<Series>>,
+    /// For each span, the time of the moment whose lines it shows.
+    line_times: Vec<Option<f32>>,
 }
 
 /// The samples that were current at one time, one of each running step.
@@ -52,7 +59,13 @@ pub fn mib(bytes: Bytes) -> f32 {
 /// The more layers there are, the coarser the grid becomes, to stay within `most_numbers`.
 pub fn stacks(history: &History, peak: Bytes, grid: Grid, most_numbers: usize) -> Stacks {
     let (processes, commands) = (layers::by_process(history), layers::by_command(history));
-    let series = 1 + (processes.len() + 1) + commands.as_ref().map_or(0, |it| it.len() + 1) + KINDS.len() + 1;
+    let lines = largest_lines(history);
+    let series = 1
+        + (processes.len() + 1)
+        + if lines.is_empty() { 0 } else { lines.len() + 3 }
+        + commands.as_ref().map_or(0, |it| it.len() + 1)
+        + KINDS.len()
+        + 1;
     let grid = Grid { spans: grid.spans.min(most_numbers / series).max(1), ..grid };
     let (totals, moments) = highest_moments(&history.steps, grid);
     let totals: Vec<Bytes> = totals.into_iter().map(|total| total.min(peak)).collect();
@@ -75,7 +88,22 @@ pub fn stacks(history: &History, peak: Bytes, grid: Grid, most_numbers: usize) -
     let kinds = KINDS.map(|(name, hint, size)| {
         (explained(name, hint), column(&|sample| size(&sample.kinds).unwrap_or_default()))
     });
+    let of_lines = |is_in: &dyn Fn(usize) -> bool| {
+        column(&|sample| sample.lines.iter().filter(|(line, _)| is_in(*line)).map(|(_, size)| *size).sum())
+    };
+    let of_line = |line: &usize| {
+        let (place, source) = &history.lines[*line];
+        (explained(place, &clip(source.trim(), 70)), of_lines(&|other| other == *line))
+    };
+    let by_line = (!lines.is_empty()).then(|| {
+        let others = (explained("Other lines", ""), of_lines(&|line| !lines.contains(&line)));
+        stack(lines.iter().map(of_line).chain([others]), &totals, explained(UNATTRIBUTED, ""))
+    });
+    let time_of_lines =
+        |moment: &Moment| Some(moment.iter().max_by_key(|sample| sample.bytes)?.lines_at? as f32);
     Stacks {
+        line_times: moments.iter().filter(|_| by_line.is_some()).map(time_of_lines).collect(),
+        line: by_line,
         total: totals.iter().copied().map(mib).collect(),
         process: of_groups(processes),
         command: commands.map(of_groups),
@@ -83,8 +111,26 @@ pub fn stacks(history: &History, peak: Bytes, grid: Grid, most_numbers: usize) -
     }
 }
 
-fn explained(name: &str, hint: &'static str) -> Series {
-    Series { name: name.to_owned(), hint, ..Series::default() }
+/// In the order in which they first held memory, so that what is kept lies beneath what comes and goes.
+fn largest_lines(history: &History) -> Vec<usize> {
+    let mut most = vec![Bytes::ZERO; history.lines.len()];
+    let mut first_seen = vec![usize::MAX; history.lines.len()];
+    for (number, sample) in history.steps.iter().flat_map(|step| &step.samples).enumerate() {
+        for (line, size) in &sample.lines {
+            most[*line] = most[*line].max(*size);
+            first_seen[*line] = first_seen[*line].min(number);
+        }
+    }
+    let visible = most.iter().max().map_or(Bytes::ZERO, |largest| largest.times(0.02));
+    let mut lines: Vec<usize> = (0..most.len()).filter(|line| most[*line] > visible).collect();
+    lines.sort_by_key(|line| std::cmp::Reverse(most[*line]));
+    lines.truncate(MOST_LINES);
+    lines.sort_by_key(|line| first_seen[*line]);
+    lines
+}
+
+fn explained(name: &str, hint: &str) -> Series {
+    Series { name: name.to_owned(), hint: hint.to_owned(), ..Series::default() }
 }
 
 /// Each span's highest total, and the moment that splits it: that of a kill, or else the highest.
@@ -111,20 +157,28 @@ fn highest_moments(steps: &[StepHistory], grid: Grid) -> (Vec<Bytes>, Vec<Moment
     (totals, moments)
 }
 
-/// Never higher than the totals, as processes may share pages. The first layers are served first.
+/// Never higher than the totals. Where processes share pages, all but the victims give way alike.
 fn stack(
     layers: impl IntoIterator<Item = (Series, Vec<Bytes>)>,
     totals: &[Bytes],
     rest: Series,
 ) -> Vec<Series> {
+    let (mut stack, mut columns): (Vec<Series>, Vec<Vec<Bytes>>) = layers.into_iter().unzip();
     let mut left = totals.to_vec();
-    let mut stack = Vec::new();
-    for (series, sizes) in layers {
-        let fitted = sizes
-            .into_iter()
-            .zip(&mut left)
-            .map(|(size, left)| mib(size.min(std::mem::replace(left, *left - size))));
-        stack.push(Series { mib: fitted.collect(), ..series });
+    for (span, left) in left.iter_mut().enumerate() {
+        for are_victims in [true, false] {
+            let places = || (0..stack.len()).filter(|place| stack[*place].killed == are_victims);
+            let wanted: Bytes = places().map(|place| columns[place][span]).sum();
+            if wanted > *left {
+                places().for_each(|place| {
+                    columns[place][span] = columns[place][span].times(left.fraction_of(wanted))
+                });
+            }
+            *left = *left - wanted;
+        }
+    }
+    for (series, column) in stack.iter_mut().zip(columns) {
+        series.mib = column.into_iter().map(mib).collect();
     }
     stack.push(Series { rest: true, mib: left.into_iter().map(mib).collect(), ..rest });
     stack.retain(|series| series.killed || series.mib.iter().any(|mib| *mib > 0.0));

@@ -95,11 +95,7 @@ pub fn stack(stack: &[Frame], sampled: &str, room: Room) -> impl Iterator<Item =
     let own = stack.iter().position(|frame| !frame.library).unwrap_or_default();
     let frames = stack.iter().enumerate().filter(move |(depth, _)| *depth == 0 || *depth >= own);
     let fact = move |(depth, frame): (usize, &Frame)| {
-        let source = frame
-            .source
-            .as_ref()
-            .map_or_else(String::new, |source| format!(":  {}", clip(source.trim(), 100)));
-        Fact::code("Stack", format!("{}{source}", words::place(frame))).aside(if depth == 0 {
+        Fact::code("Stack", words::place(frame)).source(frame.source.as_deref()).aside(if depth == 0 {
             sampled
         } else {
             ""

@@ -11,6 +11,7 @@ pub use jobs::of_comparison;
 
 use super::content::{Block, Section};
 use crate::summary::JobReport;
+use memprofile_core::units::StepId;
 use std::collections::HashSet;
 
 /// How much a view has room for.
@@ -18,6 +19,7 @@ use std::collections::HashSet;
 pub struct Room {
     /// In each table.
     pub rows: usize,
+    pub code_rows: usize,
     /// The kills that are told in full.
     pub kills: usize,
     /// Of each stack, each output and each list of processes.
@@ -32,7 +34,7 @@ pub fn of_job(job: &JobReport, room: Room) -> Vec<Section> {
         steps::attempts(job, room),
         steps::phases(job, room),
         processes::largest(job, room),
-        super::code::section(job, room.rows).or_else(|| processes::python_lines(job, room)),
+        lines(job, room),
         memory::at_the_peak(job, room),
         steps::usage(job, room),
         notes(job, room),
@@ -40,9 +42,18 @@ pub fn of_job(job: &JobReport, room: Room) -> Vec<Section> {
     kills::kills(job, room).into_iter().chain(details.into_iter().flatten()).collect()
 }
 
+fn lines(job: &JobReport, room: Room) -> Option<Section> {
+    if room.code_rows == 0 {
+        return None;
+    }
+    super::code::section(job, room.code_rows).or_else(|| processes::python_lines(job, room))
+}
+
 fn notes(job: &JobReport, room: Room) -> Option<Section> {
     let mut seen = HashSet::new();
-    let unavailable = job.parts().flat_map(|part| &part.details.header.unavailable);
+    // What `run` lacks is the same each time, and the opening says what follows from it.
+    let of_plugin = job.parts().filter(|part| !matches!(part.details.header.step, StepId::Run(_)));
+    let unavailable = of_plugin.flat_map(|part| &part.details.header.unavailable);
     let unavailable = unavailable.map(|what| format!("Unavailable: {what}"));
     let notes = job.parts().flat_map(|part| part.details.notes.iter().cloned());
     let warnings = job.warnings.iter().map(|warning| format!("Warning: {warning}"));

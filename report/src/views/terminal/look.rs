@@ -7,7 +7,11 @@ use std::io::IsTerminal;
 pub struct Look {
     pub colour: bool,
     pub unicode: bool,
+    /// For tables and lines of code. Prose stays within the usual width.
+    pub columns: usize,
 }
+
+pub const USUAL_WIDTH: usize = 80;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Ink {
@@ -20,7 +24,7 @@ pub enum Ink {
 }
 
 impl Look {
-    pub const PLAIN: Self = Self { colour: false, unicode: false };
+    pub const PLAIN: Self = Self { colour: false, unicode: false, columns: USUAL_WIDTH };
 
     pub fn of_stdout() -> Self {
         let stdout = std::io::stdout();
@@ -29,7 +33,13 @@ impl Look {
             ["LC_ALL", "LC_CTYPE", "LANG"].into_iter().filter_map(|name| std::env::var(name).ok());
         let locale = locales.find(|locale| !locale.is_empty()).unwrap_or_default();
         let unicode = locale.to_ascii_lowercase().replace('-', "").contains("utf8");
-        Self { colour: is_wanted && stdout.is_terminal(), unicode }
+        let stated = std::env::var("COLUMNS").ok().and_then(|columns| columns.parse().ok());
+        let columns = stated.or(rustix::termios::tcgetwinsize(&stdout).ok().map(|size| size.ws_col.into()));
+        Self {
+            colour: is_wanted && stdout.is_terminal(),
+            unicode,
+            columns: columns.unwrap_or(0).clamp(USUAL_WIDTH, 400),
+        }
     }
 
     pub(super) fn paint(self, ink: Ink, text: &str) -> String {

@@ -19,7 +19,7 @@ use memprofile_core::records::layout;
 use screen::Screen;
 use std::path::Path;
 
-const ROOM: Room = Room { rows: 8, kills: 2, lines: 4 };
+const ROOM: Room = Room { rows: 8, code_rows: 8, kills: 2, lines: 4 };
 
 pub fn job(job: &JobReport, look: Look) -> String {
     let mut screen = Screen::new(look);

@@ -5,7 +5,7 @@ use crate::views::content::Fact;
 use crate::views::verdict::{Tone, Verdict};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
-pub const WIDTH: usize = 80;
+pub const WIDTH: usize = super::look::USUAL_WIDTH;
 const LABEL_WIDTH: usize = 9;
 
 pub struct Screen {
@@ -57,8 +57,22 @@ impl Screen {
 
     pub fn facts(&mut self, facts: &[Fact], label_ink: Ink) {
         let (look, room) = (self.look, WIDTH - 2 - LABEL_WIDTH);
+        let room_for_code = look.columns - 2 - LABEL_WIDTH;
+        let in_one = |fact: &Fact| look.showable(&format!("{}:  {}", fact.text, fact.source));
+        let all_fit =
+            facts.iter().all(|fact| fact.source.is_empty() || width(&in_one(fact)) <= room_for_code);
         for fact in facts {
             let mut lines = wrap(&look.showable(&fact.text), room);
+            if all_fit && !fact.source.is_empty() {
+                lines = vec![in_one(fact)];
+            } else if !fact.source.is_empty() {
+                lines.extend(
+                    wrap(&look.showable(&fact.source), room_for_code - 4)
+                        .iter()
+                        .take(2)
+                        .map(|line| format!("    {line}")),
+                );
+            }
             if !fact.aside.is_empty() {
                 let aside = format!("({})", look.showable(&fact.aside));
                 match lines.last_mut().filter(|last| width(last) + 2 + width(&aside) <= room) {

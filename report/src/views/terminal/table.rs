@@ -1,7 +1,7 @@
-//! A table in 80 columns. Text gives way before numbers do.
+//! A table as wide as the terminal. Text gives way before numbers do.
 
 use super::look::Ink;
-use super::screen::{Screen, WIDTH, head, width};
+use super::screen::{Screen, head, width};
 use crate::views::content::Table;
 
 const GAP: &str = "  ";
@@ -12,7 +12,7 @@ pub fn draw(screen: &mut Screen, table: &Table) {
     let titles: Vec<String> = table.columns.iter().map(|column| column.title.to_owned()).collect();
     let rows: Vec<Vec<String>> =
         table.rows.iter().map(|row| row.iter().map(|cell| look.showable(&cell.text)).collect()).collect();
-    let widths = fitted_widths(table, &rows);
+    let widths = fitted_widths(table, &rows, look.columns);
     let lay_out = |row: &[String]| {
         let cells = row.iter().zip(&widths).zip(&table.columns).map(|((text, room), column)| {
             let text = cut(text, *room);
@@ -28,11 +28,11 @@ pub fn draw(screen: &mut Screen, table: &Table) {
     }
 }
 
-fn fitted_widths(table: &Table, rows: &[Vec<String>]) -> Vec<usize> {
+fn fitted_widths(table: &Table, rows: &[Vec<String>], room: usize) -> Vec<usize> {
     let natural =
         |i: usize| rows.iter().map(|row| width(&row[i])).fold(table.columns[i].title.len(), usize::max);
-    let mut widths: Vec<usize> = (0..table.columns.len()).map(|i| natural(i).min(WIDTH)).collect();
-    while widths.iter().map(|width| GAP.len() + width).sum::<usize>() > WIDTH {
+    let mut widths: Vec<usize> = (0..table.columns.len()).map(|i| natural(i).min(room)).collect();
+    while widths.iter().map(|width| GAP.len() + width).sum::<usize>() > room {
         let can_give = |i: &usize| (!table.columns[*i].is_numeric && widths[*i] > NARROWEST_TEXT, widths[*i]);
         let Some(widest) = (0..widths.len()).max_by_key(can_give) else { break };
         widths[widest] -= 1;

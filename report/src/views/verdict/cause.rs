@@ -110,9 +110,7 @@ fn place(stack: &[Frame], sampled: &str, output: Option<&str>) -> Option<Fact> {
         let line = output?.lines().rfind(|line| !line.trim().is_empty())?;
         return Some(Fact::code("Output", clip(line, 68)).aside("the last line by then"));
     };
-    let source =
-        frame.source.as_ref().map_or_else(String::new, |source| format!(":  {}", clip(source.trim(), 100)));
-    Some(Fact::code("At", format!("{}{source}", words::place(frame))).aside(sampled))
+    Some(Fact::code("At", words::place(frame)).source(frame.source.as_deref()).aside(sampled))
 }
 
 fn peak(job: &JobReport) -> Fact {

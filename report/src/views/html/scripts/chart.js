@@ -57,7 +57,7 @@ function sizeAxis() {
 /**
  * @param {{data: uPlot.AlignedData, series: uPlot.Series[], whole: [number, number], peak: number, limit: number | null,
  *   steps: number[], label: (x: number) => string, longestLabel: number,
- *   entries: (x: number, shown: number) => Entry[], draw: (plot: uPlot) => void}} chart
+ *   entries: (x: number, shown: number) => Entry[], draw: (plot: uPlot) => void, choose?: (x: number) => void}} chart
  */
 function makeChart(chart) {
   const element = byId("chart");
@@ -111,6 +111,9 @@ function makeChart(chart) {
     chart.data,
     element,
   );
-  makeZoomable(plot, chart.whole, chart.steps[0] * 4);
+  makeZoomable(plot, chart.whole, chart.steps[0] * 4, (left) => {
+    chart.choose?.(plot.posToVal(left, "x"));
+    plot.redraw(false);
+  });
   return plot;
 }

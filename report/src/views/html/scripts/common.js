@@ -3,15 +3,20 @@
 
 /**
  * @typedef {{name: string, hint: string, pid: number | null, killed: boolean, rest: boolean, mib: number[]}} Series
- * @typedef {"process" | "command" | "kind"} Split
- * @typedef {{total: number[], process: Series[], command: Series[] | null, kind: Series[]}} Stacks
+ * @typedef {"line" | "process" | "command" | "kind"} Split
+ * @typedef {{name: string, own: boolean, source: [string, number, string] | null}} CodeFrame
+ * @typedef {{t: number, total: number, unattributed: number, lines: [number, number][], stacks: [number, number][]}} Moment
+ * @typedef {{node: string, from: number, to: number, part: string, lines: {place: string, source: string}[], frames: CodeFrame[],
+ *   stacks: [string, number[]][], moments: Moment[], own: number, title: string, remark: string}} Profile
+ * @typedef {{total: number[], process: Series[], command: Series[] | null, kind: Series[],
+ *   line: Series[] | null, line_times: (number | null)[]}} Stacks
  * @typedef {{t: number, text: string, pid: number | null, mib: number | null}} Kill
  * @typedef {{t: number, seconds: number, text: string}} Marker
  * @typedef {{name: string, held: string, total: number | null, mib: number[]}} Gpu
  * @typedef {{name: string, peak: number, peak_t: number, limit: number | null, overview: number[],
  *   stacks: Stacks | null, kills: Kill[], steps: Marker[], gpus: Gpu[]}} NodeCharts
  * @typedef {{seconds: number, curves: {name: string, mib: number[]}[]}} ChangeCharts
- * @typedef {{seconds: number, first_node: number, nodes: NodeCharts[], marks: Marker[]}} JobCharts
+ * @typedef {{seconds: number, first_node: number, nodes: NodeCharts[], marks: Marker[], code: Profile[]}} JobCharts
  * @typedef {{id: string, peak: number | null, limit: number | null, ran_out: boolean, input: number | null, fit: number | null}} JobPoint
  * @typedef {{text: string, value?: string, hint?: string, colour?: string}} Entry
  */

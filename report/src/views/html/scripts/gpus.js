@@ -1,5 +1,5 @@
 // The job's memory on one node's GPUs, on the time axis of the chart above.
-/* global byId, colour, colours, clamp, size, duration, showTip, hideTip, setLegend, drawLevel, sizeAxis, CHART_MARGIN */
+/* global byId, colour, colours, clamp, size, duration, showTip, hideTip, setLegend, drawLevel, drawLabel, sizeAxis, CHART_MARGIN, TIME_STEPS */
 /* exported drawGpus */
 
 /** @type {uPlot | undefined} */
@@ -18,7 +18,7 @@ function drawGpus(job, { gpus }, [min, max]) {
   section.hidden = gpus.length === 0;
   if (section.hidden) return;
 
-  const palette = colours("layers");
+  const palette = colours("gpus");
   const lines = gpus.map((gpu, i) => ({ ...gpu, colour: palette[i % palette.length] }));
   const spans = gpus[0].mib.length;
   const times = Array.from({ length: spans + 1 }, (_, i) => (i * job.seconds) / spans);
@@ -33,20 +33,25 @@ function drawGpus(job, { gpus }, [min, max]) {
     const held = lines.map((line) => ({ text: line.name, value: size(line.mib[i]), colour: line.colour }));
     showTip(plot.over, left, top, [{ text: `After ${duration(Math.max(t, 0), max - min)}` }, ...held]);
   };
+  /** @param {uPlot} plot */
+  const labelPeak = (plot) => {
+    const t = times[Math.max(...gpus.map(({ mib }) => mib.indexOf(peak)), 0)];
+    drawLabel(plot, `peak ${size(peak)}`, plot.valToPos(t, "x", true), plot.valToPos(peak, "y", true) - 10 * devicePixelRatio, colour("ink"));
+  };
   const paths = uPlot.paths.stepped?.({ align: 1 });
   gpuPlot = new uPlot(
     {
       width: byId("chart").clientWidth,
-      height: 190,
-      padding: [10, CHART_MARGIN.right, 10, 0],
+      height: 220,
+      padding: [10, CHART_MARGIN.right, 0, 0],
       legend: { show: false },
       cursor: { y: false, points: { show: false }, bind: { mousedown: () => null, dblclick: () => null } },
-      scales: { x: { time: false, min, max }, y: { range: [0, Math.max(peak, total !== null && total < peak * 2.5 ? total : 0) * 1.1] } },
-      axes: [{ show: false }, sizeAxis()],
+      scales: { x: { time: false, min, max }, y: { range: [0, Math.max(peak, total !== null && total < peak * 2.5 ? total : 0) * 1.2] } },
+      axes: [{ ...sizeAxis(), size: 30, space: 110, incrs: TIME_STEPS, values: (_, ticks) => ticks.map((t) => duration(t)) }, sizeAxis()],
       series: [{}, ...lines.map((line) => ({ stroke: line.colour, width: 2, paths, points: { show: false } }))],
       hooks: {
         ready: [(plot) => (plot.hooks.setCursor = [hover])],
-        draw: [(plot) => total !== null && drawLevel(plot, total, "device", colour("dim"))],
+        draw: [(plot) => total !== null && drawLevel(plot, total, "device", colour("dim")), labelPeak],
       },
     },
     [times, ...gpus.map(({ mib }) => times.map((_, i) => mib[Math.min(i, spans - 1)]))],

@@ -1,5 +1,5 @@
 // Ties the controls to the charts.
-/* global byId, hideTip, viewOf, drawTimeline, drawNodes, drawGpus, drawJobs, drawInputs, drawChange, enhanceText */
+/* global byId, hideTip, viewOf, drawTimeline, drawNodes, drawGpus, drawJobs, drawInputs, drawChange, enhanceText, showOwnMoment */
 
 /**
  * The choices are kept in the history's entry. A browser's own restoring comes after the drawing, and tells nobody.
@@ -10,6 +10,7 @@ function timelineWithControls(job, redraw) {
   const [node, stack] = ["node", "stack"].map((id) => /** @type {HTMLSelectElement} */ (byId(id)));
   node.append(...job.nodes.map(({ name }) => new Option(name)));
   if (!job.nodes.some(({ stacks }) => stacks?.command)) stack.querySelector("[value=command]")?.remove();
+  if (!job.nodes.some(({ stacks }) => stacks?.line)) stack.querySelector("[value=line]")?.remove();
   const earlier = job.nodes.findIndex(({ name }) => name === history.state?.node);
   node.selectedIndex = earlier < 0 ? job.first_node : earlier;
   stack.selectedIndex = Math.max(0, [...stack.options].findIndex(({ value }) => value === history.state?.split));
@@ -61,6 +62,13 @@ function start() {
     if (plot && plot.width !== byId("chart").clientWidth) redraw();
   });
   enhanceText();
+  if ("code" in data && data.code.length) {
+    showOwnMoment(data);
+    byId("own-moment").onclick = () => {
+      showOwnMoment(data);
+      plot?.redraw();
+    };
+  }
   redraw();
 }
 

@@ -1,5 +1,5 @@
 // One node's memory over time.
-/* global colour, colours, clamp, size, duration, setLegend, makeChart, drawLabel */
+/* global colour, colours, clamp, size, duration, setLegend, makeChart, drawLabel, chooseMoment, chosenTime */
 /* exported drawTimeline, TIME_STEPS */
 
 const TIME_STEPS = [0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30]
@@ -76,6 +76,7 @@ function drawTimeline(job, node, split, afterDraw) {
     label: duration,
     longestLabel: job.seconds < 60 ? 6 : job.seconds < 3600 ? 9 : job.seconds < 86400 ? 12 : 15,
     entries,
+    choose: (t) => chooseMoment(job, node, t),
     draw(plot) {
       drawEvents(plot, job, node);
       afterDraw(plot);
@@ -119,6 +120,8 @@ function drawEvents(plot, job, node) {
     if (isShown(xOf(mark.t))) stroke(`M${from} ${bbox.top}v${bbox.height}`, colour("dim"), 0.75);
     if (to - from > 7 * px * (mark.text.length + 1)) drawLabel(plot, mark.text, from + 4 * px, bbox.top + 9 * px, colour("ink"));
   }
+  const chosen = xOf(chosenTime(node) ?? NaN);
+  if (isShown(chosen)) stroke(`M${chosen} ${bbox.top}v${bbox.height}`, colour("focus"), 2);
   const [x, y] = [xOf(node.peak_t), plot.valToPos(node.peak, "y", true)];
   for (const kill of node.kills.filter((kill) => isShown(xOf(kill.t)))) {
     const [at, arm] = [xOf(kill.t), 6 * px];

@@ -19,8 +19,9 @@ function viewOf({ scales: { x } }) {
  * @param {uPlot} plot
  * @param {[number, number]} whole
  * @param {number} narrowest
+ * @param {(left: number) => void} choose Takes the pixel that was clicked, tapped or reached with the keys.
  */
-function makeZoomable(plot, [first, last], narrowest) {
+function makeZoomable(plot, [first, last], narrowest, choose) {
   /** @type {Show} */
   const show = (from, width) => {
     const fitted = Math.min(Math.max(width, narrowest), last - first);
@@ -28,16 +29,17 @@ function makeZoomable(plot, [first, last], narrowest) {
     plot.setScale("x", { min, max: min + fitted });
   };
   byId("reset").onclick = () => show(first, last - first);
-  followPointers(plot, show);
-  followKeys(plot, show, last - first);
+  followPointers(plot, show, choose);
+  followKeys(plot, show, last - first, choose);
 }
 
 /**
  * One pointer selects what to zoom to. Two fingers keep hold of the points that they touched.
  * @param {uPlot} plot
  * @param {Show} show
+ * @param {(left: number) => void} choose
  */
-function followPointers(plot, show) {
+function followPointers(plot, show, choose) {
   const { over } = plot;
   /** @type {Map<number, {start: number, left: number, x: number}>} */
   const pointers = new Map();
@@ -74,8 +76,9 @@ function followPointers(plot, show) {
     if (!pointer || hasPinched || event.type === "pointercancel") return;
     const { left, top } = place(event);
     const x = plot.posToVal(left, "x");
-    if (Math.abs(left - pointer.start) < LEAST_DRAG) plot.setCursor({ left, top });
-    else show(Math.min(pointer.x, x), Math.abs(x - pointer.x));
+    if (Math.abs(left - pointer.start) >= LEAST_DRAG) return show(Math.min(pointer.x, x), Math.abs(x - pointer.x));
+    choose(left);
+    plot.setCursor({ left, top });
   };
 }
 
@@ -83,8 +86,9 @@ function followPointers(plot, show) {
  * @param {uPlot} plot
  * @param {Show} show
  * @param {number} widest
+ * @param {(left: number) => void} choose
  */
-function followKeys(plot, show, widest) {
+function followKeys(plot, show, widest, choose) {
   const element = byId("chart");
   element.onblur = () => plot.setCursor({ left: -10, top: -10 });
   element.onkeydown = (event) => {
@@ -99,6 +103,9 @@ function followKeys(plot, show, widest) {
     const kept = clamp(wanted, 0, pixels);
     const width = Math.min((max - min) * zoom, widest);
     show(plot.posToVal(wanted, "x") - (width * kept) / pixels, width);
-    queueMicrotask(() => plot.setCursor({ left: kept, top: 20 }));
+    queueMicrotask(() => {
+      if (move) choose(kept);
+      plot.setCursor({ left: kept, top: 20 });
+    });
   };
 }

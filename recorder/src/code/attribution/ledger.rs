@@ -1,0 +1,315 @@
+//! What each stack holds in one process. Pure.
+//!
+//! A census is exact but dear. In between, touches are added to its result, which stays true until memory is freed.
+
+use super::census::{Count, Hole};
+use super::owners::{Owned, Owners};
+use super::stack_id::{ByStack, StackId};
+use super::sweeps::Touch;
+use crate::code::MIB;
+use memprofile_core::faults::events::PERIOD;
+use std::cmp::Reverse;
+use std::ops::Range;
+
+/// How far a sweep over huge pages can go beyond its first or last sample.
+const REACH: u64 = PERIOD * 2 * MIB;
+
+#[derive(Default)]
+pub struct Ledger {
+    pub owners: Owners,
+    /// What was last taken from a stack because a sweep was about to go over it.
+    cleared: Option<Owned>,
+    held: ByStack,
+    /// What the last census found free inside malloc, under the stack that stands for that.
+    free: Option<(StackId, u64)>,
+    resident: u64,
+    /// Of that, what counts for an older process.
+    elsewhere: u64,
+    shared: u64,
+    /// Since the last reading of its size.
+    just_touched: u64,
+    was_huge: bool,
+    is_sampled: bool,
+    is_changed: bool,
+    since: SinceCensus,
+}
+
+#[derive(Default)]
+struct SinceCensus {
+    touched: u64,
+    grown: u64,
+    freed: u64,
+    newly_shared: u64,
+    /// The ends of such a sweep stay unsampled, whatever is touched after it.
+    has_swept_huge_pages: bool,
+    /// The stack of the latest such sweep.
+    sweeper: Option<StackId>,
+    /// Growth that no sample stands for, as from `read` or `MAP_POPULATE`.
+    unseen: u64,
+    /// The stacks under which that was seen to happen.
+    polled: Vec<(StackId, u64)>,
+}
+
+impl Ledger {
+    /// A fork begins with memory that is its parent's.
+    pub fn new(resident: u64, is_fork: bool) -> Self {
+        let (elsewhere, grown) = if is_fork { (resident, 0) } else { (0, resident) };
+        let since = SinceCensus { grown, unseen: grown, ..SinceCensus::default() };
+        Self { resident, elsewhere, since, ..Self::default() }
+    }
+
+    pub fn resident(&self) -> u64 {
+        self.resident
+    }
+
+    /// Its part of the step's memory. A copy on write adds to that, although the process does not grow.
+    pub fn size(&self) -> u64 {
+        let copied = self.since.touched.saturating_sub(self.since.grown);
+        self.resident.saturating_sub(self.elsewhere.saturating_sub(copied))
+    }
+
+    /// By how much [`Self::held`] may be wrong.
+    pub fn doubt(&self) -> u64 {
+        self.since.freed + self.since.touched.saturating_sub(self.since.grown)
+    }
+
+    pub fn freed(&self) -> u64 {
+        self.since.freed
+    }
+
+    pub fn changed(&self) -> u64 {
+        self.since.grown.max(self.since.touched) + self.since.freed
+    }
+
+    /// Growth that no sample stands for, if it is more than sampling leaves behind anyway.
+    pub fn unseen(&self) -> u64 {
+        // Each CPU counts for itself, so a thread that moves can go twice as far.
+        let lag =
+            if self.was_huge || self.since.has_swept_huge_pages { 2 * REACH + 4 * MIB } else { 4 * MIB };
+        if self.since.unseen > lag { self.since.unseen } else { 0 }
+    }
+
+    /// Whether it is growing in a way that samples do not show.
+    pub fn is_unsampled(&self) -> bool {
+        self.unseen() > 0 || !self.was_huge && self.since.unseen > MIB / 2
+    }
+
+    /// Since [`Self::mark_seen`].
+    pub fn is_changed(&self) -> bool {
+        self.is_changed
+    }
+
+    pub fn mark_seen(&mut self) {
+        self.is_changed = false;
+    }
+
+    /// Never more in all than the process's size.
+    pub fn held(&self) -> impl Iterator<Item = (StackId, u64)> {
+        let all = self.held.iter().map(|(stack, bytes)| (*stack, *bytes)).chain(self.free);
+        // A sweep over huge pages is ahead of its samples, by as much as the process has grown beyond them.
+        let ahead = self.size().saturating_sub(all.clone().map(|(_, bytes)| bytes).sum());
+        let ahead = ahead.min(self.since.unseen).min(2 * REACH);
+        let sweeper = self.since.sweeper.filter(|_| self.unseen() == 0 && self.since.polled.is_empty());
+        let all = all.map(move |(stack, bytes)| (stack, bytes + if Some(stack) == sweeper { ahead.min(bytes / 4) } else { 0 }));
+        let scale =
+            (self.size() as f64 / all.clone().map(|(_, bytes)| bytes).sum::<u64>().max(1) as f64).min(1.0);
+        let known = all.filter(|(stack, bytes)| stack.is_known() && *bytes > 0);
+        known.map(move |(stack, bytes)| (stack, (bytes as f64 * scale) as u64))
+    }
+
+    /// Its stack may become known only later.
+    pub fn notice(&mut self, touch: &Touch) {
+        (self.just_touched, self.was_huge) = (self.just_touched + touch.bytes, touch.is_huge);
+        self.since.has_swept_huge_pages |= touch.is_huge;
+        self.is_sampled = true;
+    }
+
+    pub fn place(&mut self, touch: &Touch, stack: StackId) {
+        let mut displace = |loser, bytes| {
+            self.held.entry(loser).and_modify(|held| *held = held.saturating_sub(bytes));
+        };
+        // A fault inside another stack's range shows that it was freed, and huge pages go far beyond their samples.
+        let last = touch.range.end - 1;
+        let old = match self.cleared.clone().filter(|(range, _)| range.contains(&last)) {
+            Some((range, loser)) => self.owners.below(range.end).filter(|(_, other)| *other == loser),
+            None => self.owners.below(last),
+        };
+        if let Some((old, loser)) =
+            old.filter(|(old, other)| touch.is_huge && old.end > last && *other != stack)
+        {
+            let beyond = touch.range.start.saturating_sub(REACH).max(old.start)
+                ..(touch.range.end + REACH).min(old.end);
+            self.owners.remove(beyond.clone(), &mut displace);
+            self.cleared = Some((beyond, loser));
+        }
+        self.owners.set(touch.range.clone(), stack, displace);
+        *self.held.entry(stack).or_default() += touch.bytes;
+        if touch.is_huge {
+            self.since.sweeper = Some(stack);
+        }
+        self.is_changed = true;
+    }
+
+    /// For a touch that was placed without a stack, unless its memory has gone to another since.
+    pub fn correct(&mut self, touch: &Touch, stack: StackId) {
+        let is_unowned = self
+            .owners
+            .below(touch.range.start)
+            .is_some_and(|(range, owner)| !owner.is_known() && range.end >= touch.range.end);
+        if let Some(unknown) = self.held.get_mut(&StackId::UNKNOWN).filter(|_| is_unowned) {
+            let bytes = touch.bytes.min(*unknown);
+            *unknown -= bytes;
+            self.give(touch.range.clone(), bytes, stack);
+            self.is_changed = true;
+        }
+    }
+
+    /// The next census finds its addresses.
+    pub fn place_polled(&mut self, stack: StackId, bytes: u64) {
+        *self.held.entry(stack).or_default() += bytes;
+        match self.since.polled.last_mut() {
+            Some((last, sum)) if *last == stack => *sum += bytes,
+            _ => self.since.polled.push((stack, bytes)),
+        }
+    }
+
+    pub fn resize(&mut self, resident: u64) {
+        let (grown, touched) =
+            (resident.saturating_sub(self.resident), std::mem::take(&mut self.just_touched));
+        let since = &mut self.since;
+        since.freed += self.resident.saturating_sub(resident);
+        (since.grown, since.touched) = (since.grown + grown, since.touched + touched);
+        since.unseen = (since.unseen + grown).saturating_sub(touched);
+        self.is_changed |= std::mem::replace(&mut self.resident, resident) != resident;
+    }
+
+    /// Takes how much of it is shared memory.
+    pub fn share(&mut self, shared: u64) {
+        self.since.newly_shared += shared.saturating_sub(std::mem::replace(&mut self.shared, shared));
+    }
+
+    /// The process is gone, so what it touched last cannot have been read in its size.
+    pub fn close(&mut self) {
+        let beyond = self.held.values().sum::<u64>().saturating_sub(self.size());
+        self.resize(self.resident + self.just_touched.min(beyond));
+    }
+
+    pub fn take_census(&mut self, count: Count) {
+        let Count { owned, mut holes, elsewhere, free } = count;
+        let unseen = self.unseen();
+        let mut lost = std::mem::replace(&mut self.held, owned);
+        lost.iter_mut().for_each(|(stack, bytes)| {
+            *bytes = bytes.saturating_sub(self.held.get(stack).map_or(0, |now| *now))
+        });
+        self.free = free;
+        let mut polled = std::mem::take(&mut self.since).polled;
+        (self.elsewhere, self.is_changed) = (elsewhere, true);
+
+        // What no sample saw goes first, so that no neighbour takes it by accident.
+        let rest = unseen.saturating_sub(polled.iter().map(|(_, bytes)| bytes).sum());
+        let has_polled = !polled.is_empty();
+        polled.sort_by_key(|(_, bytes)| Reverse(*bytes));
+        polled.push((if has_polled { StackId::UNKNOWN } else { StackId::JUST_BEFORE }, rest));
+        holes.sort_by_cached_key(|hole| Reverse(hole.bytes()));
+        for (stack, bytes) in polled {
+            lost.entry(stack).and_modify(|lost| *lost = lost.saturating_sub(bytes));
+            self.give_unseen(&mut holes, stack, bytes);
+        }
+        if has_polled {
+            self.forget_just_before();
+        }
+        if !self.is_sampled {
+            self.doubt_remnants(&lost);
+        }
+        for hole in holes {
+            let sole_owner = sole_owner(&hole, &lost);
+            sole_owner
+                .map(|stack| lost.entry(stack).and_modify(|lost| *lost = lost.saturating_sub(hole.bytes())));
+            for (cell, bytes) in &hole.cells {
+                self.give(
+                    cell.clone(),
+                    *bytes,
+                    sole_owner.or_else(|| nearest(&hole, cell)).unwrap_or(StackId::UNKNOWN),
+                );
+            }
+        }
+    }
+
+    /// Without samples, what seems left of freed memory may be the next line's, which has begun to use its addresses.
+    fn doubt_remnants(&mut self, lost: &ByStack) {
+        for (stack, bytes) in lost.iter().filter(|(stack, bytes)| stack.is_known() && **bytes > 16 * MIB) {
+            if let Some(left) = self.held.get(stack).copied().filter(|left| *left < bytes * 4) {
+                self.held.remove(stack);
+                self.owners.rename(*stack, StackId::JUST_BEFORE);
+                *self.held.entry(StackId::JUST_BEFORE).or_default() += left;
+            }
+        }
+    }
+
+    /// Growth from before polling began can no longer be joined to a line.
+    pub fn forget_just_before(&mut self) {
+        if let Some(bytes) = self.held.remove(&StackId::JUST_BEFORE) {
+            self.owners.rename(StackId::JUST_BEFORE, StackId::UNKNOWN);
+            *self.held.entry(StackId::UNKNOWN).or_default() += bytes;
+        }
+    }
+
+    fn give_unseen(&mut self, holes: &mut [Hole], stack: StackId, mut left: u64) {
+        for hole in holes {
+            let mut taken = 0;
+            // A little more is allowed, as the process went on growing during the census.
+            let mut allowed = if hole.bytes() < left + left / 8 + 4 * MIB { hole.bytes() } else { left };
+            while left > 0
+                && allowed > 0
+                && let Some((cell, bytes)) = hole.cells.get(taken).cloned()
+            {
+                self.give(cell, bytes, stack);
+                (allowed, taken) = (allowed.saturating_sub(bytes), taken + 1);
+            }
+            left = left.saturating_sub(hole.cells.drain(..taken).map(|(_, bytes)| bytes).sum());
+            // The line went on with what it had begun before it was first polled.
+            if taken > 0
+                && stack.is_known()
+                && hole.below == Some(StackId::JUST_BEFORE)
+                && let Some((range, StackId::JUST_BEFORE)) = self.owners.below(hole.gap.start - 1)
+            {
+                let earlier = self.held.entry(StackId::JUST_BEFORE).or_default();
+                let bytes = (range.end - range.start).min(*earlier);
+                *earlier -= bytes;
+                self.give(range, bytes, stack);
+            }
+        }
+    }
+
+    fn give(&mut self, range: Range<u64>, bytes: u64, stack: StackId) {
+        self.owners.set(range, stack, |_, _| {});
+        *self.held.entry(stack).or_default() += bytes;
+    }
+}
+
+/// The most that can count twice: until a census, shared memory counts for each process that has touched it.
+pub fn overlap<'a>(ledgers: impl Iterator<Item = &'a Ledger> + Clone) -> u64 {
+    let all: u64 = ledgers.clone().map(|ledger| ledger.shared).sum();
+    ledgers.map(|ledger| ledger.since.newly_shared.min(all - ledger.shared)).sum()
+}
+
+/// The stack that all of a hole belongs to. `mremap` moves pages without faults, so what a stack lost may have gone there.
+fn sole_owner(hole: &Hole, lost: &ByStack) -> Option<StackId> {
+    let bytes = hole.bytes();
+    let loss = |stack: &StackId| lost.get(stack).filter(|_| stack.is_known()).map_or(0, |lost| *lost);
+    let neighbour = || [hole.above, hole.below].into_iter().flatten().find(|stack| loss(stack) >= bytes / 2);
+    let same_size = || lost.keys().copied().filter(|stack| loss(stack).abs_diff(bytes) < bytes / 8).min();
+    match hole.below {
+        below if below == hole.above && below.is_some() => below,
+        _ if bytes <= MIB => None,
+        _ => neighbour().or_else(|| (bytes > REACH).then(same_size)?),
+    }
+}
+
+fn nearest(hole: &Hole, cell: &Range<u64>) -> Option<StackId> {
+    let sides = [(cell.start - hole.gap.start, hole.below), (hole.gap.end - cell.end, hole.above)];
+    let near = sides
+        .into_iter()
+        .filter(|(distance, stack)| *distance < REACH && stack.is_some_and(StackId::is_known));
+    near.min()?.1
+}

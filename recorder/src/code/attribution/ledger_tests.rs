@@ -1,0 +1,161 @@
+//! The census and the ledger together, on address spaces that are made up.
+
+use super::census::Census;
+use super::census::Page;
+use super::ledger::{Ledger, overlap};
+use super::stack_id::StackId;
+use super::sweeps::Touch;
+use crate::code::MIB;
+use crate::maps::{Backing, Mapping};
+use std::cell::Cell;
+use std::ops::Range;
+
+/// Ranges are in MiB.
+fn touch(ledger: &mut Ledger, mib: Range<u64>, stack: u32) {
+    let (range, bytes) = (mib.start * MIB..mib.end * MIB, (mib.end - mib.start) * MIB);
+    let touch = Touch { range, bytes, is_huge: false, ..Touch::default() };
+    ledger.notice(&touch);
+    ledger.place(&touch, StackId(stack));
+    ledger.resize(ledger.resident() + bytes);
+}
+
+/// In one mapping of 64 TiB. Gives the number of probes.
+fn count(census: &mut Census, ledger: &mut Ledger, pages: &[(Range<u64>, Page)]) -> u64 {
+    let mappings = [Mapping { range: 0..64 << 40, backing: Backing::Private, ..Mapping::default() }];
+    let probes = Cell::new(0);
+    let page = |address: u64| {
+        probes.set(probes.get() + 1);
+        Some(
+            pages
+                .iter()
+                .find(|(mib, _)| mib.contains(&(address / MIB)))
+                .map_or(Page::Absent, |(_, page)| *page),
+        )
+    };
+    let found = census.probe(&mappings, &ledger.owners, page).unwrap();
+    let count = census.count(found, ledger.resident(), &mut ledger.owners);
+    ledger.take_census(count);
+    probes.get()
+}
+
+fn held_after(ledger: &mut Ledger, pages: &[(Range<u64>, Page)]) -> Vec<(u32, u64)> {
+    count(&mut Census::new(1, ledger.resident()), ledger, pages);
+    let mut held: Vec<_> = ledger.held().map(|(stack, bytes)| (stack.0, bytes / MIB)).collect();
+    // As in a report. The cell at the edge of what was freed stays owned.
+    held.retain(|(_, mib)| *mib > 0);
+    held.sort_unstable();
+    held
+}
+
+#[test]
+fn what_was_freed_is_blamed_on_nothing_even_when_read_fills_its_addresses() {
+    let mut ledger = Ledger::new(0, false);
+    touch(&mut ledger, 0..100, 1);
+    touch(&mut ledger, 100..300, 2);
+    ledger.resize(100 * MIB);
+    assert_eq!(held_after(&mut ledger, &[(0..100, Page::Exclusive)]), [(1, 100)]);
+    ledger.resize(300 * MIB);
+    assert_eq!(held_after(&mut ledger, &[(0..300, Page::Exclusive)]), [(1, 100)]);
+}
+
+#[test]
+fn a_sweep_over_huge_pages_leaves_nothing_to_the_array_that_was_there_before() {
+    for length in [100, 126] {
+        let mut ledger = Ledger::new(0, false);
+        touch(&mut ledger, 0..length, 1);
+        for end in (2..length).step_by(26) {
+            let range = end.saturating_sub(26) * MIB..end * MIB;
+            ledger.place(&Touch { range, bytes: 26 * MIB, is_huge: true, ..Touch::default() }, StackId(2));
+        }
+        assert_eq!(held_after(&mut ledger, &[(0..length, Page::Exclusive)]), [(2, length)]);
+    }
+}
+
+#[test]
+fn a_sweep_over_huge_pages_has_its_ends_wherever_its_samples_fall_and_whatever_follows() {
+    for first in (0..26).step_by(2) {
+        let mut ledger = Ledger::new(150 * MIB, false);
+        let huge = (first + 2..=150)
+            .step_by(26)
+            .map(|end: u64| (end.saturating_sub(26).max(first) * MIB..end * MIB, 26 * MIB, true, 1));
+        for (range, bytes, is_huge, stack) in huge.chain([(900 * MIB..900 * MIB + 4096, 13 * 4096, false, 2)])
+        {
+            let touch = Touch { range, bytes, is_huge, ..Touch::default() };
+            ledger.notice(&touch);
+            ledger.place(&touch, StackId(stack));
+        }
+        ledger.resize(150 * MIB);
+        assert_eq!(held_after(&mut ledger, &[(0..150, Page::Exclusive)]), [(1, 150)], "from {first}");
+    }
+}
+
+#[test]
+fn memory_that_mremap_moved_keeps_its_stack() {
+    let mut ledger = Ledger::new(0, false);
+    touch(&mut ledger, 0..100, 1);
+    touch(&mut ledger, 1000..1200, 2);
+    touch(&mut ledger, 300..340, 2);
+    assert_eq!(held_after(&mut ledger, &[(0..340, Page::Exclusive)]), [(1, 100), (2, 240)]);
+}
+
+#[test]
+fn memory_that_was_only_read_holds_nothing() {
+    let mut ledger = Ledger::new(0, false);
+    touch(&mut ledger, 0..100, 1);
+    touch(&mut ledger, 100..500, 2);
+    ledger.resize(100 * MIB);
+    assert_eq!(held_after(&mut ledger, &[(0..100, Page::Exclusive), (100..500, Page::Shared)]), [(1, 100)]);
+}
+
+#[test]
+fn a_fork_counts_only_what_it_has_written() {
+    let (mut parent, mut child) = (Ledger::new(0, false), Ledger::new(200 * MIB, true));
+    touch(&mut parent, 0..200, 1);
+    touch(&mut child, 0..50, 2);
+    child.resize(200 * MIB);
+    let (mut census, pages) =
+        (Census::new(2, 200 * MIB), [(0..50, Page::Exclusive), (50..200, Page::Shared)]);
+    for (ledger, stack, mib) in [(&mut parent, 1, 200), (&mut child, 2, 50)] {
+        count(&mut census, ledger, &pages);
+        assert_eq!(
+            (ledger.held().collect::<Vec<_>>(), ledger.size()),
+            (vec![(StackId(stack), mib * MIB)], mib * MIB)
+        );
+    }
+}
+
+#[test]
+fn shared_memory_is_in_doubt_from_when_a_second_process_touches_it_until_a_census() {
+    let mut ledgers = [Ledger::new(0, false), Ledger::new(0, false)];
+    ledgers[0].share(100 * MIB);
+    assert_eq!(overlap(ledgers.iter()), 0);
+    held_after(&mut ledgers[0], &[]);
+    ledgers[1].share(60 * MIB);
+    assert_eq!(overlap(ledgers.iter()), 60 * MIB);
+    held_after(&mut ledgers[1], &[]);
+    assert_eq!(overlap(ledgers.iter()), 0);
+}
+
+#[test]
+fn a_tebibyte_in_one_process_or_in_128_takes_few_probes_and_few_claims() {
+    for ranks in [1, 128] {
+        let (each, mut probes) = ((1 << 20) / ranks, 0);
+        let mut census = Census::new(ranks as usize, each * MIB);
+        for _ in 0..ranks {
+            let mut ledger = Ledger::new(0, false);
+            // Two lines take turns, three to one.
+            for start in (0..each).step_by(16) {
+                touch(&mut ledger, start..start + 12, 1);
+                touch(&mut ledger, start + 12..start + 16, 2);
+            }
+            while ledger.owners.len() > 20_000 / ranks as usize {
+                ledger.owners.coarsen();
+            }
+            probes += count(&mut census, &mut ledger, &[(0..each, Page::Exclusive)]);
+            let share =
+                ledger.held().find(|(stack, _)| *stack == StackId(1)).unwrap().1 as f64 / (each * MIB) as f64;
+            assert!((share - 0.75).abs() < if ranks == 1 { 0.05 } else { 0.15 }, "{share}");
+        }
+        assert!(probes < 60_000, "{probes}");
+    }
+}
