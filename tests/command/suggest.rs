@@ -78,7 +78,15 @@ fn from_accounting_alone_it_sizes_a_run_by_its_input_and_leaves_out_the_referenc
     let jobs: Vec<_> = ids
         .iter()
         .zip(&comments)
-        .map(|(id, it)| [("JobID", *id), ("JobName", "align"), ("Comment", it.as_str())])
+        .map(|(id, it)| {
+            [
+                ("JobID", *id),
+                ("JobIDRaw", *id),
+                ("User", "ada"),
+                ("JobName", "align"),
+                ("Comment", it.as_str()),
+            ]
+        })
         .collect();
     desk.with_sacct(&Vec::from_iter(jobs.iter().map(|job| &job[..])));
     desk.out("truncate -s 50M a; truncate -s 800M b; truncate -s 51M c");

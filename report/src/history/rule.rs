@@ -15,6 +15,10 @@ const SUBMISSIONS_TO_FORGET_A_KILL: usize = 20;
 /// A size that the peaks explain after a kill is at least so much above what was too little.
 const LEAST_STEP_UP: f64 = 1.2;
 
+/// For an input, while the sizes of few earlier ones do not yet explain their peaks.
+const MARGIN_AFTER_ONE_RUN: f64 = 0.5;
+const FOR_A_NEW_INPUT: Bytes = Bytes::mib(64);
+
 pub struct History {
     /// Of the submissions that finished and still count, the newest first.
     peaks: Vec<Bytes>,
@@ -105,7 +109,16 @@ impl History {
             .filter(|it| self.peaks.len() >= margin::ENOUGH_RUNS && Some(*it) > highest);
         needs.extend(surprise.map(|too_little| Need::at_least(too_little.times(2.0), Basis::Kill)));
         let peak = highest.map(|peak| peak.times(self.growth_beyond_the_inputs(input)));
-        Outcome { peak, margin: margin(&self.peaks), needs, ..Outcome::default() }
+        let is_new_input = input.is_some() && self.fitted_runs < RECENT;
+        let peak = peak.map(|peak| if is_new_input { peak + FOR_A_NEW_INPUT } else { peak });
+        Outcome { peak, margin: self.margin(input.is_some()), needs, ..Outcome::default() }
+    }
+
+    /// A few runs say little of another input, so that margin shrinks as they add up.
+    fn margin(&self, is_for_an_input: bool) -> Option<f64> {
+        let usual = margin(&self.peaks);
+        let of_few_runs = 1.0 + MARGIN_AFTER_ONE_RUN / self.fitted_runs.max(1) as f64;
+        if is_for_an_input { Some(usual.unwrap_or(advice::MARGIN).max(of_few_runs)) } else { usual }
     }
 
     /// Runs of much the same size cannot show that the size does not matter.
@@ -175,7 +188,7 @@ impl fmt::Display for Answer<'_> {
                 }
             }
             (None, Some(highest)) => {
-                let percent = (margin(&history.peaks).unwrap_or(advice::MARGIN) - 1.0) * 100.0;
+                let percent = (history.margin(self.input.is_some()).unwrap_or(advice::MARGIN) - 1.0) * 100.0;
                 let runs = count(history.fitted_runs as u64, "run");
                 write!(
                     f,

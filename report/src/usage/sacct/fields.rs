@@ -16,6 +16,8 @@ const TOKEN_OPENING: &str = "memprofile[";
 pub struct Fields<'a> {
     pub cluster: Cow<'a, str>,
     pub id: Cow<'a, str>,
+    /// As users write it, which tells an array's elements from separate jobs.
+    pub label: Cow<'a, str>,
     pub user: Cow<'a, str>,
     pub account: Cow<'a, str>,
     pub partition: Cow<'a, str>,
@@ -155,6 +157,7 @@ fn parse<'a>(
     }
     Ok(Some(Fields {
         cluster: word(Column::Cluster),
+        label: Some(word(Column::Id)).filter(|label| label.contains('_')).unwrap_or_else(|| id.clone()),
         id,
         user,
         account: word(Column::Account),

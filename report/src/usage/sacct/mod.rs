@@ -29,7 +29,7 @@ use std::process::{Command, Stdio};
 /// The command whose output `usage --sacct` reads best. No job's name can imitate a random delimiter.
 const SAVE_SACCT: &str = include_str!("../save-sacct.txt");
 
-const FIELDS: [&str; 10] = [
+const FIELDS: [&str; 11] = [
     "JobIDRaw",
     "User",
     "State",
@@ -38,6 +38,7 @@ const FIELDS: [&str; 10] = [
     "AllocTRES",
     "Account",
     "Partition",
+    "JobID",
     "JobName",
     "Comment",
 ];
@@ -193,8 +194,8 @@ fn job(fields: &Fields, names: &mut Names) -> Job {
             partition: names.add(&fields.partition),
         },
         id: None,
-        order: fields.id.split(['_', '+']).next().and_then(|number| number.parse().ok()).unwrap_or(0),
-        place: Run::place_in(&fields.id),
+        order: fields.label.split(['_', '+']).next().and_then(|number| number.parse().ok()).unwrap_or(0),
+        place: Run::place_in(&fields.label),
         input: token.input.map_or(0.0, |size| in_mib(size) as f32),
         has_finished: fields.has_completed,
         end_reason: fields.end_reason,
