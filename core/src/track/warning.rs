@@ -9,7 +9,7 @@ const SECONDS_TO_REACT: f64 = 1.25;
 /// Of the limit. Anything faster is more often a load that will stop by itself, so it brings the warning no sooner.
 const FASTEST_SHARE_A_SECOND: f64 = 0.2;
 
-const SECONDS_OF_GROWTH: f64 = 2.0;
+const SECONDS_OF_GROWTH: f64 = 3.0;
 
 /// `curve` is the step's recent sizes, up to now. `held` is all under the `limit` that cannot be reclaimed.
 pub fn is_due(share: f64, curve: &[(f64, Bytes)], held: Bytes, limit: Bytes) -> bool {

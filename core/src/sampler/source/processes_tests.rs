@@ -50,11 +50,16 @@ fn a_task_that_ended_before_it_was_watched_is_gone_once() {
 #[test]
 fn a_process_that_has_the_pid_of_a_member_is_not_signalled_for_it() {
     let (mut child, pid, mut processes) = counted_child();
+    let signal_all = |processes: &Processes, signal| {
+        for (listed, stat) in processes.all_now().into_iter().filter(|(listed, _)| *listed == pid) {
+            crate::kernel::process::signal(listed, stat.start_ticks, signal);
+        }
+    };
     processes.live.get_mut(&pid).unwrap().stat.start_ticks -= 1;
-    assert!(processes.all_now().into_iter().all(|(listed, _)| listed != pid));
+    signal_all(&processes, rustix::process::Signal::KILL);
     processes.live.get_mut(&pid).unwrap().stat.start_ticks += 1;
-    assert!(processes.all_now().into_iter().any(|(listed, _)| listed == pid));
-    child.kill().and_then(|()| child.wait()).unwrap();
+    signal_all(&processes, rustix::process::Signal::TERM);
+    assert_eq!(std::os::unix::process::ExitStatusExt::signal(&child.wait().unwrap()), Some(libc::SIGTERM));
 }
 
 #[test]
