@@ -2,6 +2,7 @@
 
 use super::join::{Join, Placement};
 use super::ledger::Ledger;
+use super::lessons::Lessons;
 use super::observation::{Size, StackSource};
 use super::polling::Polling;
 use super::snapshot::ProcessSnapshot;
@@ -40,7 +41,6 @@ pub struct Account {
     before_fall: Option<(ProcessSnapshot, u64)>,
 }
 
-#[derive(Default)]
 struct Thread {
     sweeps: Sweeps,
     join: Join,
@@ -91,7 +91,10 @@ impl Account {
         if self.threads.len() > MOST_THREADS {
             self.threads.retain(|_, thread| thread.join.is_waiting());
         }
-        let thread = self.threads.entry(tid).or_default();
+        let thread = self
+            .threads
+            .entry(tid)
+            .or_insert_with(|| Thread { sweeps: Sweeps::of_thread(tid), join: Join::default() });
         let touch = thread.sweeps.follow(fault, pages);
         self.ledger.notice(&touch);
         self.has_new_samples = true;
@@ -114,9 +117,15 @@ impl Account {
         }
     }
 
-    pub(super) fn place_touches(&mut self, now: u64, is_hurried: bool, tallies: &mut Tallies) {
+    pub(super) fn place_touches(
+        &mut self,
+        now: u64,
+        is_hurried: bool,
+        lessons: &mut Lessons,
+        tallies: &mut Tallies,
+    ) {
         for thread in self.threads.values_mut() {
-            thread.join.settle(now, is_hurried, |touch, stack, placement| {
+            thread.join.place_touches(now, is_hurried, lessons, |touch, stack, placement| {
                 match placement {
                     Placement::First => self.ledger.place(touch, stack),
                     Placement::Correction => self.ledger.correct(touch, stack),

@@ -29,7 +29,8 @@ pub struct Join {
     /// Each with the stack that it gets if no reading fits.
     waiting: VecDeque<(Touch, StackId)>,
     latest: Option<Touch>,
-    lessons: Lessons,
+    /// Of the lessons, when `unexplained` was last gone through.
+    lessons_version: u64,
     /// Touches that got no stack, each with the size of its sweep.
     unexplained: VecDeque<(Touch, u64)>,
 }
@@ -104,7 +105,14 @@ impl Join {
     }
 
     /// Gives the touches about which nothing more will be learned. In a hurry, also those that have a likely stack.
-    pub fn settle(&mut self, now: u64, is_hurried: bool, mut place: impl FnMut(&Touch, StackId, Placement)) {
+    pub fn place_touches(
+        &mut self,
+        now: u64,
+        is_hurried: bool,
+        lessons: &mut Lessons,
+        mut place: impl FnMut(&Touch, StackId, Placement),
+    ) {
+        self.explain_earlier_touches(lessons, &mut place);
         let second_latest = self.readings.iter().nth_back(1).map_or(0, |reading| reading.cause.time);
         let mut sweep = (0, 0);
         while let Some((touch, fallback)) = self.waiting.front().cloned() {
@@ -128,14 +136,15 @@ impl Join {
                 return;
             }
             let swept = touch.swept.max(sweep.1);
-            let stack = read.or_else(|| self.lessons.stack_of(&touch, swept)).unwrap_or(fallback);
+            let stack = read.or_else(|| lessons.stack_of(&touch, swept)).unwrap_or(fallback);
             place(&touch, stack, Placement::First);
             self.waiting.pop_front();
             if !stack.is_known() {
                 self.unexplained.truncate(MOST_UNEXPLAINED - 1);
                 self.unexplained.push_front((touch, swept));
-            } else if self.is_sure_of(&touch, stack) && self.lessons.learn(&touch, stack) {
-                self.explain_earlier_touches(&mut place);
+            } else if self.is_sure_of(&touch, stack) {
+                lessons.learn(&touch, stack);
+                self.explain_earlier_touches(lessons, &mut place);
             }
         }
     }
@@ -146,9 +155,16 @@ impl Join {
             .any(|it| it.stack == stack && it.trust > Trust::Late && it.cause.sweep == touch.sweep)
     }
 
-    fn explain_earlier_touches(&mut self, place: &mut impl FnMut(&Touch, StackId, Placement)) {
+    fn explain_earlier_touches(
+        &mut self,
+        lessons: &Lessons,
+        place: &mut impl FnMut(&Touch, StackId, Placement),
+    ) {
+        if std::mem::replace(&mut self.lessons_version, lessons.version) == lessons.version {
+            return;
+        }
         self.unexplained.retain(|(touch, swept)| {
-            let stack = self.lessons.stack_of(touch, *swept);
+            let stack = lessons.stack_of(touch, *swept);
             stack.inspect(|stack| place(touch, *stack, Placement::Correction)).is_none()
         });
     }
@@ -203,7 +219,7 @@ mod tests {
                 Read(stack) => join.read(time, StackId(stack)),
             }
         }
-        join.settle(u64::MAX, false, |_, stack, _| stacks.push(stack));
+        join.place_touches(u64::MAX, false, &mut Lessons::default(), |_, stack, _| stacks.push(stack));
         stacks
     }
 

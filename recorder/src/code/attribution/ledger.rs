@@ -110,7 +110,9 @@ impl Ledger {
         let ahead = self.size().saturating_sub(all.clone().map(|(_, bytes)| bytes).sum());
         let ahead = ahead.min(self.since.unseen).min(2 * REACH);
         let sweeper = self.since.sweeper.filter(|_| self.unseen() == 0 && self.since.polled.is_empty());
-        let all = all.map(move |(stack, bytes)| (stack, bytes + if Some(stack) == sweeper { ahead.min(bytes / 4) } else { 0 }));
+        let all = all.map(move |(stack, bytes)| {
+            (stack, bytes + if Some(stack) == sweeper { ahead.min(bytes / 4) } else { 0 })
+        });
         let scale =
             (self.size() as f64 / all.clone().map(|(_, bytes)| bytes).sum::<u64>().max(1) as f64).min(1.0);
         let known = all.filter(|(stack, bytes)| stack.is_known() && *bytes > 0);

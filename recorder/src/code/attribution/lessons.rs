@@ -1,23 +1,31 @@
-//! What a thread's earlier sweeps teach about those whose stacks were read too late.
+//! What other sweeps teach about those whose stacks were read too late.
 //!
 //! A loop makes the same call again and again. Each time the same instruction faults at the same depth of the stack,
 //! over about as much memory. Once two such sweeps have shown the same stack, and none another, the rest have it too.
+//! Forked workers have the same addresses, so they learn from each other.
 
 use super::stack_id::StackId;
 use super::sweeps::{Touch, is_same_loop};
 use crate::code::MIB;
 
-const MOST_LESSONS: usize = 64;
+use rustc_hash::FxHashMap;
+
+const MOST_DEPTHS: usize = 4096;
+const MOST_AT_A_DEPTH: usize = 32;
 
 /// A sample of huge pages stands for so much, however small the array.
 const LEAST_SPREAD: u64 = 28 * MIB;
 
 #[derive(Default)]
-pub struct Lessons(Vec<Lesson>);
+pub struct Lessons {
+    /// By the stack pointer, with the latest first.
+    by_depth: FxHashMap<u64, Vec<Lesson>>,
+    /// Counts those that have become sure.
+    pub version: u64,
+}
 
 struct Lesson {
     ip: u64,
-    sp: u64,
     stack: StackId,
     longest_sweep: u64,
     sweeps: u32,
@@ -25,41 +33,39 @@ struct Lesson {
 }
 
 impl Lessons {
-    /// Takes a touch whose stack is sure. Says whether touches that had none may have one now.
-    pub fn learn(&mut self, touch: &Touch, stack: StackId) -> bool {
-        let place = self.0.iter().position(|lesson| lesson.stack == stack && lesson.is_about(touch));
+    /// Takes a touch whose stack is sure.
+    pub fn learn(&mut self, touch: &Touch, stack: StackId) {
+        if self.by_depth.len() > MOST_DEPTHS {
+            self.by_depth.clear();
+        }
+        let lessons = self.by_depth.entry(touch.sp).or_default();
+        let place =
+            lessons.iter().position(|lesson| lesson.stack == stack && is_same_loop(lesson.ip, touch.ip));
         let mut lesson = match place {
-            Some(place) => self.0.remove(place),
-            None => Lesson { ip: touch.ip, sp: touch.sp, stack, longest_sweep: 0, sweeps: 0, last_sweep: 0 },
+            Some(place) => lessons.remove(place),
+            None => Lesson { ip: touch.ip, stack, longest_sweep: 0, sweeps: 0, last_sweep: 0 },
         };
         let is_new_sweep = std::mem::replace(&mut lesson.last_sweep, touch.sweep) != touch.sweep;
         lesson.sweeps += u32::from(is_new_sweep);
         lesson.longest_sweep = lesson.longest_sweep.max(touch.swept);
-        let has_become_sure = is_new_sweep && lesson.sweeps == 2;
-        self.0.truncate(MOST_LESSONS - 1);
-        self.0.insert(0, lesson);
-        has_become_sure
+        self.version += u64::from(is_new_sweep && lesson.sweeps == 2);
+        lessons.truncate(MOST_AT_A_DEPTH - 1);
+        lessons.insert(0, lesson);
     }
 
     /// `swept` is the whole of the touch's sweep.
     pub fn stack_of(&self, touch: &Touch, swept: u64) -> Option<StackId> {
         let is_alike = |lesson: &&Lesson| {
             let longest = lesson.longest_sweep;
-            lesson.is_about(touch)
+            is_same_loop(lesson.ip, touch.ip)
                 && swept <= 2 * longest + LEAST_SPREAD
                 && longest <= 4 * swept + LEAST_SPREAD
         };
-        let alike: Vec<&Lesson> = self.0.iter().filter(is_alike).collect();
+        let alike: Vec<&Lesson> = self.by_depth.get(&touch.sp)?.iter().filter(is_alike).collect();
         let all_sweeps: u32 = alike.iter().map(|lesson| lesson.sweeps).sum();
         // A stack that is read just after its sweep is sometimes the next line's.
         let usual =
             alike.into_iter().find(|lesson| lesson.sweeps >= 2 && lesson.sweeps * 4 >= all_sweeps * 3)?;
         Some(usual.stack)
-    }
-}
-
-impl Lesson {
-    fn is_about(&self, touch: &Touch) -> bool {
-        self.sp == touch.sp && is_same_loop(self.ip, touch.ip)
     }
 }

@@ -26,6 +26,7 @@ use crate::code::clock::{MILLISECOND, SECOND};
 use account::{Account, Tallies};
 use census::{Census, Probes};
 use ledger::Ledger;
+use lessons::Lessons;
 use memprofile_core::units::Pid;
 use moments::Moments;
 use observation::{Observation, Size};
@@ -58,6 +59,7 @@ pub struct Attribution {
     pages: Pages,
     accounts: FxHashMap<Pid, Account>,
     ended: Vec<(ProcessSnapshot, u64)>,
+    lessons: Lessons,
     pub tallies: Tallies,
     pub peak: Snapshot,
     pub moments: Moments,
@@ -75,6 +77,7 @@ impl Attribution {
             pages,
             accounts: FxHashMap::default(),
             ended: Vec::new(),
+            lessons: Lessons::default(),
             tallies: Tallies::default(),
             peak: Snapshot::default(),
             moments: Moments::default(),
@@ -170,7 +173,7 @@ impl Attribution {
 
     fn place_touches(&mut self, now: u64, is_hurried: bool) {
         for account in self.accounts.values_mut() {
-            account.place_touches(now, is_hurried, &mut self.tallies);
+            account.place_touches(now, is_hurried, &mut self.lessons, &mut self.tallies);
         }
     }
 
@@ -213,7 +216,7 @@ impl Attribution {
 
     fn end(&mut self, pid: Pid, now: u64) {
         let Some(account) = self.accounts.get_mut(&pid) else { return };
-        account.place_touches(u64::MAX, true, &mut self.tallies);
+        account.place_touches(u64::MAX, true, &mut self.lessons, &mut self.tallies);
         account.ledger.close();
         let last = account.last_snapshot(now);
         self.keep_snapshot(now);

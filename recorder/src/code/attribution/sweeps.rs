@@ -82,6 +82,10 @@ pub fn is_same_loop(ip: u64, other: u64) -> bool {
 }
 
 impl Sweeps {
+    /// Its sweeps get numbers that no other thread's have.
+    pub fn of_thread(tid: i32) -> Self {
+        Self { ends: Vec::new(), count: (tid as u64) << 40 }
+    }
     pub fn follow(&mut self, fault: Fault, pages: Pages) -> Touch {
         let is_huge = pages.is_huge(fault.address, fault.page_size);
         let size = if is_huge { pages.huge } else { pages.small };
