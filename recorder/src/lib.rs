@@ -8,7 +8,6 @@ mod controller;
 mod evidence;
 mod finish;
 mod gpu;
-mod inspect;
 mod maps;
 mod recording;
 pub mod retry;

@@ -1,10 +1,8 @@
 //! A step while it runs: the sampler's messages become records, and are saved every few seconds.
 
 use crate::code::Code;
-use crate::evidence::Gatherer;
+use crate::evidence::{Gatherer, Inspector, Kill, OutputFile};
 use crate::gpu::{self, GpuWatch};
-use crate::inspect::Inspector;
-use crate::inspect::output_tail::{Kill, OutputFile};
 use crate::signals::Signals;
 use crate::stderr::JobStderr;
 use crate::wording;
@@ -302,6 +300,7 @@ impl Recording {
                 self.timeline.add(record);
             }
         }
+        self.evidence.add_extents(self.code.as_ref().map(Code::deep_stacks).unwrap_or_default());
         let of_gpus = self.gpus.as_mut().map(|gpus| gpus.records(self.timeline.summary()));
         of_gpus.into_iter().flatten().for_each(|record| _ = self.timeline.add(record));
         if let Some(peak) = self.peak.as_mut() {

@@ -32,6 +32,24 @@ impl Finding {
             Kind::UnusedNodes => ("It had several nodes, and ran on one", "Ask for one node"),
             Kind::UnusedGpu => ("A GPU was allocated and never used", "Check that the program finds it"),
             Kind::HiddenKill => ("The job exited 0 after a kill", "Check that its outputs are whole"),
+            Kind::StackLimit => {
+                ("It crashed near the limit of its stack", "Raise ulimit -s; --mem does not help")
+            }
+            Kind::MapCountLimit => {
+                ("A process had as many mappings as the kernel allows", "Use fewer and larger ones")
+            }
+            Kind::JavaNative => ("A JVM grew outside its heap", "Ask for more, and leave -Xmx alone"),
+            Kind::SizedForNode => ("A program sized itself by the node", "Tell it the job's CPUs and memory"),
+            Kind::OwnBudget => {
+                ("A tool stopped at a limit of its own", "Raise that setting; its message names it")
+            }
+            Kind::SharedMemory => {
+                ("Shared memory that workers made filled the limit", "Let them work less far ahead")
+            }
+            Kind::RankImbalance => ("One rank held far more than the others", "Spread its work"),
+            Kind::AllocatorRetention => {
+                ("Much memory was free inside malloc", "Set MALLOC_MMAP_THRESHOLD_=65536")
+            }
             Kind::LazilyFreed => {
                 ("Freed memory stayed resident, so other tools show more", "Go by the suggestion")
             }

@@ -92,6 +92,9 @@ fn refusal(job: &JobReport) -> Option<Kind> {
         Kind::AddressSpaceLimit,
         Kind::AllocationRefused,
         Kind::TmpfsFull,
+        Kind::StackLimit,
+        Kind::MapCountLimit,
+        Kind::OwnBudget,
     ];
     job.diagnosis.iter().map(|finding| finding.kind).find(|kind| all.contains(kind))
 }

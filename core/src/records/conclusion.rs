@@ -26,6 +26,14 @@ words! {
         UnusedGpu,
         HiddenKill,
         LazilyFreed,
+        StackLimit,
+        MapCountLimit,
+        JavaNative,
+        SizedForNode,
+        OwnBudget,
+        SharedMemory,
+        RankImbalance,
+        AllocatorRetention,
     }
 
     #[derive(Default, IntoStaticStr, VariantArray)]

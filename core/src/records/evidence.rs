@@ -15,6 +15,15 @@ stored! {
         pub jvms: Vec<Jvm>,
         /// Of the processes under `ulimit -v`, those that came nearest to it.
         pub address_spaces: Vec<AddressSpace>,
+        /// The processes that came near some other limit, or reserved or shared much.
+        pub extents: Vec<Extent>,
+        /// `ulimit -s` of the step's first process, where it has one.
+        pub stack_limit_bytes: Option<Bytes>,
+        /// `vm.max_map_count`, and the node's CPUs that are online.
+        pub most_mappings: Option<u32>,
+        pub node_cpus: Option<u32>,
+        /// Whether the step's stderr was a terminal or a pipe, from which no error can be read afterwards.
+        pub is_stderr_lost: bool,
         pub reading: Reading,
         pub inputs: Inputs,
         /// Those that were seen at least half full.
@@ -47,6 +56,34 @@ stored! {
         pub options: Vec<String>,
         /// Null where it publishes no counters.
         pub heap: Option<Heap>,
+        pub history: Vec<HeapUse>,
+    }
+
+    /// A JVM at one time.
+    #[derive(Copy)]
+    pub struct HeapUse {
+        pub t: f64,
+        /// The heap in use, and of that what its last collection has left.
+        pub used_bytes: Bytes,
+        pub surviving_bytes: Bytes,
+        pub committed_bytes: Bytes,
+        /// The process's memory beyond its heap. If not all of the heap has been touched, it is more.
+        pub outside_bytes: Bytes,
+    }
+
+    /// The most that a process was seen to have of each.
+    pub struct Extent {
+        pub pid: Pid,
+        pub name: String,
+        /// Of its first thread.
+        pub stack_bytes: Bytes,
+        pub stack_limit_bytes: Option<Bytes>,
+        pub mappings: u32,
+        /// Its largest private and writable mapping, touched or not, and all its others together.
+        pub reserved_bytes: Bytes,
+        pub otherwise_reserved_bytes: Bytes,
+        /// Files in RAM that have no name, and that it had open.
+        pub unlinked_bytes: Bytes,
     }
 
     /// From a JVM's own counters.
@@ -69,6 +106,9 @@ stored! {
         pub limit_bytes: Bytes,
         /// The most that it had reserved, when last seen.
         pub peak_bytes: Bytes,
+        pub threads: u32,
+        /// `ulimit -s`, which is what each thread reserves unless its program says otherwise.
+        pub thread_stack_bytes: Option<Bytes>,
     }
 
     /// The files that busy processes worked on.

@@ -27,6 +27,8 @@ pub fn find(live: &BTreeMap<Pid, Tracked>, unseen: Bytes) -> Option<Workers> {
     candidates.iter().for_each(|it| programs.entry(&it.stat.name).or_default().push(it));
     let total = |pool: &[&Tracked]| pool.iter().map(|it| size(it)).sum::<Bytes>();
     let mut pool = programs.into_values().filter(|pool| pool.len() > 1).max_by_key(|pool| total(pool))?;
+    let starter = starter_of_orphans(&pool, live);
+    pool.retain(|it| starter.is_none_or(|starter| starter.pid != it.pid));
     let largest = *pool.iter().max_by_key(|it| size(it))?;
     let is_of_like_size = |it: &Tracked| size(it) >= SMALLEST.max(size(largest).times(0.25));
     // Beside those, a fork of the same parent is a worker that has begun late.
@@ -38,8 +40,8 @@ pub fn find(live: &BTreeMap<Pid, Tracked>, unseen: Bytes) -> Option<Workers> {
         std::iter::successors(live.get(&it.stat.parent), |up| live.get(&up.stat.parent))
             .take(MOST_GENERATIONS)
     };
-    let parent =
-        ancestors(largest).find(|up| pool.iter().all(|it| ancestors(it).any(|own| own.pid == up.pid)))?;
+    let is_above_all = |up: &&Tracked| pool.iter().all(|it| ancestors(it).any(|own| own.pid == up.pid));
+    let parent = starter.or_else(|| ancestors(largest).find(is_above_all))?;
     let copied = |it: &&Tracked| {
         let shared_once = it.inherited_at_first.min(parent.status.anon + parent.status.swap);
         let allocated = it.status.anon + it.status.swap - shared_once;
@@ -55,6 +57,15 @@ pub fn find(live: &BTreeMap<Pid, Tracked>, unseen: Bytes) -> Option<Workers> {
         largest_bytes: size(largest),
         copied_bytes: pool.iter().map(copied).sum(),
     })
+}
+
+/// R starts its workers through a shell that ends at once. They are then orphans, beside an older process of their task.
+fn starter_of_orphans<'a>(pool: &[&'a Tracked], live: &BTreeMap<Pid, Tracked>) -> Option<&'a Tracked> {
+    let oldest = *pool.iter().min_by_key(|it| (it.stat.start_ticks, it.pid))?;
+    let is_its_orphan =
+        |it: &&Tracked| !live.contains_key(&it.stat.parent) && (it.task.is_none() || it.task == oldest.task);
+    (oldest.task.is_some() && pool.iter().filter(|it| it.pid != oldest.pid).all(is_its_orphan))
+        .then_some(oldest)
 }
 
 #[cfg(test)]

@@ -8,6 +8,7 @@ use super::attribution::stack_id::StackId;
 use super::attribution::sweeps::Pages;
 use super::attribution::{Attribution, CensusReason};
 use super::clock::{self, MILLISECOND, SECOND};
+use super::deep_stacks::DeepStacks;
 use super::faults::newcomers::Newcomers;
 use super::faults::record::Record;
 use super::faults::ring;
@@ -53,6 +54,7 @@ pub struct Engine {
     small: FxHashMap<Pid, u32>,
     uncovered: Uncovered,
     newcomers: Newcomers,
+    deep_stacks: DeepStacks,
     /// The rings of threads that have ended. They go once they have been read.
     orphaned: Vec<Scope>,
     /// For each ring, the samples that it lost just now.
@@ -84,6 +86,7 @@ impl Engine {
             small: FxHashMap::default(),
             uncovered: Uncovered::default(),
             newcomers: Newcomers::default(),
+            deep_stacks: DeepStacks::default(),
             orphaned: Vec::new(),
             lost: FxHashMap::default(),
             pace: Pace::new(clock::now()),
@@ -190,7 +193,8 @@ impl Engine {
         if let Some(why) = self.tools.access.refusal() {
             notes.add(wording::no_faults(why));
         }
-        Answer { snapshot, moments, running, tallies, method: self.tools.access.method(), notes }
+        let deep_stacks = self.deep_stacks.found.clone();
+        Answer { snapshot, moments, running, tallies, deep_stacks, method: self.tools.access.method(), notes }
     }
 
     /// The sampler has seen it start or grow.
@@ -316,6 +320,7 @@ impl Engine {
                 _ => self.end(pid),
             },
             Record::Sample(sample) => {
+                self.deep_stacks.take(&sample);
                 if !self.processes.contains_key(&sample.pid) {
                     let count = self.small.entry(sample.pid).or_default();
                     let is_huge = Pages::here().is_huge(sample.address, sample.page_size);

@@ -9,6 +9,7 @@
 
 mod attribution;
 mod clock;
+mod deep_stacks;
 mod engine;
 mod faults;
 mod heap;
@@ -33,7 +34,7 @@ use attribution::account::Tally;
 use attribution::moments::Moment;
 use attribution::snapshot::Snapshot;
 use attribution::stack_id::StackId;
-use memprofile_core::records::{CodeMethod, CodeProfile, Frame, OomEvent, PeakDetail, Record};
+use memprofile_core::records::{CodeMethod, CodeProfile, Extent, Frame, OomEvent, PeakDetail, Record};
 use memprofile_core::units::{Pid, unix_now};
 use rustix::event::{EventfdFlags, eventfd};
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -69,6 +70,7 @@ struct Answer {
     /// The stack of the victim's last fault, and the time.
     running: Option<(StackId, u64)>,
     tallies: Vec<(StackId, Tally)>,
+    deep_stacks: Vec<Extent>,
     method: CodeMethod,
     notes: Notes,
 }
@@ -181,6 +183,11 @@ impl Code {
         std::mem::take(&mut self.names.lock().notes).into_iter().for_each(|note| self.notes.add(note));
         let notes = self.notes.0.iter().map(|text| Record::Note { text: text.clone() });
         notes.collect::<Vec<_>>().into_iter().chain(self.profile(is_final).into_iter().flatten()).collect()
+    }
+
+    /// The processes that went deep into their stacks.
+    pub fn deep_stacks(&self) -> Vec<Extent> {
+        self.answer.as_ref().map(|answer| answer.deep_stacks.clone()).unwrap_or_default()
     }
 
     /// The process and the stack that held most, if the profile is of this peak.

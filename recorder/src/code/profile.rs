@@ -109,7 +109,12 @@ pub fn assemble(answer: &Answer, names: &Names, t_of: impl Fn(u64) -> f64) -> Pr
 }
 
 /// A moment keeps its largest stacks. The others count for a stack that is only their line, so that the lines add up.
-fn add_moments(record: &mut CodeProfile, answer: &Answer, places: &FxHashMap<StackId, usize>, t_of: impl Fn(u64) -> f64) {
+fn add_moments(
+    record: &mut CodeProfile,
+    answer: &Answer,
+    places: &FxHashMap<StackId, usize>,
+    t_of: impl Fn(u64) -> f64,
+) {
     let table = LineTable::of(record, &code::ownership_of(record, &[]));
     let mut bare_stacks: BTreeMap<usize, usize> = BTreeMap::new();
     let smallest = record.bytes.times(SMALLEST_SHARE);
@@ -125,17 +130,23 @@ fn add_moments(record: &mut CodeProfile, answer: &Answer, places: &FxHashMap<Sta
         }
         let mut kept = BTreeMap::new();
         for (rank, (place, bytes)) in sorted(by_place).into_iter().enumerate() {
-            let line = table.of_stack[place].filter(|_| rank >= MOST_STACKS_OF_A_MOMENT / 2 || bytes < smallest.times(10.0));
+            let line = table.of_stack[place]
+                .filter(|_| rank >= MOST_STACKS_OF_A_MOMENT / 2 || bytes < smallest.times(10.0));
             let add_bare_stack = || {
                 let whole = &record.stacks[place];
-                let bare = HeldStack { process: whole.process.clone(), frames: vec![whole.frames[table.depths[place]]], ..HeldStack::default() };
+                let bare = HeldStack {
+                    process: whole.process.clone(),
+                    frames: vec![whole.frames[table.depths[place]]],
+                    ..HeldStack::default()
+                };
                 record.stacks.push(bare);
                 record.stacks.len() - 1
             };
             let place = line.map_or(place, |line| *bare_stacks.entry(line).or_insert_with(add_bare_stack));
             *kept.entry(place).or_default() += bytes;
         }
-        let held = sorted(kept).into_iter().filter(|(_, bytes)| *bytes > smallest).take(MOST_STACKS_OF_A_MOMENT);
+        let held =
+            sorted(kept).into_iter().filter(|(_, bytes)| *bytes > smallest).take(MOST_STACKS_OF_A_MOMENT);
         let held = held.map(|(place, bytes)| (place as u32, bytes)).collect();
         record.moments.push(CodeMoment { t: t_of(moment.time), bytes: Bytes(moment.size), held });
     }

@@ -2,10 +2,10 @@
 
 use super::environment::Environment;
 use super::proc;
-use memprofile_core::kernel::process::Stat;
-use memprofile_core::records::{Heap, Jvm};
+use memprofile_core::kernel::process::{Stat, Status};
+use memprofile_core::records::{Heap, HeapUse, Jvm};
 use memprofile_core::text::shorten;
-use memprofile_core::units::{Bytes, Pid};
+use memprofile_core::units::{Bytes, Pid, unix_now};
 use memprofile_report::store::open_regular;
 use std::collections::HashMap;
 use std::fs::File;
@@ -14,6 +14,7 @@ use std::os::unix::fs::FileExt;
 const MOST_KEPT: usize = 8;
 const MOST_WATCHED: usize = 64;
 const MOST_OPTIONS: usize = 8;
+const MOST_READINGS: usize = 120;
 
 /// The file is 32 or 64 KiB unless told otherwise.
 const MOST_READ: usize = 128 << 10;
@@ -30,11 +31,13 @@ pub struct Jvms {
     live: HashMap<Pid, (Jvm, Option<File>)>,
     ended: Vec<Jvm>,
     attempts: HashMap<Pid, u8>,
+    /// Unix time of the step's start.
+    started: f64,
 }
 
 impl Jvms {
-    pub fn after(ended: Vec<Jvm>) -> Self {
-        Self { ended, ..Self::default() }
+    pub fn after(ended: Vec<Jvm>, started: f64) -> Self {
+        Self { ended, started, ..Self::default() }
     }
 
     pub fn look_at(&mut self, pid: Pid, stat: &Stat, peak: Bytes) {
@@ -45,20 +48,25 @@ impl Jvms {
         }
         if let Some((jvm, file)) = self.live.get_mut(&pid) {
             jvm.peak_bytes = jvm.peak_bytes.max(peak);
-            file.iter().for_each(|file| update(jvm, file));
+            if let Some(heap_use) = file.as_ref().and_then(|file| update(jvm, file)) {
+                add_to_history(
+                    jvm,
+                    HeapUse { t: ((unix_now() - self.started) * 1000.0).round() / 1000.0, ..heap_use },
+                );
+            }
         }
     }
 
     pub fn note_end(&mut self, pid: Pid, peak: Bytes) {
         self.attempts.remove(&pid);
         let Some((mut jvm, file)) = self.live.remove(&pid) else { return };
-        file.iter().for_each(|file| update(&mut jvm, file));
+        file.iter().for_each(|file| _ = update(&mut jvm, file));
         self.ended.push(Jvm { peak_bytes: jvm.peak_bytes.max(peak), ..jvm });
         self.ended = largest(std::mem::take(&mut self.ended));
     }
 
     pub fn read_counters(&mut self) {
-        self.live.values_mut().for_each(|(jvm, file)| file.iter().for_each(|file| update(jvm, file)));
+        self.live.values_mut().for_each(|(jvm, file)| file.iter().for_each(|file| _ = update(jvm, file)));
     }
 
     pub fn evidence(&self) -> Vec<Jvm> {
@@ -113,17 +121,38 @@ fn heap_options(text: &str) -> Vec<String> {
     last
 }
 
-fn update(jvm: &mut Jvm, file: &File) {
+/// When there are too many, each pair of readings gives way to the higher one.
+fn add_to_history(jvm: &mut Jvm, heap_use: HeapUse) {
+    let Some(status) = Status::read(jvm.pid) else { return };
+    let outside_bytes = status.anon + status.shmem + status.swap - heap_use.committed_bytes;
+    jvm.history.push(HeapUse { outside_bytes, ..heap_use });
+    if jvm.history.len() > MOST_READINGS {
+        let higher =
+            |pair: &[HeapUse]| pair.iter().copied().max_by_key(|it| it.used_bytes + it.outside_bytes);
+        jvm.history = jvm.history.chunks(2).filter_map(higher).collect();
+    }
+}
+
+fn update(jvm: &mut Jvm, file: &File) -> Option<HeapUse> {
     let mut bytes = vec![0; MOST_READ];
     let length = file.read_at(&mut bytes, 0).unwrap_or(0);
     let counters = Counters::parse(&bytes[..length]);
     if let Some(arguments) = counters.text("java.rt.vmArgs").map(heap_options).filter(|all| !all.is_empty()) {
         jvm.options = arguments;
     }
-    if let Some(heap) = counters.heap() {
-        let before = jvm.heap.unwrap_or_default().committed_bytes;
-        jvm.heap = Some(Heap { committed_bytes: heap.committed_bytes.max(before), ..heap });
-    }
+    let heap = counters.heap()?;
+    let before = jvm.heap.unwrap_or_default().committed_bytes;
+    jvm.heap = Some(Heap { committed_bytes: heap.committed_bytes.max(before), ..heap });
+    // New objects are in the young generation's first space until a collection moves those that survive.
+    let young =
+        |space: u8| Bytes(counters.number(&format!("sun.gc.generation.0.space.{space}.used")).unwrap_or(0));
+    let surviving_bytes = heap.old_used_bytes + young(1) + young(2);
+    Some(HeapUse {
+        used_bytes: surviving_bytes + young(0),
+        surviving_bytes,
+        committed_bytes: heap.committed_bytes,
+        ..HeapUse::default()
+    })
 }
 
 /// Each counter's value by its name. The file is the user's, so no offset in it is trusted.

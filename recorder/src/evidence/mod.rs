@@ -2,25 +2,31 @@
 //!
 //! All of it can block, on a process's memory or the user's filesystem, so workers do it and publish what they find.
 
-mod address_space;
+mod commands;
 mod environment;
 mod inputs;
+mod inspector;
 mod jvm;
+mod last_lines;
 mod leftovers;
+pub mod limits;
 mod output;
 mod probe;
 mod proc;
 mod ram_filesystems;
 mod reading;
 
+pub use inspector::Inspector;
+pub use last_lines::Kill;
+pub use output::OutputFile;
+
 use crate::worker::{Promise, Worker};
 use inputs::{InputFinder, Invocation};
 use memprofile_core::destination::Destination;
 use memprofile_core::input::Stated;
-use memprofile_core::records::{End, Evidence, Process, Row, Site};
+use memprofile_core::records::{End, Evidence, Extent, Process, Row, Site};
 use memprofile_core::step_info::StepInfo;
 use memprofile_core::units::{Bytes, Pid, StepId};
-use output::OutputFile;
 use probe::{Probe, Published, Subject};
 use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -68,7 +74,11 @@ impl Gatherer {
             probe: Worker::isolated(move || Probe::new(for_probe, started)),
             published,
             inputs: Arc::new(Mutex::new(inputs)),
-            output_files: OutputFile::of(destination, info.is_first_node).into_iter().collect(),
+            // One node is enough to read the file that all of them share.
+            output_files: OutputFile::of(destination)
+                .filter(|_| info.is_first_node || destination.step_output_file.is_some())
+                .into_iter()
+                .collect(),
             outputs: None,
             is_script: info.header.step == StepId::Batch,
             first: None,
@@ -107,7 +117,7 @@ impl Gatherer {
         if is_first
             || process.peak_bytes >= SMALLEST_SUBJECT
             || probe::is_launcher(&process.name)
-            || address_space::limit(process.pid).is_some()
+            || limits::on_address_space(process.pid).is_some()
         {
             let is_new = self.subjects.insert(process.pid) || is_new_program;
             self.post(move |probe| probe.look_at(subject, is_new));
@@ -119,7 +129,7 @@ impl Gatherer {
     /// A step that does nothing is not polled, and one that has run for long only seldom.
     pub fn take_row(&mut self, row: &Row) {
         if let Some(first) = self.first.clone().filter(|_| !self.is_first_limited)
-            && address_space::limit(first.pid).is_some()
+            && limits::on_address_space(first.pid).is_some()
         {
             self.is_first_limited = true;
             self.post(move |probe| probe.look_at(first, false));
@@ -131,20 +141,24 @@ impl Gatherer {
             }
         }
         let before = &self.polled;
-        let has_worked = row.cpu_seconds > before.cpu_seconds + 0.05 || row.read_bytes > before.read_bytes;
+        let has_worked = row.cpu_seconds > before.cpu_seconds + 0.05
+            || row.read_bytes > before.read_bytes
+            || row.threads != before.threads
+            || row.bytes > before.bytes + Bytes::mib(1);
         let is_due = row.t - before.t >= (row.t / 8.0).clamp(0.9, 60.0);
         let is_filling = row.kinds.shared_bytes > before.kinds.shared_bytes.times(1.02) + Bytes::mib(1);
         if (has_worked && is_due || is_filling) && self.probe.backlog() < 8 {
             self.polled = row.clone();
             let largest: Vec<Pid> = row.top.iter().map(|(pid, _)| *pid).collect();
-            self.post(move |probe| probe.poll(&largest));
+            let has_shared_memory = row.kinds.shared_bytes > Bytes::mib(8);
+            self.post(move |probe| probe.poll(&largest, has_shared_memory));
         }
     }
 
     /// For a process that has just grown, and may be about to be refused more.
     pub fn take_growth(&mut self, pid: Pid) {
-        if address_space::limit(pid).is_some() {
-            self.post(move |probe| probe.measure_address_space(pid));
+        if limits::on_address_space(pid).is_some() {
+            self.post(move |probe| probe.measure_limits(pid));
         }
     }
 
@@ -179,6 +193,12 @@ impl Gatherer {
         }
     }
 
+    pub fn add_extents(&mut self, extents: Vec<Extent>) {
+        for extent in extents {
+            limits::keep_extent(&mut self.published.lock().evidence, extent);
+        }
+    }
+
     /// Whatever is known by the deadline.
     pub fn conclude(&mut self, deadline: Instant) -> Evidence {
         self.probe.settles_by(deadline);
@@ -200,6 +220,7 @@ impl Gatherer {
         !evidence.jvms.is_empty()
             || !evidence.address_spaces.is_empty()
             || !evidence.ram_filesystems.is_empty()
+            || !evidence.extents.is_empty()
             || self.is_script && evidence.launchers.contains_key("srun")
     }
 

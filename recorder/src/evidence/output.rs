@@ -10,23 +10,31 @@ use std::path::PathBuf;
 
 const BYTES_READ: u64 = 128 << 10;
 const LAST_LINES: usize = 12;
-const EARLIER_LINES: usize = 8;
+const EARLIER_LINES: usize = 20;
 const LONGEST_LINE: usize = 240;
 
-const TELLING_WORDS: [&str; 5] = ["memory", "alloc", "no space", "bus error", "traceback"];
+const TELLING_WORDS: [&str; 9] = [
+    "memory",
+    "alloc",
+    "no space",
+    "bus error",
+    "traceback",
+    "solution:",
+    "maxsize",
+    "segmentation",
+    "thread",
+];
 
 #[derive(Clone)]
 pub struct OutputFile {
     pub path: PathBuf,
     /// What lies before this is not the job's.
-    start: u64,
+    pub(super) start: u64,
 }
 
 impl OutputFile {
-    /// One node is enough to read the file that all of them share.
-    pub fn of(destination: &Destination, is_first_node: bool) -> Option<Self> {
-        let shared = destination.output_file.as_ref().filter(|_| is_first_node);
-        let path = destination.step_output_file.as_ref().or(shared)?;
+    pub fn of(destination: &Destination) -> Option<Self> {
+        let path = destination.step_output_file.as_ref().or(destination.output_file.as_ref())?;
         Some(Self { path: path.into(), start: destination.output_start })
     }
 
@@ -43,13 +51,17 @@ impl OutputFile {
     }
 
     pub fn telling_lines(&self) -> Option<Vec<String>> {
+        Some(telling_lines(&self.tail(BYTES_READ)?)).filter(|lines| !lines.is_empty())
+    }
+
+    pub(super) fn tail(&self, most_bytes: u64) -> Option<String> {
         let file = open_regular(&self.path).ok()?;
         let end = file.metadata().ok()?.len();
         // A file that has shrunk was begun anew.
-        let start = (if end < self.start { 0 } else { self.start }).max(end.saturating_sub(BYTES_READ));
+        let start = (if end < self.start { 0 } else { self.start }).max(end.saturating_sub(most_bytes));
         let mut bytes = vec![0; (end - start) as usize];
         let length = file.read_at(&mut bytes, start).ok()?;
-        Some(telling_lines(&from_bytes(&bytes[..length]))).filter(|lines| !lines.is_empty())
+        Some(from_bytes(&bytes[..length]))
     }
 }
 

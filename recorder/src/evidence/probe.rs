@@ -2,10 +2,12 @@
 
 use super::environment::Environment;
 use super::jvm::Jvms;
+use super::limits::Limits;
 use super::output::OutputFile;
 use super::ram_filesystems::RamFilesystems;
 use super::reading::Readers;
-use super::{address_space, leftovers};
+use super::{leftovers, limits};
+use memprofile_core::kernel::file::{number, read_all};
 use memprofile_core::kernel::process::Stat;
 use memprofile_core::records::Evidence;
 use memprofile_core::units::{Bytes, Pid};
@@ -68,6 +70,9 @@ pub struct Probe {
     published: Published,
     /// Unix time.
     started: f64,
+    limits: Limits,
+    /// Whether the step holds shared memory, so that it is worth asking who made it.
+    has_shared_memory: bool,
     jvms: Jvms,
     ram_filesystems: RamFilesystems,
     readers: Readers,
@@ -75,8 +80,21 @@ pub struct Probe {
 
 impl Probe {
     pub fn new(published: Published, started: f64) -> Self {
-        let jvms = Jvms::after(published.lock().evidence.jvms.clone());
-        Self { published, started, jvms, ram_filesystems: RamFilesystems::new(), readers: Readers::default() }
+        let jvms = Jvms::after(published.lock().evidence.jvms.clone(), started);
+        let most_mappings = read_all("/proc/sys/vm/max_map_count").and_then(|text| number(&text));
+        // SAFETY: it only reads a setting.
+        let node_cpus = unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) };
+        published.lock().evidence.most_mappings = most_mappings.and_then(|most| most.try_into().ok());
+        published.lock().evidence.node_cpus = node_cpus.try_into().ok();
+        Self {
+            published,
+            started,
+            limits: Limits::new(),
+            has_shared_memory: false,
+            jvms,
+            ram_filesystems: RamFilesystems::new(),
+            readers: Readers::default(),
+        }
     }
 
     /// When it is new to us, and again each time that it has grown by a good part.
@@ -85,7 +103,7 @@ impl Probe {
         let Some(stat) = Stat::read(pid).filter(|stat| stat.start_ticks == subject.start_ticks) else {
             return;
         };
-        self.measure_address_space(pid);
+        self.measure_limits(pid);
         if is_new {
             let environment = Environment::of(pid);
             {
@@ -94,6 +112,7 @@ impl Probe {
                 if found.ranks.len() < MOST_RANKS {
                     found.ranks.extend(environment.rank().map(|rank| (pid, rank)));
                 }
+                found.evidence.stack_limit_bytes = found.evidence.stack_limit_bytes.or(limits::on_stack(pid));
                 found.evidence.deadline = found.evidence.deadline.or(environment.deadline(self.started));
                 if is_launcher(&subject.name) && !stat.is_fork {
                     *found.evidence.launchers.entry(subject.name.clone()).or_default() += 1;
@@ -106,23 +125,30 @@ impl Probe {
         self.publish();
     }
 
-    pub fn measure_address_space(&mut self, pid: Pid) {
-        if let Some(space) = address_space::measure(pid) {
-            address_space::keep_nearest(&mut self.published.lock().evidence.address_spaces, space);
+    pub fn measure_limits(&mut self, pid: Pid) {
+        let Some((space, extent)) = self.limits.measure(pid, self.has_shared_memory) else { return };
+        let evidence = &mut self.published.lock().evidence;
+        if let Some(space) = space {
+            limits::keep_address_space(evidence, space);
+        }
+        if let Some(extent) = extent {
+            limits::keep_extent(evidence, extent);
         }
     }
 
     pub fn note_end(&mut self, subject: &Subject) {
         self.jvms.note_end(subject.pid, subject.peak);
         self.readers.forget(subject.pid);
+        self.limits.forget(subject.pid);
         self.ram_filesystems.measure();
         self.publish();
     }
 
-    pub fn poll(&mut self, largest: &[Pid]) {
+    pub fn poll(&mut self, largest: &[Pid], has_shared_memory: bool) {
+        self.has_shared_memory = has_shared_memory;
         self.ram_filesystems.measure();
         for pid in largest {
-            self.measure_address_space(*pid);
+            self.measure_limits(*pid);
             Stat::read(*pid).inspect(|stat| self.jvms.look_at(*pid, stat, Bytes::ZERO));
         }
         self.publish();
@@ -144,7 +170,11 @@ impl Probe {
     }
 
     fn note_error_file(&mut self, pid: Pid) {
-        let Some(path) = OutputFile::path_of_stderr(pid) else { return };
+        let Some(path) = OutputFile::path_of_stderr(pid) else {
+            let is_there = std::fs::read_link(format!("/proc/{pid}/fd/2")).is_ok();
+            self.published.lock().evidence.is_stderr_lost |= is_there;
+            return;
+        };
         if self.published.lock().error_files.iter().any(|known| known.path == path) {
             return;
         }

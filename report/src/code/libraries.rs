@@ -12,7 +12,8 @@ pub fn is_python_library(file: &str) -> bool {
 pub fn package_of(file: &str) -> Option<&str> {
     let folders = ["/site-packages/", "/dist-packages/", "/.julia/packages/"];
     let in_standard_library = || file.rsplit_once("/lib/python3")?.1.split_once('/');
-    let (_, rest) = folders.iter().find_map(|folder| file.rsplit_once(folder)).or_else(in_standard_library)?;
+    let (_, rest) =
+        folders.iter().find_map(|folder| file.rsplit_once(folder)).or_else(in_standard_library)?;
     rest.split(['/', '.']).next()
 }
 

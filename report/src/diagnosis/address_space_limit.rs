@@ -18,7 +18,7 @@ pub fn rule(job: &JobReport) -> Option<Ruling> {
     });
     let (part, space) = all.max_by_key(|(_, space)| nearness(space).to_bits())?;
     let factor = site_factor(job, part, space);
-    refused(job, part, space, factor).or_else(|| {
+    for_threads(job, part, space).or_else(|| refused(job, part, space, factor)).or_else(|| {
         let need = Need::not_below(space.peak_bytes.times(MARGIN / factor?), Basis::AddressSpace);
         Some(Ruling::need(part, need))
     })
@@ -36,9 +36,36 @@ fn site_factor(job: &JobReport, part: &NodeReport, space: &AddressSpace) -> Opti
     (request.times(factor).distance(space.limit_bytes) <= space.limit_bytes.times(0.02)).then_some(factor)
 }
 
+/// Each thread reserves a stack and a heap of its own. A limit on the number of threads gives the same errors.
+fn for_threads(job: &JobReport, part: &NodeReport, space: &AddressSpace) -> Option<Ruling> {
+    const ERRORS: [&str; 5] = [
+        "can't start new thread",
+        "pthread_create",
+        "Thread creation failed",
+        "create native thread",
+        "failed to spawn thread",
+    ];
+    let error = ERRORS.into_iter().find(|words| output::last_lines(job).any(|line| line.contains(words)))?;
+    if !job.has_failed_without_a_kill() || nearness(space) < 0.5 || space.threads < 2 {
+        return None;
+    }
+    let stacks = space
+        .thread_stack_bytes
+        .map_or_else(String::new, |each| format!(", each with a stack of {each} (ulimit -s)"));
+    let text = format!(
+        "\"{error}\" came under an address-space limit of {} (ulimit -v). {} was last seen with {} reserved, and {} threads{stacks}.",
+        space.limit_bytes,
+        phrases::process(part, space.pid, &space.name),
+        space.peak_bytes,
+        space.threads
+    );
+    let advice = "Start fewer threads, as with OMP_NUM_THREADS=$SLURM_CPUS_PER_TASK, or remove the limit with ulimit -v unlimited.";
+    Some(Ruling::finding(Kind::AddressSpaceLimit, text, advice.into()))
+}
+
 fn refused(job: &JobReport, part: &NodeReport, space: &AddressSpace, factor: Option<f64>) -> Option<Ruling> {
     let (limit, is_near) = (space.limit_bytes, nearness(space) >= 0.8);
-    let has_failed = job.figures.complete && !job.has_finished_its_work() && !job.figures.ran_out();
+    let has_failed = job.has_failed_without_a_kill();
     // C programs have no common words for it, so these count only where the limit was all but reached.
     let in_other_words = || {
         let words = ["Cannot allocate memory", "MemoryError", "bad_alloc", "Could not reserve enough space"];
@@ -99,7 +126,14 @@ mod tests {
 
     fn limited(reserved: u64, limit: u64) -> Case {
         let (peak_bytes, limit_bytes) = (Bytes::mib(reserved), Bytes::mib(limit));
-        let space = AddressSpace { pid: Pid(5), name: "solve".into(), limit_bytes, peak_bytes };
+        let space = AddressSpace {
+            pid: Pid(5),
+            name: "solve".into(),
+            limit_bytes,
+            peak_bytes,
+            threads: 9,
+            thread_stack_bytes: Some(Bytes::mib(64)),
+        };
         Case::holding(100, 600).seeing(|it| it.address_spaces.push(space))
     }
 
@@ -125,6 +159,16 @@ mod tests {
         case.assert_finds(Kind::AddressSpaceLimit, &["VSizeFactor", "--mem=1200M"]);
         assert_eq!(case.option(), "--mem=1200M");
         assert_eq!(by_site(limited(600, 900)).option(), "--mem=520M");
+    }
+
+    #[test]
+    fn a_thread_that_cannot_start_near_the_limit_names_the_stacks() {
+        let error = "RuntimeError: can't start new thread";
+        limited(800, 976)
+            .printing(error)
+            .exiting(1)
+            .assert_finds(Kind::AddressSpaceLimit, &["9 threads", "stack of 64 MiB"]);
+        limited(100, 976).printing(error).exiting(1).assert_finds_nothing();
     }
 
     #[test]

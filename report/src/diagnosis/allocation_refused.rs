@@ -7,7 +7,7 @@ use crate::finding::Kind;
 use crate::summary::JobReport;
 
 pub fn rule(job: &JobReport) -> Option<Ruling> {
-    let has_failed = job.figures.complete && !job.has_finished_its_work() && !job.figures.ran_out();
+    let has_failed = job.has_failed_without_a_kill();
     let refusal = output::refusal(job).filter(|_| has_failed)?;
     let part = job.main_part()?;
     let node = part.details.header.node_memory_bytes;

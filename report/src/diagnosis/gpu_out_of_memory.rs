@@ -47,7 +47,7 @@ const ECHOES: [&str; 5] = [
 const LAUNCHERS_ACCOUNT: [&str; 2] = ["Root Cause (first observed failure)", "To enable traceback see"];
 
 pub fn rule(job: &JobReport) -> Option<Ruling> {
-    let has_failed = job.figures.complete && !job.has_finished_its_work() && !job.figures.ran_out();
+    let has_failed = job.has_failed_without_a_kill();
     let has_used_one = job.gpus.iter().any(|gpu| gpu.was_used);
     let line =
         output::outputs(job).filter(|_| has_failed).find_map(|lines| last_error(&lines, has_used_one))?;

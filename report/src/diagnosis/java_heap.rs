@@ -61,7 +61,7 @@ fn jvms(part: &NodeReport) -> Vec<Jvm> {
                 name: "java".into(),
                 peak_bytes: process.peak_bytes,
                 options,
-                heap: None,
+                ..Jvm::default()
             });
         }
     }
@@ -185,7 +185,8 @@ impl Subject<'_> {
         let (heap, limit) = (self.max_heap()?, kill.limit_bytes.or(self.limit())?);
         // Otherwise it was memory outside the heap, or another process's, that filled the limit.
         let committed = self.jvm.heap.map_or(heap, |heap| heap.committed_bytes);
-        if heap.times(FOR_TABLES) + BESIDE_THE_HEAP <= limit
+        if super::java_native::rule(self.job).is_some()
+            || heap.times(FOR_TABLES) + BESIDE_THE_HEAP <= limit
             || heap < limit.times(0.6)
             || committed < limit.times(0.4)
         {

@@ -5,21 +5,29 @@
 
 mod address_space_limit;
 mod allocation_refused;
+mod allocator_retention;
 #[cfg(test)]
 pub(crate) mod case;
 mod copy_on_write;
 mod gpu_out_of_memory;
 mod hidden_kill;
 mod java_heap;
+mod java_native;
 mod lazily_freed;
 mod leak;
 mod left_behind;
+mod map_count_limit;
 mod other_grower;
 mod output;
+mod own_budget;
 mod parallel_workers;
 mod phrases;
+mod rank_imbalance;
 mod ruling;
+mod shared_memory;
 mod short_of_cache;
+mod sized_for_node;
+mod stack_limit;
 mod throttled;
 mod tmpfs_full;
 mod tool_setting;
@@ -27,6 +35,7 @@ mod unused_gpu;
 mod unused_nodes;
 
 pub use java_heap::heap_follows_limit;
+pub use output::last_word_of_memory;
 
 use crate::advice::{Basis, Need};
 use crate::finding::Kind;
@@ -37,18 +46,26 @@ use ruling::Ruling;
 pub const MOST_SHOWN: usize = 3;
 
 /// The most important first: what ended the job, what filled its memory, what slowed it, and what is good to know.
-const RULES: [fn(&JobReport) -> Option<Ruling>; 17] = [
+const RULES: [fn(&JobReport) -> Option<Ruling>; 25] = [
     gpu_out_of_memory::rule,
+    java_native::rule,
     java_heap::rule,
+    own_budget::rule,
+    stack_limit::rule,
+    map_count_limit::rule,
     allocation_refused::rule,
     address_space_limit::rule,
     tmpfs_full::rule,
+    shared_memory::rule,
     leak::rule,
     other_grower::rule,
+    rank_imbalance::rule,
     tool_setting::rule,
     copy_on_write::rule,
+    sized_for_node::rule,
     parallel_workers::rule,
     left_behind::rule,
+    allocator_retention::rule,
     throttled::rule,
     short_of_cache::rule,
     unused_nodes::rule,
@@ -57,25 +74,45 @@ const RULES: [fn(&JobReport) -> Option<Ruling>; 17] = [
     lazily_freed::rule,
 ];
 
+/// Where the first was found, the second is a part of it, or would mislead.
+const EXPLAINS: [(Kind, Kind); 14] = [
+    // These also grow steadily, but only so far.
+    (Kind::ToolSetting, Kind::Leak),
+    (Kind::JavaHeap, Kind::Leak),
+    (Kind::CopyOnWrite, Kind::Leak),
+    (Kind::SizedForNode, Kind::Leak),
+    (Kind::JavaNative, Kind::Leak),
+    (Kind::MapCountLimit, Kind::AllocationRefused),
+    (Kind::OwnBudget, Kind::AllocationRefused),
+    (Kind::OwnBudget, Kind::ParallelWorkers),
+    (Kind::SharedMemory, Kind::OtherGrower),
+    (Kind::SharedMemory, Kind::ParallelWorkers),
+    (Kind::SharedMemory, Kind::SizedForNode),
+    (Kind::ToolSetting, Kind::SizedForNode),
+    (Kind::Leak, Kind::RankImbalance),
+    (Kind::OtherGrower, Kind::RankImbalance),
+];
+
 /// One attempt of a job, with its diagnosis and its suggestions.
 pub fn report(summaries: Vec<NodeSummary>, rows: RowSource) -> JobReport {
     let mut job = JobReport::new(summaries, rows);
     let mut needs = Vec::new();
-    for ruling in RULES.iter().filter_map(|rule| rule(&job)).collect::<Vec<_>>() {
+    let rulings: Vec<Ruling> = RULES.iter().filter_map(|rule| rule(&job)).collect();
+    let kinds: Vec<Kind> =
+        rulings.iter().flat_map(|ruling| &ruling.finding).map(|finding| finding.kind).collect();
+    let is_explained = |kind| EXPLAINS.iter().any(|(cause, part)| *part == kind && kinds.contains(cause));
+    for ruling in
+        rulings.into_iter().filter(|ruling| ruling.finding.as_ref().is_none_or(|it| !is_explained(it.kind)))
+    {
         needs.extend(ruling.need);
         job.diagnosis.extend(ruling.finding);
-    }
-    // A buffer, a heap and copied pages also grow steadily, but only so far.
-    let is_bounded = |kind| matches!(kind, Kind::ToolSetting | Kind::JavaHeap | Kind::CopyOnWrite);
-    if job.diagnosis.iter().any(|finding| is_bounded(finding.kind)) {
-        job.diagnosis.retain(|finding| finding.kind != Kind::Leak);
     }
     // Whatever caused the kill, results that were cut short must be warned of.
     if let Some(place) = job.diagnosis.iter().position(|finding| finding.kind == Kind::HiddenKill) {
         job.diagnosis[place.min(MOST_SHOWN - 1)..=place].rotate_right(1);
     }
     // A script may exit 0 after the program that it is for has failed.
-    let is_failure = |kind| matches!(kind, Kind::AddressSpaceLimit | Kind::TmpfsFull);
+    let is_failure = |kind| matches!(kind, Kind::AddressSpaceLimit | Kind::TmpfsFull | Kind::StackLimit);
     if job.diagnosis.iter().any(|finding| is_failure(finding.kind)) {
         needs.push((None, Need::whole_request(Basis::Unfinished)));
     }

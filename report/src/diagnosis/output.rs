@@ -28,6 +28,19 @@ pub fn last_lines(job: &JobReport) -> impl Iterator<Item = &str> {
     outputs(job).flat_map(|lines| lines.into_iter().rev().take(LAST_LINES))
 }
 
+/// For a job that failed, and for which no rule has found a cause.
+pub fn last_word_of_memory(job: &JobReport) -> Option<&str> {
+    let speaks_of_memory = |line: &&str| {
+        let line = line.to_ascii_lowercase();
+        ["memory", "bad_alloc", "malloc", "allocat"].iter().any(|word| line.contains(word))
+            && !line.starts_with("srun:")
+            && !line.starts_with("file \"")
+    };
+    last_lines(job)
+        .filter(|_| job.has_failed_without_a_kill() && job.diagnosis.is_empty())
+        .find(speaks_of_memory)
+}
+
 fn without_label(line: &str) -> &str {
     let is_label = |label: &str| label.trim_start().parse::<u32>().is_ok();
     line.split_once(": ").filter(|(label, _)| is_label(label)).map_or(line, |(_, rest)| rest)

@@ -36,7 +36,18 @@ pub fn rule(job: &JobReport) -> Option<Ruling> {
         if ran_out { "up to" } else { "about" },
         workers.total_bytes.min(peak),
     );
+    let of_parent = part.details.process(workers.parent).map_or(Bytes::ZERO, |parent| parent.peak_bytes);
     let rest = peak - workers.total_bytes;
+    if of_parent.min(rest) > each.times(1.5) && of_parent.min(rest) >= peak.times(0.3) {
+        let text = format!(
+            "{} itself held the most, up to {of_parent}. Its {count} workers held about {each} each.",
+            phrases::process(part, workers.parent, &workers.parent_name)
+        );
+        let advice = format!(
+            "Look at what the parent keeps, such as all their results. One worker fewer saves only {each}."
+        );
+        return Some(Ruling::finding(Kind::ParallelWorkers, text, advice));
+    }
     let fitting =
         part.figures.limit_bytes.map(|limit| (advice::within(limit) - rest).fraction_of(each) as u32);
     let advice = match fitting {
@@ -79,6 +90,13 @@ mod tests {
             &["make (pid 2) ran 3 workers", "one more or fewer is 100 MiB"],
         );
         pool(4, 100, 419).killing(5).assert_finds(Kind::ParallelWorkers, &["4 workers", "room for 3"]);
+    }
+
+    #[test]
+    fn a_parent_that_holds_the_most_comes_first() {
+        pool(3, 70, 400)
+            .running(2, "make", &[(60, 190)])
+            .assert_finds(Kind::ParallelWorkers, &["itself held the most", "only 70 MiB"]);
     }
 
     #[test]

@@ -9,6 +9,7 @@ use memprofile_core::units::{Bytes, Pid};
 pub fn process(part: &NodeReport, pid: Pid, name: &str) -> String {
     match part.details.rank_of(pid) {
         Some(rank) => format!("rank {rank} of {}", shorten(name, 40)),
+        None if name.is_empty() => format!("A process (pid {pid})"),
         None => format!("{} (pid {pid})", shorten(name, 40)),
     }
 }

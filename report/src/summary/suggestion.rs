@@ -2,7 +2,7 @@
 
 use super::{EndReason, Figures, JobReport, NOISE, NodeReport};
 use crate::advice::{self, Basis, Need, Outcome, Suggestion};
-use memprofile_core::records::{Request, Site};
+use memprofile_core::records::{Extent, Request, Site};
 use memprofile_core::units::{Bytes, StepId};
 
 impl Figures {
@@ -13,6 +13,9 @@ impl Figures {
 }
 
 impl NodeReport {
+    pub fn extents(&self) -> impl Iterator<Item = &Extent> {
+        self.details.evidence.iter().flat_map(|evidence| &evidence.extents)
+    }
     /// Whether the step's size stays the same when its job gets more.
     pub fn has_own_request(&self) -> bool {
         let header = &self.details.header;
@@ -86,6 +89,11 @@ impl JobReport {
                 && !matches!(figures.signal, Some(libc::SIGTERM | libc::SIGKILL))
         };
         self.figures.has_finished_its_work() && !self.steps.iter().any(|step| has_failed(&step.figures))
+    }
+
+    /// Whether it has ended in failure, and not by running out of its memory.
+    pub fn has_failed_without_a_kill(&self) -> bool {
+        self.figures.complete && !self.has_finished_its_work() && !self.figures.ran_out()
     }
 
     pub fn peak_is_a_floor(&self) -> bool {

@@ -37,7 +37,9 @@ pub fn opening(job: &JobReport) -> Vec<Fact> {
     let width = shown.iter().map(|row| row.held_bytes.to_string().len()).max().unwrap_or(0);
     let mut facts = Vec::new();
     for (number, row) in shown.iter().enumerate() {
-        let grew = in_table(row).filter(|_| row.held_bytes > view.total.times(0.25)).and_then(|(table, line)| stages::only_grew(view.profile, table, line));
+        let grew = in_table(row)
+            .filter(|_| row.held_bytes > view.total.times(0.25))
+            .and_then(|(table, line)| stages::only_grew(view.profile, table, line));
         let fact = Fact::code("Where", format!("{:width$}  {}", row.held_bytes, place(row)))
             .source(row.source.as_deref());
         facts.push(fact.aside(

@@ -5,7 +5,7 @@ use crate::summary::{CodeView, JobReport, NodeReport, Ranks};
 use crate::views::code::short_place;
 use crate::views::labels::command_or_name;
 use crate::views::verdict::victim;
-use memprofile_core::records::{Kinds, OomEvent, Process, Row};
+use memprofile_core::records::{HeapUse, Kinds, OomEvent, Process, Row};
 use memprofile_core::units::{Bytes, Pid, StepId};
 use std::collections::HashMap;
 
@@ -47,6 +47,8 @@ pub struct Sample {
     /// Sizes by index in [`History::lines`], and the time since the job began at which they were held.
     pub lines: Vec<(usize, Bytes)>,
     pub lines_at: Option<f64>,
+    /// Of all its JVMs, as they were last read.
+    pub heaps: Vec<HeapUse>,
     pub has_kill: bool,
 }
 
@@ -65,8 +67,21 @@ impl History {
             if let Some(view) = CodeView::of_part(job, part).filter(|view| !view.profile.moments.is_empty()) {
                 history.add_lines(&view);
             }
+            history.add_heaps(part);
         }
         history.steps.iter().any(|step| !step.samples.is_empty()).then_some(history)
+    }
+
+    /// To the latest step.
+    fn add_heaps(&mut self, part: &NodeReport) {
+        for jvm in part.details.evidence.iter().flat_map(|evidence| &evidence.jvms) {
+            let ended = part.details.process(jvm.pid).and_then(|process| process.ended_t).unwrap_or(f64::MAX);
+            for sample in self.steps.last_mut().into_iter().flat_map(|step| &mut step.samples) {
+                // A JVM is read just after a row.
+                let read = jvm.history.iter().rfind(|heap| heap.t <= sample.t + 0.2);
+                sample.heaps.extend(read.filter(|_| sample.t <= ended + 0.2));
+            }
+        }
     }
 
     /// To the latest step. A row is the most of its stretch of time, so it gets that stretch's highest moment.
@@ -120,6 +135,7 @@ impl History {
                 held,
                 lines: Vec::new(),
                 lines_at: None,
+                heaps: Vec::new(),
                 has_kill: false,
             });
             from = t;

@@ -6,7 +6,7 @@ use crate::summary::overlay::{Layer, each_stretch};
 use crate::views::code::UNATTRIBUTED;
 use crate::views::node_curves::Grid;
 use crate::views::words::clip;
-use memprofile_core::records::Kinds;
+use memprofile_core::records::{HeapUse, Kinds};
 use memprofile_core::units::{Bytes, Pid};
 
 #[derive(Default, serde::Serialize)]
@@ -24,7 +24,7 @@ pub struct Series {
 
 const MOST_LINES: usize = 12;
 
-/// Four ways to split the same total.
+/// Several ways to split the same total.
 #[derive(serde::Serialize)]
 pub struct Stacks {
     total: Vec<f32>,
@@ -33,6 +33,7 @@ pub struct Stacks {
     command: Option<Vec<Series>>,
     kind: Vec<Series>,
     line: Option<Vec<Series>>,
+    java: Option<Vec<Series>>,
     /// For each span, the time of the moment whose lines it shows.
     line_times: Vec<Option<f32>>,
 }
@@ -49,6 +50,14 @@ const KINDS: [(&str, &str, KindSize); 4] = [
     ("Swap", "moved out to disk", |kinds| kinds.swap_bytes),
 ];
 
+type HeapSize = fn(&HeapUse) -> Bytes;
+
+const PARTS_OF_A_JVM: [(&str, &str, HeapSize); 3] = [
+    ("Heap that survived", "what the last collection has left", |heap| heap.surviving_bytes),
+    ("Newer heap", "in use, or garbage", |heap| heap.used_bytes - heap.surviving_bytes),
+    ("Outside the heap", "native libraries, buffers, code and threads", |heap| heap.outside_bytes),
+];
+
 /// Few digits keep the page small. They are cut off, as rounding twice could give another figure than the text's.
 pub fn mib(bytes: Bytes) -> f32 {
     let mib = bytes.fraction_of(Bytes::mib(1));
@@ -60,8 +69,10 @@ pub fn mib(bytes: Bytes) -> f32 {
 pub fn stacks(history: &History, peak: Bytes, grid: Grid, most_numbers: usize) -> Stacks {
     let (processes, commands) = (layers::by_process(history), layers::by_command(history));
     let lines = largest_lines(history);
+    let has_jvm = history.steps.iter().flat_map(|step| &step.samples).any(|sample| !sample.heaps.is_empty());
     let series = 1
         + (processes.len() + 1)
+        + usize::from(has_jvm) * (PARTS_OF_A_JVM.len() + 1)
         + if lines.is_empty() { 0 } else { lines.len() + 3 }
         + commands.as_ref().map_or(0, |it| it.len() + 1)
         + KINDS.len()
@@ -101,7 +112,17 @@ pub fn stacks(history: &History, peak: Bytes, grid: Grid, most_numbers: usize) -
     });
     let time_of_lines =
         |moment: &Moment| Some(moment.iter().max_by_key(|sample| sample.bytes)?.lines_at? as f32);
+    let of_jvm = |(name, hint, size): (&str, &str, HeapSize)| {
+        (explained(name, hint), column(&|sample| sample.heaps.iter().map(size).sum()))
+    };
     Stacks {
+        java: has_jvm.then(|| {
+            stack(
+                PARTS_OF_A_JVM.map(of_jvm),
+                &totals,
+                explained("The rest", "empty heap, and other processes"),
+            )
+        }),
         line_times: moments.iter().filter(|_| by_line.is_some()).map(time_of_lines).collect(),
         line: by_line,
         total: totals.iter().copied().map(mib).collect(),

@@ -1,8 +1,8 @@
 //! What a reader must know before trusting the peak or pasting the option.
 
-use crate::summary::{JobReport, Source};
+use crate::summary::{EndReason, JobReport, Source};
 use memprofile_core::records::Per;
-use memprofile_core::units::Bytes;
+use memprofile_core::units::{Bytes, StepId};
 
 pub const FROM_COMMENT: &str = "No files were found, so this is from the job's comment, which its owner can edit. \
     The timeline, the processes and the lines are not known. A job that is submitted with --mem-profile=1s keeps them.";
@@ -15,6 +15,7 @@ pub fn of_job(job: &JobReport) -> Vec<String> {
         (job.source == Source::Comment).then(|| FROM_COMMENT.to_owned()),
         incomplete(job),
         over_memory,
+        unread_errors(job),
         host_memory(job),
         at_the_ceiling(job).or_else(|| beyond_the_node(job)),
         more_cpus(job),
@@ -36,6 +37,20 @@ fn incomplete(job: &JobReport) -> Option<String> {
         false => "its end was not recorded",
     };
     (!job.figures.complete).then(|| format!("This report is incomplete: {why}."))
+}
+
+fn unread_errors(job: &JobReport) -> Option<String> {
+    let mut evidence = job.parts().flat_map(|part| &part.details.evidence);
+    let is_lost = evidence.clone().any(|it| it.is_stderr_lost) && evidence.all(|it| it.outputs.is_empty());
+    let has_failed = job.has_failed_without_a_kill()
+        && matches!(job.figures.end_reason, EndReason::Exit | EndReason::Signal);
+    let remedy = match job.steps.first()?.step {
+        StepId::Run(_) => "2>errors.txt after the command",
+        _ => "--error=FILE",
+    };
+    (is_lost && has_failed && job.diagnosis.is_empty() && job.figures.signal.is_none_or(|signal| signal == libc::SIGABRT)).then(|| {
+        format!("Its errors went to a terminal or a pipe, and could not be read. If they speak of memory, run it again with {remedy} to get the cause.")
+    })
 }
 
 fn host_memory(job: &JobReport) -> Option<String> {

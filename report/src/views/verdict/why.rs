@@ -1,6 +1,6 @@
 //! The first findings of the diagnosis, each with what to do about it.
 
-use crate::diagnosis::MOST_SHOWN;
+use crate::diagnosis::{MOST_SHOWN, last_word_of_memory};
 use crate::finding::{Finding, Kind};
 use crate::summary::{Comparison, JobReport};
 use crate::views::content::Fact;
@@ -12,7 +12,9 @@ pub fn facts(job: &JobReport) -> Vec<Fact> {
     let told = |(finding, label): (&Finding, _)| {
         [Fact::new(label, &finding.text), Fact::new("Try", &finding.advice)]
     };
-    job.diagnosis.iter().take(MOST_SHOWN).zip(labels).flat_map(told).collect()
+    let quote = last_word_of_memory(job)
+        .map(|line| Fact::code("Output", clip(line, 200)).aside("its last line that speaks of memory"));
+    job.diagnosis.iter().take(MOST_SHOWN).zip(labels).flat_map(told).chain(quote).collect()
 }
 
 /// Of several jobs, the first finding that most of them have.

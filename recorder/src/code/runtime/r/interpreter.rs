@@ -308,7 +308,10 @@ impl Session {
 
     fn frame_of_function(&self, function: Option<FunctionId>, name: String) -> (Function, u32) {
         let Some((script, number)) = function else {
-            return (Function { language: "r", file: "<unknown source>".into(), name, ..Function::default() }, 0);
+            return (
+                Function { language: "r", file: "<unknown source>".into(), name, ..Function::default() },
+                0,
+            );
         };
         let line = self.scripts.borrow().all[script].functions[number].only_line;
         self.frame_in(script, Some(number), line.unwrap_or(0))

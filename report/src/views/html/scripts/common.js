@@ -3,13 +3,13 @@
 
 /**
  * @typedef {{name: string, hint: string, pid: number | null, killed: boolean, rest: boolean, mib: number[]}} Series
- * @typedef {"line" | "process" | "command" | "kind"} Split
+ * @typedef {"java" | "line" | "process" | "command" | "kind"} Split
  * @typedef {{name: string, own: boolean, source: [string, number, string] | null}} CodeFrame
  * @typedef {{t: number, total: number, unattributed: number, lines: [number, number][], stacks: [number, number][]}} Moment
  * @typedef {{node: string, from: number, to: number, part: string, lines: {place: string, source: string}[], frames: CodeFrame[],
  *   stacks: [string, number[]][], moments: Moment[], own: number, title: string, remark: string}} Profile
  * @typedef {{total: number[], process: Series[], command: Series[] | null, kind: Series[],
- *   line: Series[] | null, line_times: (number | null)[]}} Stacks
+ *   java: Series[] | null, line: Series[] | null, line_times: (number | null)[]}} Stacks
  * @typedef {{t: number, text: string, pid: number | null, mib: number | null}} Kill
  * @typedef {{t: number, seconds: number, text: string}} Marker
  * @typedef {{name: string, held: string, total: number | null, mib: number[]}} Gpu

@@ -9,8 +9,9 @@
 function timelineWithControls(job, redraw) {
   const [node, stack] = ["node", "stack"].map((id) => /** @type {HTMLSelectElement} */ (byId(id)));
   node.append(...job.nodes.map(({ name }) => new Option(name)));
-  if (!job.nodes.some(({ stacks }) => stacks?.command)) stack.querySelector("[value=command]")?.remove();
-  if (!job.nodes.some(({ stacks }) => stacks?.line)) stack.querySelector("[value=line]")?.remove();
+  for (const split of /** @type {Split[]} */ (["java", "line", "command"])) {
+    if (!job.nodes.some(({ stacks }) => stacks?.[split])) stack.querySelector(`[value=${split}]`)?.remove();
+  }
   const earlier = job.nodes.findIndex(({ name }) => name === history.state?.node);
   node.selectedIndex = earlier < 0 ? job.first_node : earlier;
   stack.selectedIndex = Math.max(0, [...stack.options].findIndex(({ value }) => value === history.state?.split));

@@ -1,10 +1,7 @@
 //! Reads the processes' command lines. They are in their own memory, which can block during an OOM, so a worker does it.
 
-mod commands;
-pub mod output_tail;
-
+use super::commands::Commands;
 use crate::worker::{Promise, Worker};
-use commands::Commands;
 use memprofile_core::kernel::process;
 use memprofile_core::records::Holder;
 use memprofile_core::units::Pid;

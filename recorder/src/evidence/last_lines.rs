@@ -1,11 +1,8 @@
 //! The last lines that the job wrote to its output file, which tell where a program in any language was.
 
-use memprofile_core::destination::Destination;
-use memprofile_core::text::{from_bytes, shorten};
+use super::output::OutputFile;
+use memprofile_core::text::shorten;
 use memprofile_core::units::{Pid, StepId};
-use memprofile_report::store::open_regular;
-use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
 
 const BYTES_READ: u64 = 16 << 10;
 const LINES: usize = 4;
@@ -14,12 +11,6 @@ const LONGEST_LINE: usize = 300;
 /// How Slurm's lines and our own begin. Newer releases put a time in place of `slurmstepd:`.
 const OTHERS: [&str; 4] = ["memprofile: ", "slurmstepd: ", "slurmstepd-", "srun: "];
 const AFTER_SLURMS_TIME: [&str; 4] = ["StepId=", "*** JOB ", "*** STEP ", "memory limit"];
-
-pub struct OutputFile {
-    path: PathBuf,
-    /// What lies before this was there before the job.
-    start: u64,
-}
 
 #[derive(Clone, Copy)]
 pub struct Kill {
@@ -31,20 +22,9 @@ pub struct Kill {
 }
 
 impl OutputFile {
-    pub fn of(destination: &Destination) -> Option<Self> {
-        let path = destination.step_output_file.as_ref().or(destination.output_file.as_ref())?;
-        Some(Self { path: path.into(), start: destination.output_start })
-    }
-
     /// Those before the kill, if there was one.
     pub fn last_lines(&self, kill: Option<Kill>) -> Option<String> {
-        let file = open_regular(&self.path).ok()?;
-        let end = file.metadata().ok()?.len();
-        // A file that has shrunk was begun anew.
-        let start = if end < self.start { 0 } else { self.start };
-        let mut bytes = vec![0; BYTES_READ as usize];
-        let length = file.read_at(&mut bytes, start.max(end.saturating_sub(BYTES_READ))).ok()?;
-        last_lines(&from_bytes(&bytes[..length]), kill)
+        last_lines(&self.tail(BYTES_READ)?, kill)
     }
 }
 

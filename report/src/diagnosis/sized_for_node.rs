@@ -1,0 +1,125 @@
+//! A program asked the node how much memory or how many CPUs there are, and not the job.
+
+use super::phrases::{self, round_mib};
+use super::ruling::Ruling;
+use crate::advice;
+use crate::finding::Kind;
+use crate::summary::{JobReport, NodeReport};
+use memprofile_core::units::Bytes;
+
+pub fn rule(job: &JobReport) -> Option<Ruling> {
+    let part = job.main_part().filter(|part| part.figures.ran_out())?;
+    by_its_memory(part).or_else(|| by_its_cpus(job, part))
+}
+
+fn by_its_memory(part: &NodeReport) -> Option<Ruling> {
+    let (node, limit) = (part.details.header.node_memory_bytes?, part.figures.limit_bytes?);
+    let kill = part.details.oom_events.iter().find(|kill| !kill.collateral)?;
+    let extent = part.extents().find(|extent| Some(extent.pid) == kill.pid)?;
+    // Many runtimes reserve much and use little. Here the victim's memory can lie nowhere else.
+    let was_filling_it =
+        extent.reserved_bytes > limit && kill.rss_bytes? > extent.otherwise_reserved_bytes.times(2.0);
+    let shares = (1..=20).map(|twentieths| f64::from(twentieths) / 20.0).chain([
+        1.0 / 8.0,
+        1.0 / 3.0,
+        2.0 / 3.0,
+        7.0 / 8.0,
+    ]);
+    let is_meant = |share: &f64| {
+        node.times(*share).distance(extent.reserved_bytes) <= node.times(0.0003).max(Bytes::mib(2))
+    };
+    let share = shares.filter(|_| was_filling_it).find(is_meant)?;
+    let text = format!(
+        "{} set aside {}, which is {:.0}% of the node's {node}, and was filling that. The job has {limit}.",
+        phrases::process(part, extent.pid, &extent.name),
+        extent.reserved_bytes,
+        share * 100.0
+    );
+    let others: Bytes = kill.holders.iter().map(|holder| holder.bytes).sum();
+    let advice = format!(
+        "Give it a size with its own option: {} MiB fits this request. In a script, $SLURM_MEM_PER_NODE is the job's MiB.",
+        round_mib(advice::within(limit) - others)
+    );
+    Some(Ruling::finding(Kind::SizedForNode, text, advice))
+}
+
+fn by_its_cpus(job: &JobReport, part: &NodeReport) -> Option<Ruling> {
+    let (workers, cpus) = (part.details.totals.workers.as_ref()?, part.details.header.cpus?);
+    let node_cpus = part.details.evidence.as_ref()?.node_cpus?;
+    // On a node of some size, many scripts leave a CPU or two free.
+    let fewest = if node_cpus > 4 { node_cpus - 2 } else { node_cpus };
+    let is_by_node = workers.count > cpus && (fewest..=node_cpus).contains(&workers.count);
+    if !is_by_node
+        || part.details.rank_of(workers.pid) != part.details.rank_of(workers.parent)
+        || workers.total_bytes < job.figures.peak_bytes?.times(0.5)
+    {
+        return None;
+    }
+    let text = format!(
+        "{} ran {} workers of up to {} each. The node has {node_cpus} CPUs, but the job has only {cpus}.",
+        phrases::process(part, workers.parent, &workers.parent_name),
+        workers.count,
+        workers.largest_bytes
+    );
+    let advice = match workers.parent_name.as_str() {
+        name if name.starts_with("python") => {
+            "Start as many as int(os.environ[\"SLURM_CPUS_PER_TASK\"]), and not os.cpu_count()."
+        }
+        "R" => "Start as many as Sys.getenv(\"SLURM_CPUS_PER_TASK\"), and not detectCores().",
+        "make" | "ninja" | "xargs" | "parallel" => "Give it $SLURM_CPUS_PER_TASK as its number of jobs.",
+        _ => "Set its number of workers to $SLURM_CPUS_PER_TASK.",
+    };
+    Some(Ruling::finding(
+        Kind::SizedForNode,
+        text,
+        format!("{advice} Slurm sets that variable when the job has -c."),
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::case::Case;
+    use super::*;
+    use memprofile_core::records::{Extent, Workers};
+    use memprofile_core::units::Pid;
+
+    fn reserving(mib: u64, otherwise: u64) -> Case {
+        let extent = Extent {
+            pid: Pid(5),
+            reserved_bytes: Bytes::mib(mib),
+            otherwise_reserved_bytes: Bytes::mib(otherwise),
+            ..Extent::default()
+        };
+        Case::holding(399, 400).running(5, "kmers", &[(60, 395)]).seeing(|it| it.extents.push(extent))
+    }
+
+    fn pool(count: u32, cpus: u32) -> Case {
+        let workers = Workers {
+            count,
+            parent_name: "python3".into(),
+            total_bytes: Bytes::mib(380),
+            largest_bytes: Bytes::mib(50),
+            ..Workers::default()
+        };
+        let case = Case::holding(399, 400).seeing(|it| it.node_cpus = Some(16));
+        case.with(|it| (it.totals.workers, it.header.cpus) = (Some(workers), Some(cpus)))
+    }
+
+    #[test]
+    fn a_share_of_the_nodes_memory_or_its_cpus_is_named_with_the_setting() {
+        reserving(52_429, 1)
+            .killing(5)
+            .assert_finds(Kind::SizedForNode, &["80% of the node's 64 GiB", "320 MiB fits"]);
+        pool(15, 2).killing(5).assert_finds(Kind::SizedForNode, &["only 2", "os.cpu_count()"]);
+    }
+
+    #[test]
+    fn a_reservation_that_is_not_used_or_not_the_nodes_and_a_chosen_number_of_workers_are_not() {
+        reserving(52_429, 1).assert_finds_nothing();
+        reserving(16_384, 900).killing(5).assert_finds_nothing();
+        reserving(50_000, 1).killing(5).assert_finds_nothing();
+        for case in [pool(5, 1), pool(16, 16)] {
+            assert_eq!(case.killing(5).kinds(), [Kind::ParallelWorkers]);
+        }
+    }
+}
