@@ -1,5 +1,5 @@
 use crate::args::{self, UsageArgs};
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use jiff::{ToSpan, ZonedDateTime};
 use memprofile_core::text::count;
 use memprofile_report::output;
@@ -26,6 +26,12 @@ pub fn run(args: UsageArgs) -> Result<ExitCode> {
     if args.csv {
         output::warn(usage.source.caveat());
         views::write_csv(&usage, &mut stdout)?;
+    } else if let Some(directory) = &args.into {
+        for file in views::write_notes(&usage, directory)
+            .with_context(|| format!("cannot write to {}", directory.display()))?
+        {
+            writeln!(stdout, "{}", file.display())?;
+        }
     } else if args.digest {
         views::write_digest(&usage, &mut stdout)?;
     } else if args.prometheus {

@@ -120,7 +120,7 @@ Memory in GiB-hours, the most wasted first:
 
 Recurring jobs, per node:
   User   Name   Runs  Largest request  Highest peak  Kills         Next
-  alice  align     2           16 GiB         4 GiB      0  --mem=4800M
+  alice  align     2           16 GiB         4 GiB      0  --mem=6200M
   bob    align     2            4 GiB       3.9 GiB      3     --mem=6G
 
 Peaks and kills come from job comments, which users can edit: do not bill by them.
@@ -252,7 +252,7 @@ fn exports_as_people_save_them_give_the_table_of_a_clean_one() {
         ("|3600|", "|01:00:00|"),
         ("|7200|", "|0-02:00:00|"),
         ("|1800|", "|0:30:00|"),
-        ("\n2|", "\n1_2|"),
+        ("\n2|", "\n2_1|"),
     ];
     let usual = usual.iter().fold(clean.clone(), |text, (raw, usual)| text.replace(raw, usual));
     let spreadsheet = as_spreadsheet(b',', csv::QuoteStyle::Necessary);
@@ -545,9 +545,12 @@ fn the_digest_gives_each_user_the_options_to_paste() {
     let site = Site::new().with_records(JOBS);
     let [alice, bob] =
         ["alice", "bob"].map(|user| site.usage(&format!("--sacct saved --digest --user {user}")).stdout);
-    crate::assert_has(&alice, &["up to 16 GiB", "at most 4 GiB in 2 runs", "62 GiB-hours", "--mem=4800M"]);
+    crate::assert_has(&alice, &["up to 16 GiB", "at most 4 GiB in 2 runs", "62 GiB-hours", "--mem=6200M"]);
     crate::assert_has(&bob, &["ran out of memory in 2 of 2 runs", "--mem=6G"]);
     assert_eq!(site.usage("--sacct saved --digest").stdout, format!("{alice}\n{bob}"));
+    assert_eq!(site.usage("--sacct saved --digest --into notes").stdout, "notes/alice.txt\nnotes/bob.txt\n");
+    let note = fs::read_to_string(site.0.path().join("notes/bob.txt")).unwrap();
+    assert!(note.starts_with("To: bob\nSubject: ") && note.ends_with(&format!("\n\n{bob}")), "{note}");
     assert!(site.usage("--sacct saved --digest --user carol").stdout.starts_with("No recurring job"));
 }
 
@@ -560,5 +563,7 @@ fn prometheus_gets_a_bounded_number_of_series_that_add_up() {
     let jobs = metrics.lines().filter(|line| line.starts_with("memprofile_usage_jobs{"));
     let jobs: Vec<u32> = jobs.map(|line| line.rsplit(' ').next().unwrap().parse().unwrap()).collect();
     assert_eq!(jobs, [1, 1, 1, 1, 1, 295]);
+    let odd = Site::new().with_log("log", &[step(json!({"job_name": "a\"b\\c"}))]);
+    crate::assert_has(&odd.usage("--log log --by name --prometheus").stdout, &[r#"name="a\"b\\c""#]);
     site.refuses("--log log --prometheus --top 5000", "at most 1000");
 }

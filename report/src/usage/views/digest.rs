@@ -8,6 +8,7 @@ use memprofile_core::units::Bytes;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
+use std::path::{Path, PathBuf};
 
 const MOST_OF_EACH: usize = 3;
 
@@ -21,6 +22,41 @@ struct Note<'a> {
 }
 
 pub fn write_digest(usage: &Usage, out: &mut impl Write) -> io::Result<()> {
+    let notes = notes(usage);
+    if notes.is_empty() {
+        return writeln!(out, "No recurring job{} needs another request.", period(usage));
+    }
+    for (number, (user, note)) in notes.iter().enumerate() {
+        write!(out, "{}", if number > 0 { "\n" } else { "" })?;
+        write_note(user, note, out)?;
+    }
+    Ok(())
+}
+
+/// Each as a mail in a file of its own. Returns the files.
+pub fn write_notes(usage: &Usage, directory: &Path) -> io::Result<Vec<PathBuf>> {
+    std::fs::create_dir_all(directory)?;
+    let mut files = Vec::new();
+    for (user, note) in notes(usage) {
+        let is_a_login = user.starts_with(|c: char| c.is_alphanumeric() || c == '_')
+            && user.chars().all(|c| c.is_alphanumeric() || "._-@".contains(c));
+        if !is_a_login {
+            crate::output::warn(&format!("warning: no note for {user:?}, which is no user's name"));
+            continue;
+        }
+        let mut mail = format!(
+            "To: {user}\nSubject: Memory of your recurring jobs\nContent-Type: text/plain; charset=utf-8\n\n"
+        )
+        .into_bytes();
+        write_note(user, &note, &mut mail)?;
+        let file = directory.join(format!("{user}.txt"));
+        crate::store::write_like_report(&file, &mail)?;
+        files.push(file);
+    }
+    Ok(files)
+}
+
+fn notes(usage: &Usage) -> BTreeMap<&str, Note<'_>> {
     let mut notes: BTreeMap<&str, Note> = BTreeMap::new();
     for row in usage.ledger.recurring() {
         let Some((next, had)) = row.suggested_mem_bytes.zip(row.largest_request_bytes) else { continue };
@@ -35,22 +71,15 @@ pub fn write_digest(usage: &Usage, out: &mut impl Write) -> io::Result<()> {
             wasting.extend((wasting.len() < MOST_OF_EACH).then_some(row));
         }
     }
-    if notes.is_empty() {
-        return writeln!(out, "No recurring job{} needs another request.", period(usage));
+    notes
+}
+
+fn write_note(user: &str, note: &Note, out: &mut impl Write) -> io::Result<()> {
+    writeln!(out, "Memory of the recurring jobs of {}:", label(user))?;
+    for row in note.dying.iter().chain(&note.wasting) {
+        write_item(row, out)?;
     }
-    for (number, (user, note)) in notes.iter().enumerate() {
-        writeln!(
-            out,
-            "{}Memory of the recurring jobs of {}:",
-            if number > 0 { "\n" } else { "" },
-            label(user)
-        )?;
-        for row in note.dying.iter().chain(&note.wasting) {
-            write_item(row, out)?;
-        }
-        writeln!(out, "\nEach option is for one node, in place of the job's own --mem or --mem-per-cpu.")?;
-    }
-    Ok(())
+    writeln!(out, "\nEach option is for one node, in place of the job's own --mem or --mem-per-cpu.")
 }
 
 fn write_item(row: &Row, out: &mut impl Write) -> io::Result<()> {

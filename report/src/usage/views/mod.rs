@@ -6,7 +6,7 @@ mod prometheus;
 mod table;
 mod text;
 
-pub use digest::write_digest;
+pub use digest::{write_digest, write_notes};
 pub use prometheus::{MOST_GROUPS, write_prometheus};
 pub use text::write_text;
 

@@ -57,7 +57,11 @@ fn write_heading(name: &str, help: &str, out: &mut impl Write) -> io::Result<()>
     writeln!(out, "# HELP memprofile_usage_{name} {help}\n# TYPE memprofile_usage_{name} gauge")
 }
 
-/// A name's own backslashes are doubled first, or a newline and a typed `\n` would be one series twice.
+/// A name with other control characters than a newline is spelled out, and marked so that it cannot equal another.
 fn escaped(text: &str) -> String {
-    inert(&text.replace('\\', r"\\")).replace('\\', r"\\").replace('"', "\\\"")
+    const MARK: char = char::REPLACEMENT_CHARACTER;
+    let is_plain = !text.contains(MARK) && text.split('\n').all(|line| inert(line) == line);
+    let text =
+        if is_plain { text.to_owned() } else { format!("{MARK}{}", inert(&text.replace('\\', r"\\"))) };
+    text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n")
 }
