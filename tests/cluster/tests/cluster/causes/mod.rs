@@ -1,5 +1,6 @@
 //! Each kind of the diagnosis with real programs. Where there is advice to follow, the job is submitted again with it.
 
+mod beyond_memory;
 mod by_cgroup;
 mod healthy;
 mod java;
