@@ -121,6 +121,9 @@ Example, on a compute node:
     #[command(hide = true)]
     Record(RecordArgs),
 
+    /// Has a job's recorders on this node write the files that they hold; `watch` and `report` start it there
+    #[command(hide = true)]
+    Flush { job_id: u32 },
     /// Ends a recorder that has outlived its step; the plugin starts it
     #[command(hide = true)]
     Reap(ReapArgs),
@@ -344,6 +347,9 @@ pub struct UsageArgs {
     #[arg(long, group = "form")]
     pub digest: bool,
 
+    /// With --digest, write each user's note into this directory as USER.txt, ready for `sendmail -t`
+    #[arg(long, value_name = "DIR", requires = "digest", value_hint = ValueHint::DirPath)]
+    pub into: Option<PathBuf>,
     /// Print metrics for node_exporter's textfile collector
     #[arg(long, group = "form")]
     pub prometheus: bool,

@@ -26,7 +26,7 @@ pub fn run(args: ReportArgs) -> Result<ExitCode> {
         .map(|step| step.to_ascii_lowercase().parse())
         .transpose()
         .map_err(|error: String| anyhow!(error))?;
-    let mut jobs = store::open(&args.jobs, step)?;
+    let mut jobs = store::open(&args.jobs, step).inspect_err(|_| print_slurms_figures(&args))?;
     focus(&mut jobs, &args)?;
     let report = match jobs.len() {
         1 => Report::Job(Box::new(jobs.remove(0))),
@@ -60,6 +60,17 @@ pub fn run(args: ReportArgs) -> Result<ExitCode> {
         })?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// The exit status still says that there is no report.
+fn print_slurms_figures(args: &ReportArgs) {
+    let is_text = !args.json && !args.env && args.html.is_none() && args.step.is_none();
+    if let [job] = &args.jobs[..]
+        && is_text
+        && let Some(text) = views::terminal::unprofiled(&job.to_string_lossy(), Look::of_stdout())
+    {
+        let _ = output::print(&text);
+    }
 }
 
 fn focus(jobs: &mut [JobReport], args: &ReportArgs) -> Result<()> {

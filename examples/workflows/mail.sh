@@ -7,12 +7,12 @@ case $2 in
 'Slurm Array Task'*) job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID ;;
 esac
 opening=''
-if [[ $SLURM_JOB_MAIL_TYPE =~ Ended|Failed ]]; then
+if [[ $SLURM_JOB_MAIL_TYPE =~ Ended|Failed|Reached ]]; then
     # Accounting hears of the end a moment after the controller.
     for pause in 0 2 5; do
         sleep $pause
+        # For a job without a report it fails, and prints Slurm's own figures.
         opening=$(timeout -k 1 15 memprofile report --brief "$job" 2>/dev/null) && break
-        opening=''
     done
 fi
 # Some mail programs run a line that begins with ~, so each begins with a space.

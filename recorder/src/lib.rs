@@ -57,11 +57,17 @@ pub fn record(link: UnixStream, requests: Option<OwnedFd>, access: Access, is_re
             tell(Signal::SampleNow);
         }
         if early.len() == 0 && !inbox.wait(requests.as_ref(), recording.signals.next_due()) {
-            if let Some(asker) =
+            if let Some(mut asker) =
                 requests.as_ref().and_then(Asker::receive).filter(|_| waiting.len() < MOST_ASKERS)
             {
                 recording.obey(&asker.request);
-                waiting.push(asker);
+                match asker.timeline.take().zip(requests.as_ref()) {
+                    Some((timeline, socket)) => {
+                        recording.adopt(timeline);
+                        asker.answer(socket, None);
+                    }
+                    None => waiting.push(asker),
+                }
             }
             continue;
         }

@@ -91,8 +91,11 @@ impl Recording {
             request.site_default |= conf.is_default(*request, info.partition.as_deref());
         }
 
+        // Nodes hear of each other only through the folder, and so do a job's attempts.
+        let is_alone = header.job_nodes <= 1 && header.attempt == 1;
+        let are_held = header.by_default && info.settings.files == Keep::Oom && is_alone;
         let files = (destination.clone(), header.clone());
-        let mut disk = has_files.then(|| Worker::isolated(|| Files::new(files.0, files.1)));
+        let mut disk = has_files.then(|| Worker::isolated(move || Files::new(files.0, files.1, are_held)));
         let earlier = disk
             .as_mut()
             .filter(|_| is_replacement)
@@ -174,7 +177,8 @@ impl Recording {
             Message::Kill(event) => self.take_kill(*event),
             Message::NearLimit { bytes, limit } => {
                 // Every step on every node may be near the limit, and one warning is enough.
-                if self.win(Marker::Warned).unwrap_or(self.info.is_first_node) {
+                let is_unnoticed = self.info.header.by_default && self.info.settings.files == Keep::Oom;
+                if !is_unnoticed && self.win(Marker::Warned).unwrap_or(self.info.is_first_node) {
                     self.stderr.say(wording::near_limit(bytes, limit, &self.info.header));
                 }
             }
@@ -192,7 +196,10 @@ impl Recording {
         let mut should_save = false;
         for request in requests {
             match request {
-                Request::Flush => should_save = true,
+                Request::Flush => {
+                    self.release_files();
+                    should_save = true;
+                }
                 Request::Mark(text) if self.timeline.summary().phases.len() < MOST_MARKS => {
                     self.timeline.end_row();
                     self.code.iter().for_each(Code::mark);
@@ -201,11 +208,33 @@ impl Recording {
                         text: memprofile_core::text::shorten(text, memprofile_report::requests::LONGEST_MARK),
                     }));
                 }
-                Request::Mark(_) | Request::Terminate | Request::Warn => {}
+                Request::Mark(_) | Request::Terminate | Request::Warn | Request::Adopt | Request::Count => {}
             }
         }
         if should_save {
             self.save_what_there_is();
+        }
+    }
+
+    /// Its script's recorder writes the job's report, so that one's files must be there too.
+    pub fn release_files(&mut self) {
+        let script = self.script_socket();
+        let Some(disk) = self.disk.as_mut().filter(|disk| disk.backlog() < 32) else { return };
+        self.last_save = Some(disk.ask(move |files| {
+            if let Some(script) = script.filter(|_| files.held().is_some()) {
+                Request::Flush.post_to(&script);
+            }
+            files.release()
+        }));
+    }
+
+    pub fn script_socket(&self) -> Option<String> {
+        self.info.script_socket.clone().filter(|_| self.destination.is_under_profiled_script)
+    }
+
+    pub fn adopt(&mut self, timeline: Vec<u8>) {
+        if let Some(disk) = self.disk.as_mut().filter(|disk| disk.backlog() < 256) {
+            self.last_save = Some(disk.ask(move |files| files.adopt(timeline)));
         }
     }
 
@@ -261,6 +290,7 @@ impl Recording {
             return;
         }
         if event.number == 1 {
+            self.release_files();
             self.act_on_first_kill();
             self.evidence.take_first_kill();
         }

@@ -1,7 +1,10 @@
 //! What a job's own processes ask of their step's recorder, over a datagram socket on the node.
 
 use memprofile_core::variable;
-use std::io;
+use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
+use std::io::{self, IoSlice, Write};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::time::Duration;
@@ -21,6 +24,10 @@ pub enum Request {
     Terminate,
     /// Likewise: send the script its `--mem-profile-signal`.
     Warn,
+    /// Likewise: keep the timeline that comes with this.
+    Adopt,
+    /// Sample now, and only answer.
+    Count,
 }
 
 impl Request {
@@ -30,6 +37,8 @@ impl Request {
             (b'F', []) => Some(Self::Flush),
             (b'T', []) => Some(Self::Terminate),
             (b'W', []) => Some(Self::Warn),
+            (b'A', []) => Some(Self::Adopt),
+            (b'C', []) => Some(Self::Count),
             _ => None,
         }
     }
@@ -41,27 +50,69 @@ impl Request {
         Some(kills.and_then(|kills| kills.ok_or_else(|| io::Error::other("kills cannot be counted here"))))
     }
 
+    /// Without waiting for an answer.
+    pub fn post_to(&self, name: &str) {
+        let _ = self.post(name, &[]);
+    }
+
     pub fn send_to(&self, name: &str) -> io::Result<Option<u64>> {
+        answer_on(&self.post(name, &[])?)
+    }
+
+    fn post(&self, name: &str, attached: &[BorrowedFd]) -> io::Result<UnixDatagram> {
         let socket = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(format!(
             "{name}-{}",
-            std::process::id()
+            rustix::thread::gettid().as_raw_pid()
         ))?)?;
         socket.connect_addr(&SocketAddr::from_abstract_name(name)?)?;
         socket.set_write_timeout(Some(PATIENCE))?;
         socket.set_read_timeout(Some(PATIENCE))?;
-        socket.send(
-            match self {
-                Self::Mark(text) => format!("M{}", memprofile_core::text::shorten(text, LONGEST_MARK)),
-                Self::Flush => "F".to_owned(),
-                Self::Terminate => "T".to_owned(),
-                Self::Warn => "W".to_owned(),
-            }
-            .as_bytes(),
-        )?;
-        let mut answer = [0; 8];
-        let length = socket.recv(&mut answer)?;
-        Ok((length == answer.len()).then(|| u64::from_le_bytes(answer)))
+        let text = match self {
+            Self::Mark(text) => format!("M{}", memprofile_core::text::shorten(text, LONGEST_MARK)),
+            Self::Flush => "F".to_owned(),
+            Self::Terminate => "T".to_owned(),
+            Self::Warn => "W".to_owned(),
+            Self::Adopt => "A".to_owned(),
+            Self::Count => "C".to_owned(),
+        };
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        if !attached.is_empty() {
+            control.push(SendAncillaryMessage::ScmRights(attached));
+        }
+        rustix::net::sendmsg(&socket, &[IoSlice::new(text.as_bytes())], &mut control, SendFlags::NOSIGNAL)?;
+        Ok(socket)
     }
+}
+
+fn answer_on(socket: &UnixDatagram) -> io::Result<Option<u64>> {
+    let mut answer = [0; 8];
+    let length = socket.recv(&mut answer)?;
+    Ok((length == answer.len()).then(|| u64::from_le_bytes(answer)))
+}
+
+/// Gives a step's timeline to the recorder of its script.
+pub fn hand_over(timeline: &[u8], script_socket: &str, patience: Duration) -> io::Result<()> {
+    let mut file =
+        std::fs::File::from(rustix::fs::memfd_create("timeline", rustix::fs::MemfdFlags::CLOEXEC)?);
+    file.write_all(timeline)?;
+    let socket = Request::Adopt.post(script_socket, &[file.as_fd()])?;
+    socket.set_read_timeout(Some(patience))?;
+    answer_on(&socket).map(drop)
+}
+
+/// Makes the recorders of a job on this node write what they have. `job_id` is Slurm's raw id.
+pub fn flush_job(job_id: u32) -> io::Result<()> {
+    let (sockets, start) = (std::fs::read("/proc/net/unix")?, format!("memprofile-{job_id}-"));
+    let sockets = memprofile_core::text::from_bytes(&sockets);
+    let names = sockets.lines().filter_map(|line| line.rsplit_once(" @")).map(|(_, name)| name);
+    for name in
+        names.filter(|name| name.strip_prefix(&start).is_some_and(|rest| rest.split('-').count() == 2))
+    {
+        // A step may have ended meanwhile.
+        let _ = Request::Flush.send_to(name);
+    }
+    Ok(())
 }
 
 /// Inside a profiled step, makes its files say all that has happened until now.

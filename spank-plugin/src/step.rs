@@ -54,7 +54,7 @@ impl Step {
 
         // The time is in the name so that nobody can take it first.
         let moment = std::time::UNIX_EPOCH.elapsed().unwrap_or_default().subsec_nanos();
-        let socket_name = format!("memprofile-{}-{moment}", Pid::own());
+        let socket_name = format!("memprofile-{}-{}-{moment}", spank.job_id()?, Pid::own());
         let requests = UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(&socket_name)?)?;
         rustix::net::sockopt::set_socket_passcred(&requests, true)?;
         let (destination_reader, destination_pipe) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK)?;

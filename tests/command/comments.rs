@@ -52,7 +52,10 @@ fn a_damaged_or_forged_comment_gets_a_message_and_stays_text() {
     ] {
         desk.with_sacct(&[&[("Comment", comment)]]);
         let ran = desk.sh("memprofile report 7");
-        assert!(ran.status == 2 && ran.stdout.is_empty() && !ran.stderr.contains('\x1b'), "{ran:?}");
+        assert!(ran.status == 2 && !ran.stderr.contains('\x1b'), "{ran:?}");
+        // Only a job that was not profiled at all gets sacct's figures instead.
+        assert_eq!(ran.stdout.contains("Slurm's figures"), comment == "my note", "{ran:?}");
+        assert_eq!(ran.stdout.is_empty(), comment != "my note", "{ran:?}");
         assert_has(&ran.stderr, &[words]);
     }
 }

@@ -82,7 +82,7 @@ fn from_accounting_alone_it_sizes_a_run_by_its_input_and_leaves_out_the_referenc
             [
                 ("JobID", *id),
                 ("JobIDRaw", *id),
-                ("User", "ada"),
+                ("User", "ada"), ("NNodes", "1"),
                 ("JobName", "align"),
                 ("Comment", it.as_str()),
             ]

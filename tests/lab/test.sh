@@ -27,7 +27,7 @@ plan() {
         together basics:: peaks::with_a_watermark::all_twelve victim:: oom::a_kill oom::abort oom::check oom::which \
             oom::nothing jobs::each_ workflows::env workflows::rerun unharmed::a_job_ended unharmed::no_descriptor
         alone python::the_first_screen site::by_default limits::each_moment limits::a_pid_namespace recorder::a_job_with_one code::in_a_guest
-        alone retry::by_cgroup_an_ rescue::by_cgroup ceilings::above
+        alone retry::by_cgroup_an_ rescue::by_cgroup ceilings::above beyond_memory:: every_job::a_job_
         contained
         ;;
     native)
@@ -133,6 +133,7 @@ for name; do
         case $name in
         host) on_host ;;
         packages) "$repository/packaging/check.sh" ;;
+        slow) "$repository/tests/code/run.sh" pythons && in_lab slow ;;
         *) in_lab "$name" ;;
         esac
     )

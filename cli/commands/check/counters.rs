@@ -14,7 +14,7 @@ pub struct Counted {
 
 impl Counted {
     pub fn now() -> Option<Self> {
-        let of_recorder = Request::Flush.send().and_then(Result::ok);
+        let of_recorder = Request::Count.send().and_then(Result::ok);
         let Some(cgroups) = Position::of(Pid::own()).and_then(|position| position.step()) else {
             return of_recorder.map(|kills| Self { kills, covers_ended_steps: true });
         };

@@ -12,6 +12,7 @@ use memprofile_report::summary::JobReport;
 use memprofile_report::{output, store};
 use std::env;
 use std::ffi::OsString;
+use std::path::Path;
 use std::process::ExitCode;
 
 const KILLED: u8 = 137;
@@ -31,7 +32,8 @@ struct Findings {
 
 pub fn run(args: JobArgs) -> Result<ExitCode> {
     let is_inside = args.jobs.is_empty() || args.jobs == env::var_os("SLURM_JOB_ID").as_slice();
-    let is_profiled = env::var_os(variable::DIR).is_some();
+    let folder = env::var_os(variable::DIR);
+    let is_profiled = folder.is_some();
     // The files may lag behind a kill, or be missing; the counters cannot.
     let counted = is_inside.then(Counted::now).flatten();
     match counted {
@@ -39,7 +41,12 @@ pub fn run(args: JobArgs) -> Result<ExitCode> {
             output::warn(&format!("this job had {}", count(kills, "OOM kill")));
             return Ok(ExitCode::from(KILLED));
         }
-        Some(Counted { covers_ended_steps: true, .. }) if !is_profiled => return Ok(ExitCode::SUCCESS),
+        // Files that are held on the node are those of a job on one node, which has had no kill.
+        Some(Counted { covers_ended_steps: true, .. })
+            if folder.as_ref().is_none_or(|folder| !Path::new(folder).exists()) =>
+        {
+            return Ok(ExitCode::SUCCESS);
+        }
         _ => {}
     }
 

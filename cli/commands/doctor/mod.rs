@@ -9,7 +9,7 @@ use anyhow::Result;
 use finding::{Finding, Grade, broken};
 use memprofile_core::text::inert;
 use memprofile_report::output;
-use memprofile_report::slurm::conf::Conf;
+use memprofile_report::slurm::{conf::Conf, plugstack};
 use std::process::ExitCode;
 
 pub fn run() -> Result<ExitCode> {
@@ -29,13 +29,16 @@ pub fn run() -> Result<ExitCode> {
 }
 
 fn examine() -> Vec<Finding> {
-    let mut findings = match Conf::find() {
-        Some(conf) => plugin::examine(&conf).into_iter().chain(node::of_slurm(&conf)).collect(),
+    let conf = Conf::find();
+    let mut findings = match &conf {
+        Some(conf) => plugin::examine(conf).into_iter().chain(node::of_slurm(conf)).collect(),
         None => vec![broken(
             "There is no slurm.conf here.",
             "run this on a compute node, or set SLURM_CONF. `memprofile run` needs no Slurm",
         )],
     };
-    findings.extend(node::of_kernel());
+    findings.extend(node::of_kernel(
+        conf.as_ref().and_then(plugstack::settings).is_some_and(|settings| settings.bypass_yama),
+    ));
     findings
 }

@@ -34,7 +34,7 @@ pub fn of_slurm(conf: &Conf) -> Vec<Finding> {
     ]
 }
 
-pub fn of_kernel() -> Vec<Finding> {
+pub fn of_kernel(bypasses_yama: bool) -> Vec<Finding> {
     let log = match KernelLog::open() {
         Ok(_) => good("The kernel's log can be read, so OOM victims are named."),
         Err(error) if rustix::process::geteuid().is_root() => limited(
@@ -46,10 +46,19 @@ pub fn of_kernel() -> Vec<Finding> {
         }
     };
     let yama = match fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default().trim() {
-        "" | "0" => good("Yama does not keep users from their own Python stacks."),
+        "" | "0" => good("Yama does not keep users from their own Python, R and Julia stacks."),
+        "3" => limited(
+            "Yama (ptrace_scope=3) lets nobody read Python, R or Julia stacks.",
+            "lower kernel.yama.ptrace_scope, if your policy allows it",
+        ),
+        _ if bypasses_yama => {
+            good("With bypass_yama=on, Python, R and Julia stacks can be read despite Yama.")
+        }
         scope => limited(
-            format!("Yama (ptrace_scope={scope}) keeps the recorder from reading Python stacks by itself."),
-            "add bypass_yama=on to the plugin's line in plugstack.conf, if it is not there and your policy allows it",
+            format!(
+                "Yama (ptrace_scope={scope}) keeps the recorder from reading Python, R and Julia stacks."
+            ),
+            "add bypass_yama=on to the plugin's line in plugstack.conf, if your policy allows it",
         ),
     };
     vec![cgroups(), log, yama]

@@ -3,11 +3,10 @@
 use super::finding::{Finding, broken, good, limited};
 use super::library::Library;
 use memprofile_core::settings::{Settings, only_root_can_change};
-use memprofile_report::slurm::{command, conf::Conf};
-use std::path::{Path, PathBuf};
+use memprofile_report::slurm::{command, conf::Conf, plugstack};
+use std::path::Path;
 use std::time::{Duration, Instant};
 
-const DEEPEST_INCLUDE: u32 = 4;
 const USUAL_DIRECTORIES: [&str; 5] = [
     "/usr/lib64/slurm",
     "/usr/lib/x86_64-linux-gnu/slurm-wlm",
@@ -17,8 +16,7 @@ const USUAL_DIRECTORIES: [&str; 5] = [
 ];
 
 pub fn examine(conf: &Conf) -> Vec<Finding> {
-    let stack = conf.path.with_file_name("").join(conf.get("plugstackconfig").unwrap_or("plugstack.conf"));
-    let lines = our_lines(&stack, 0);
+    let (stack, lines) = (plugstack::path(conf), plugstack::our_lines(conf));
     let Some([keyword, plugin, arguments @ ..]) = lines.first().map(Vec::as_slice) else {
         return vec![broken(
             format!("{} does not name the plugin.", stack.display()),
@@ -65,25 +63,6 @@ pub fn examine(conf: &Conf) -> Vec<Finding> {
         ));
     }
     findings
-}
-
-fn our_lines(file: &Path, depth: u32) -> Vec<Vec<String>> {
-    let text = std::fs::read_to_string(file).unwrap_or_default();
-    let lines = text.lines().filter_map(|line| line.split('#').next());
-    let ours = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
-        ["include", pattern] if depth < DEEPEST_INCLUDE => {
-            let files = glob::glob(&file.with_file_name("").join(pattern).to_string_lossy())
-                .into_iter()
-                .flatten()
-                .flatten();
-            files.flat_map(|file: PathBuf| our_lines(&file, depth + 1)).collect()
-        }
-        ref words @ [_, plugin, ..] if plugin.ends_with("memprofile.so") => {
-            vec![words.iter().map(|word| word.to_string()).collect()]
-        }
-        _ => Vec::new(),
-    };
-    lines.flat_map(ours).collect()
 }
 
 fn ask(program: &str, option: &str) -> Result<String, String> {

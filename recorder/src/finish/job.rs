@@ -5,6 +5,7 @@ use super::{Ending, FOR_OTHER_NODES, FOR_THE_COMMENT, FOR_THE_JOBS_STATE, FOR_TH
 use crate::controller::{self, JobRecord, State};
 use crate::wording;
 use crate::worker::Promise;
+use crate::write::held;
 use memprofile_core::records::layout::REPORT;
 use memprofile_core::records::{JobFacts, Record};
 use memprofile_core::sampler::Signal;
@@ -50,6 +51,10 @@ impl Ending {
             self.record_its_state(record);
         }
         let is_stopped = known.as_ref().is_some_and(|record| record.stopped().is_some());
+        self.has_no_comment = self.recording.info.settings.comment
+            && !known
+                .as_ref()
+                .is_some_and(|record| self.takes_comment(record, self.summary().header.by_default));
         let (mut job, is_kept) = self.whole_job(is_stopped && self.summary().header.step == StepId::Batch);
         if is_bounded_by_the_site(&job) && known.is_some() && self.record_changed_bounds(&job) {
             job = self.whole_job(false).0;
@@ -106,10 +111,27 @@ impl Ending {
     /// Returns the whole job, and whether its files are kept.
     pub(super) fn write_report(&mut self, waits_for_steps: bool, deadline: u64) -> Option<(JobReport, bool)> {
         let job_folder = self.recording.destination.job_folder.clone();
-        let only_after_kills = self.recording.info.settings.files == Keep::Oom;
+        let may_go = self.recording.info.settings.files == Keep::Oom && !self.has_no_comment;
+        let is_worth_keeping = move |job: &JobReport| {
+            !may_go
+                || !is_by_default(job)
+                || !job.figures.complete
+                || job.figures.ran_out()
+                || memprofile_report::retry::is_due(job)
+        };
+        let own = self.summary().clone();
         let patience = self.by(if waits_for_steps { FOR_OTHER_NODES } else { 0 });
         let last_round = self.by(FOR_THE_SUMMARY);
         self.on_disk(deadline, move |files| {
+            if let Some(held) = files.held() {
+                let of_steps = held.of_steps.iter().filter_map(|timeline| held::summary_of(timeline));
+                let job = diagnosis::report(of_steps.chain([own.clone()]).collect(), &|_| None);
+                if !is_worth_keeping(&job) {
+                    return Ok((job, false));
+                }
+                files.release()?;
+                files.put_summary(&own)?;
+            }
             let folder = files.folder().ok_or(std::io::ErrorKind::NotFound)?;
             loop {
                 let progress = Progress::of(folder, None);
@@ -119,7 +141,7 @@ impl Ending {
                 }
                 let mut job = store::load_job(Path::new(&job_folder), None).map_err(std::io::Error::other)?;
                 store::consult_siblings(&mut job, last_round.min(Instant::now() + FOR_SIBLINGS));
-                if only_after_kills && is_by_default(&job) && job.figures.complete && !job.figures.ran_out() {
+                if !is_worth_keeping(&job) {
                     files.remove_all();
                     let _ = std::fs::remove_dir(&job_folder);
                     return Ok((job, false));
@@ -146,14 +168,22 @@ impl Ending {
         }
     }
 
-    fn set_comment(&mut self, mut record: JobRecord, job: &JobReport) -> Result<(), String> {
+    fn takes_comment(&self, record: &JobRecord, is_by_default: bool) -> bool {
         // Workflow managers read their own comments back.
-        let is_left_alone = is_by_default(job) && has_users_text(&record.comment);
-        let has_ended = record.state != State::Running && !record.is_requeued_after(job.attempt);
-        if is_left_alone || record.is_from_scrontab || has_ended && !self.recording.info.settings.late_comment
-        {
+        let is_left_alone = is_by_default && has_users_text(&record.comment);
+        let is_too_late = self.has_ended(record) && !self.recording.info.settings.late_comment;
+        !is_left_alone && !record.is_from_scrontab && !is_too_late
+    }
+
+    fn has_ended(&self, record: &JobRecord) -> bool {
+        record.state != State::Running && !record.is_requeued_after(self.summary().header.attempt)
+    }
+
+    fn set_comment(&mut self, mut record: JobRecord, job: &JobReport) -> Result<(), String> {
+        if !self.takes_comment(&record, is_by_default(job)) {
             return Ok(());
         }
+        let has_ended = self.has_ended(&record);
         if job.attempt > 1 && job.earlier_attempts.len() as u32 + 1 == job.attempt {
             record.comment = without_advice(&record.comment);
         }

@@ -16,6 +16,7 @@ use memprofile_core::records::{Conclusion, End, JobFacts, Record, Stop};
 use memprofile_core::sampler::Signal;
 use memprofile_core::settings::Oom;
 use memprofile_core::units::StepId;
+use memprofile_report::requests::{self, Request};
 use memprofile_report::summary::NodeSummary;
 use retrying::Retrying;
 use std::time::{Duration, Instant};
@@ -37,6 +38,8 @@ struct Ending {
     /// False once the filesystem has failed or hung.
     has_files: bool,
     has_exited_well: bool,
+    /// Whether the job's comment will not get its figures, so that only its files can tell of it.
+    has_no_comment: bool,
     conclusion: Option<Conclusion>,
     /// A retry that is still under way.
     retrying: Option<Retrying>,
@@ -57,6 +60,7 @@ pub fn conclude(recording: Recording, end: End, tell: &dyn Fn(Signal)) {
 /// The step's end will never be known: its slurmstepd is gone, or has given up on recorders.
 pub fn abandon(recording: Recording, has_stderr: bool) {
     let mut ending = Ending::new(recording);
+    ending.recording.release_files();
     let others_run = ending.as_candidate(0, |candidate, folder| {
         Ok(candidate.sees_others_run(folder, &Progress::of(folder, Some(candidate.part.step))))
     });
@@ -84,6 +88,7 @@ impl Ending {
             recording,
             began: Instant::now(),
             has_exited_well: false,
+            has_no_comment: false,
             conclusion: None,
             retrying: None,
         }
@@ -130,6 +135,7 @@ impl Ending {
         }
 
         if is_under_script && self.has_files {
+            self.hand_over_or_release(ran_out);
             return self.update_report_if_late();
         }
         // Without files the script cannot hear of this step, and a kill must not go untold.
@@ -141,6 +147,23 @@ impl Ending {
         if reports {
             self.report_the_job(early_question);
         }
+    }
+
+    /// Files that are held go to the script's recorder, which alone can tell whether the job's are worth keeping.
+    fn hand_over_or_release(&mut self, ran_out: bool) {
+        let (script, summary) = (self.recording.script_socket(), self.summary().clone());
+        let patience = Duration::from_millis(FOR_THE_EVIDENCE);
+        self.on_disk(FOR_THE_SUMMARY, move |files| {
+            let Some(held) = files.held() else { return Ok(()) };
+            if let Some(script) = script {
+                if !ran_out && requests::hand_over(&held.lines, &script, patience).is_ok() {
+                    return Ok(());
+                }
+                Request::Flush.post_to(&script);
+            }
+            files.release()?;
+            files.put_summary(&summary)
+        });
     }
 
     /// Whether Slurm's `OverMemoryKill` ended the step.

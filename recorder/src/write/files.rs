@@ -1,6 +1,7 @@
 //! The two files of this step on this node. It lives on a worker, as every call here can hang.
 
 use crate::write::folder::Folder;
+use crate::write::held::{self, Held};
 use crate::write::timeline::Batch;
 use memprofile_core::destination::Destination;
 use memprofile_core::records::layout::{Part, REPORT};
@@ -17,6 +18,8 @@ pub struct Files {
     destination: Destination,
     header: Header,
     open: Option<Open>,
+    /// Until they are released, nothing is written.
+    held: Option<Held>,
     /// What could not be written yet.
     unwritten: Vec<u8>,
 }
@@ -32,8 +35,31 @@ struct Open {
 }
 
 impl Files {
-    pub fn new(destination: Destination, header: Header) -> Self {
-        Self { destination, header, open: None, unwritten: Vec::new() }
+    pub fn new(destination: Destination, header: Header, are_held: bool) -> Self {
+        Self { destination, header, open: None, held: are_held.then(Held::default), unwritten: Vec::new() }
+    }
+
+    pub fn held(&self) -> Option<&Held> {
+        self.held.as_ref()
+    }
+
+    /// Writes all that was held back, and from now on all that comes.
+    pub fn release(&mut self) -> io::Result<()> {
+        let Some(Held { lines, provisional, of_steps }) = self.held.take() else { return Ok(()) };
+        self.append(Batch { lines, provisional }, false)?;
+        of_steps.into_iter().try_for_each(|timeline| self.adopt(timeline))
+    }
+
+    /// Takes the whole timeline of one of this script's steps.
+    pub fn adopt(&mut self, timeline: Vec<u8>) -> io::Result<()> {
+        if let Some(held) = &mut self.held {
+            held.of_steps.push(timeline);
+            return if held.is_full() { self.release() } else { Ok(()) };
+        }
+        let summary = held::summary_of(&timeline).ok_or(io::ErrorKind::InvalidData)?;
+        let mut files = Self::new(self.destination.clone(), summary.header.clone(), false);
+        files.append(Batch { lines: timeline, provisional: Vec::new() }, false)?;
+        files.put_summary(&summary)
     }
 
     pub fn folder(&self) -> Option<&Folder> {
@@ -51,6 +77,7 @@ impl Files {
 
     /// Takes over the timeline that an earlier recorder of this step began. Returns its fold and its length.
     pub fn resume(&mut self) -> Option<(Fold, usize)> {
+        self.held = None;
         let folder = Folder::make(&self.destination).ok()?;
         let candidates = self.parts().map_while(|part| Some((folder.reopen(&part.timeline()).ok()?, part)));
         let (timeline, part, fold) = candidates.into_iter().find_map(|(file, part)| {
@@ -72,6 +99,11 @@ impl Files {
 
     /// In one write. What fails is tried again with the next batch.
     pub fn append(&mut self, batch: Batch, should_sync: bool) -> io::Result<()> {
+        if let Some(held) = &mut self.held {
+            held.lines.extend(batch.lines);
+            held.provisional = batch.provisional;
+            return if held.is_full() { self.release() } else { Ok(()) };
+        }
         if self.unwritten.len() < MOST_KEPT_FOR_RETRY {
             self.unwritten.extend(batch.lines);
         }
@@ -123,6 +155,9 @@ impl Files {
     }
 
     pub fn put_summary(&mut self, summary: &NodeSummary) -> io::Result<()> {
+        if self.held.is_some() {
+            return Ok(());
+        }
         self.restore_if_deleted()?;
         let open = self.open.as_ref().ok_or(io::ErrorKind::NotFound)?;
         open.folder.put(&open.part.summary(), &open.part, &json_line(summary))
@@ -176,7 +211,8 @@ mod tests {
     fn a_provisional_row_is_replaced_without_a_trace() {
         let directory = tempfile::tempdir().unwrap();
         let destination = Destination::new(directory.path(), "1", 1, None);
-        let mut files = Files::new(destination.clone(), Header { node: "n".into(), ..Header::default() });
+        let mut files =
+            Files::new(destination.clone(), Header { node: "n".into(), ..Header::default() }, false);
         for (lines, provisional) in [("a\n", "a long one\n"), ("b\n", "c\n"), ("d\n", ""), ("e\n", "")] {
             files.append(Batch { lines: lines.into(), provisional: provisional.into() }, false).unwrap();
         }

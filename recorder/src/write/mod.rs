@@ -2,4 +2,5 @@
 
 pub mod files;
 pub mod folder;
+pub mod held;
 pub mod timeline;

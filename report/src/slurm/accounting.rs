@@ -104,6 +104,14 @@ pub fn jobs(selection: &[&str]) -> Result<Vec<Accounted>, command::Error> {
     Ok(records(selection, fields)?.into_iter().map(job).collect())
 }
 
+/// Slurm's own figure for a job's memory: the largest MaxRSS of its steps.
+pub fn max_rss(job: &str) -> Option<Bytes> {
+    let arguments = ["--noheader", "--parsable2", "--noconvert", "--format=MaxRSS", "--jobs", job];
+    let text = command::text("sacct", &arguments, Instant::now() + PATIENCE).ok()?;
+    let size = |word: &str| word.parse().ok().map(Bytes).or_else(|| Bytes::from_slurm_size(word));
+    text.split_whitespace().filter_map(size).max().filter(|size| *size > Bytes::ZERO)
+}
+
 /// The words that submitted a job, joined without quotes, and its work directory.
 /// Job ids come round again, and a folder may be another cluster's, so the name must agree too.
 pub fn submission(job: &str, name: Option<&str>) -> Option<[String; 2]> {

@@ -13,6 +13,8 @@ pub struct Listed {
     pub element: Option<String>,
     /// Those that may hold its folder.
     pub directories: Vec<PathBuf>,
+    /// Whether it runs now, and is this user's.
+    pub is_own_and_running: bool,
 }
 
 /// As the controller knows them.
@@ -24,7 +26,12 @@ pub fn from_scontrol(job: &str) -> Result<Vec<Listed>, command::Error> {
         // The ids come before the job's name, which may hold any text.
         let ids = record.split(" JobName=").next().unwrap_or_default();
         let id = |key: &str| ids.split_whitespace().find_map(|word| word.strip_prefix(key));
+        let own = format!("({})", rustix::process::geteuid().as_raw());
+        let is_own =
+            field("UserId=").and_then(|rest| rest.split(' ').next()).is_some_and(|user| user.ends_with(&own));
         Listed {
+            is_own_and_running: is_own
+                && field("JobState=").is_some_and(|state| state.starts_with("RUNNING")),
             raw_id: id("JobId=").and_then(|id| id.parse().ok()),
             element: id("ArrayJobId=")
                 .zip(id("ArrayTaskId="))
@@ -51,6 +58,7 @@ pub fn from_sacct(jobs: &str) -> Result<Vec<Listed>, command::Error> {
             raw_id: raw_id.parse().ok(),
             element: id.contains('_').then(|| id.to_owned()),
             directories: directories(work, output),
+            is_own_and_running: false,
         }
     });
     Ok(records.collect())

@@ -4,4 +4,5 @@ pub mod accounting;
 pub mod command;
 pub mod conf;
 pub mod job_directories;
+pub mod plugstack;
 pub mod site;

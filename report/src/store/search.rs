@@ -5,14 +5,19 @@ use super::job_id::{JobId, Member, Wanted};
 use super::owner;
 use crate::slurm::command::{self, Failure};
 use crate::slurm::job_directories::{self, Listed};
+use crate::slurm::{conf::Conf, plugstack};
 use anyhow::Result;
+use memprofile_core::settings::Files;
 use std::collections::{BTreeMap, HashMap};
 use std::env;
+use std::ffi::OsString;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
 
 /// scontrol takes one job at a time. The rest of a long list is left to sacct, which takes many.
 const MOST_SCONTROL_CALLS: usize = 16;
 const JOBS_PER_SACCT_CALL: usize = 5000;
+const FOR_A_STEP: Duration = Duration::from_secs(30);
 
 /// For more jobs, it is quicker to list each directory once.
 const MOST_LOOKED_UP_BY_NAME: usize = 100;
@@ -22,6 +27,8 @@ pub struct Search {
     directories: Vec<Directory>,
     /// An array's element also has a plain id of its own, which is not in its folder's name.
     elements: HashMap<u32, JobId>,
+    /// The raw ids of the user's own jobs that run.
+    running: Vec<u32>,
     /// Why Slurm could not say more.
     unanswered: Vec<command::Error>,
 }
@@ -63,11 +70,32 @@ impl Search {
                 break;
             }
         }
+        if !self.look(jobs, &mut found).is_empty() {
+            self.fetch_held_files();
+        }
         for ids in self.look(jobs, &mut found).chunks(JOBS_PER_SACCT_CALL) {
             self.learn(job_directories::from_sacct(&ids.join(",")));
         }
         self.look(jobs, &mut found);
         Ok(found)
+    }
+
+    /// A job that did not ask for its files keeps them on its node. A short step there has them written.
+    fn fetch_held_files(&mut self) {
+        let settings = (!self.running.is_empty()).then(|| plugstack::settings(&Conf::find()?));
+        if !settings.is_some_and(|known| known.is_none_or(|it| it.by_default && it.files == Files::Oom)) {
+            return;
+        }
+        let Ok(program) = env::current_exe() else { return };
+        for id in std::mem::take(&mut self.running).iter().take(MOST_SCONTROL_CALLS) {
+            let options = format!(
+                "--jobid={id} --overlap --nodes=1 --ntasks=1 --mem=0 --immediate=10 --mem-profile=off --input=none --chdir=/ --job-name=memprofile"
+            );
+            let mut words: Vec<OsString> = options.split(' ').map(Into::into).collect();
+            words.extend([program.clone().into(), "flush".into(), id.to_string().into()]);
+            self.unanswered.extend(command::output("srun", &words, Instant::now() + FOR_A_STEP).err());
+        }
+        self.directories = self.directories.iter().map(|known| Directory::new(&known.path)).collect();
     }
 
     /// Where it has looked, for a message.
@@ -121,6 +149,8 @@ impl Search {
             Ok(jobs) => {
                 let element = |job: &Listed| Some((job.raw_id?, JobId::parse(job.element.as_ref()?)?));
                 self.elements.extend(jobs.iter().filter_map(element));
+                self.running
+                    .extend(jobs.iter().filter(|job| job.is_own_and_running).filter_map(|job| job.raw_id));
                 self.add_directories(jobs.into_iter().flat_map(|job| job.directories));
             }
             Err(why) if !self.unanswered.contains(&why) => self.unanswered.push(why),

@@ -18,5 +18,6 @@ pub mod process_csv;
 mod sections;
 pub mod terminal;
 pub mod trend;
+mod unprofiled;
 mod verdict;
 mod words;

@@ -12,6 +12,7 @@ use super::sections::{self, Room};
 use super::trend::Trend;
 use super::verdict::Verdict;
 use super::words::{job_and_name, pasteable};
+use crate::slurm::accounting;
 use crate::store::as_ranges;
 use crate::summary::{Change, Comparison, JobReport, Source};
 use look::Ink;
@@ -37,6 +38,18 @@ pub fn brief(job: &JobReport, look: Look) -> String {
     let mut screen = Screen::new(look);
     screen.verdict(&Verdict::of_job(job));
     screen.into_text()
+}
+
+/// From accounting, for one job that has ended without a report.
+pub fn unprofiled(id: &str, look: Look) -> Option<String> {
+    let is_an_id = id.starts_with(|c: char| c.is_ascii_digit())
+        && id.chars().all(|c| c.is_ascii_digit() || "_+".contains(c));
+    let jobs = is_an_id.then(|| accounting::jobs(&["--jobs", id]))?.ok()?;
+    let [job] = &jobs[..] else { return None };
+    let mut screen = Screen::new(look);
+    screen.verdict(&super::unprofiled::verdict(job, accounting::max_rss(id)));
+    (accounting::has_ended(&job.state) && !job.is_placeholder() && !job.comment.contains("memprofile["))
+        .then(|| screen.into_text())
 }
 
 pub fn brief_comparison(comparison: &Comparison, look: Look) -> String {

@@ -119,7 +119,7 @@ fn headline(job: &JobReport) -> String {
             format!("was warned that its memory was running out, and stopped after {elapsed}")
         }
         _ if figures.running => format!("has been running for {elapsed}"),
-        (EndReason::Timeout, ..) => format!("reached its time limit after {elapsed}"),
+        (EndReason::Timeout, ..) => format!("timed out: it reached its time limit after {elapsed}"),
         (EndReason::Cancelled, ..) => format!("was cancelled after {elapsed}"),
         (_, Some(signal), _) => format!("was ended by {} after {elapsed}", words::signal(signal)),
         _ if job.has_run_out_on_a_gpu() && job.figures.exit_code != Some(0) => {

@@ -54,7 +54,7 @@ fn the_mail_recipe_adds_the_opening_and_sends_the_mail_without_it_too() {
     for (to, options, words) in [
         ("calm", "-J '~!id ~!id ~!id ~!id ~!id ~!id ~!id ~!id'", "Next     --mem="),
         ("array", "--array=1-2", "Of the 2 jobs of array"),
-        ("unprofiled", "--mem-profile=off", "Ended"),
+        ("unprofiled", "--mem-profile=off", "these are Slurm's figures"),
     ] {
         home.submit(
             &format!("--mail-type=END --mail-user={to} --mem=100M {options}"),
@@ -64,4 +64,41 @@ fn the_mail_recipe_adds_the_opening_and_sends_the_mail_without_it_too() {
         assert_has!(mail, "Slurm ", words);
         assert!(mail.lines().skip(1).all(|line| line.starts_with(' ')), "{mail}");
     }
+}
+
+#[test]
+fn a_job_that_ends_well_never_has_a_file_and_its_steps_are_in_its_comment() {
+    let _undo = plugin_arguments("default=on files=oom");
+    let home = Home::alice();
+    let changed = || home.out("stat -c %y logs");
+    home.out("mkdir logs; touch logs/out");
+    let before = changed();
+    let script = "for mib in 10 70 20; do srun workload take=$mib sleep=0.3; done; memprofile check";
+    let job = home.submit("--mem=200M -o logs/out", script).wait();
+    assert_has!(job.sacct("comment"), "memprofile[peak=7");
+    assert_eq!((home.out("cat logs/out"), changed()), (String::new(), before));
+    assert_eq!(home.sh("cd /usr; srun true").ok().stderr, "");
+}
+
+#[test]
+fn a_job_whose_comment_cannot_tell_of_it_keeps_all_its_steps_and_a_running_one_can_be_read() {
+    let _undo = plugin_arguments("default=on files=oom");
+    let home = Home::alice();
+    let first = "srun workload take=70 sleep=0.3";
+    let commented = home.submit("--mem=200M --comment=rule_align", first).wait();
+    let cancelled =
+        home.submit("--mem=200M", &format!("{first}; srun workload take=20 touch=ready sleep=600"));
+    home.await_file("ready");
+    home.out(&format!("scancel {}; rm ready", cancelled.id));
+    for job in [commented, cancelled.wait()] {
+        assert!(job.report()["source"] == "files" && job.report().peak() >= 70.0, "{}", job.text());
+    }
+
+    let running = home.submit("--mem=200M", &format!("{first}; workload touch=ready await=go"));
+    home.await_file("ready");
+    assert!(!home.has(&running.folder()));
+    assert!(running.report()["running"] == true && running.report().peak() >= 70.0, "{}", running.text());
+    home.write("go", "");
+    let folder = running.wait().folder();
+    assert!(!home.has(&folder));
 }
