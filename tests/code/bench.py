@@ -54,7 +54,9 @@ def lines(desk: Desk) -> None:
             "memprofile": lambda source: ours(source, []),
             "On one CPU": lambda source: ours(source, one_cpu),
             "Polling": lambda source: ours(source, desk.without_perf) if source.endswith(".py") else None,
-            "memray or heaptrack": lambda source: None if source.endswith((".R", ".jl")) else peers.outcome(desk, source),
+            "memray or heaptrack": lambda source: (
+                None if source.endswith((".R", ".jl")) else peers.outcome(desk, source)
+            ),
         }
     )
 
@@ -64,7 +66,9 @@ def analyses(desk: Desk) -> None:
     del desk.environment["PYTHONPATH"]
     runners = {".py": "ANALYSES_PYTHON", ".R": "ANALYSES_R", ".jl": "JULIA"}
     heading("Analysis", "Right", "Unattributed at most", "memray is right")
-    for path in sorted(HERE.glob(os.environ.get("ONLY", "analyses/*.*")), key=lambda path: (path.suffix, path.name)):
+    for path in sorted(
+        HERE.glob(os.environ.get("ONLY", "analyses/*.*")), key=lambda path: (path.suffix, path.name)
+    ):
         command = [os.environ[runners[path.suffix]], path.name]
         lines = path.read_text().splitlines()
         truth = next(number for number, line in enumerate(lines, 1) if line.endswith("# the most"))

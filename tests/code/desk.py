@@ -63,7 +63,11 @@ class Profiled:
     def unattributed(self) -> float:
         """As a share of the whole."""
         sizes = [(row["file"], row["held_bytes"]) for row in self.report["code"]]
-        return float(sum(size for file, size in sizes if not file) / sum(size for _, size in sizes)) if sizes else 1
+        return (
+            float(sum(size for file, size in sizes if not file) / sum(size for _, size in sizes))
+            if sizes
+            else 1
+        )
 
 
 class Desk:
@@ -196,9 +200,7 @@ class Desk:
         rows = profiled.report["code"]
         own = [row for row in rows if (row["file"] or "").endswith("/" + source) and row["line"]]
         # Imports hold memory too, but no program says how much.
-        found = {
-            row["line"]: row["held_bytes"] / MIB for row in own if "import " not in row["source"]
-        }
+        found = {row["line"]: row["held_bytes"] / MIB for row in own if "import " not in row["source"]}
         top = rows[0]["line"] if rows and rows[0] in own else None
         return Outcome(self.truth(source, profiled.output), found, top)
 

@@ -27,7 +27,7 @@ def top_line(desk: Desk, analysis: list[str]) -> int | None:
     folder = desk.new_folder()
     process = desk.start([python, "-m", "memray", "run", "--follow-fork", "-o", f"{folder}/memray", source])
     process.communicate()
-    found: dict[int, int] = defaultdict(int)
+    found: dict[int, float] = defaultdict(float)
     for file in folder.iterdir():
         for line, size in memray_lines(file, source):
             found[line] += size

@@ -80,7 +80,9 @@ class Python(unittest.TestCase):
         source = "x = b'x' * (300 << 20)  # größe\nimport time; time.sleep(0.2)\n"
         for content in [source.encode("utf-8-sig"), source.replace("\n", "\r").encode()]:
             (desk.path / "saved.py").write_bytes(content)
-            self.assertEqual(named(desk.profile(["python3", "saved.py"]))[0]["source"], source.splitlines()[0])
+            self.assertEqual(
+                named(desk.profile(["python3", "saved.py"]))[0]["source"], source.splitlines()[0]
+            )
 
     def test_where_perf_events_are_refused_stacks_are_polled(self):
         for name in ["arrays", "reuse", "threads"]:
@@ -103,7 +105,9 @@ class Python(unittest.TestCase):
     def test_a_librarys_frames_are_beneath_the_users_line(self):
         profiled = desk.profile(desk.command("frames.py"))
         stacks = [line.rsplit(" ", 1) for line in text(profiled, "export", "--folded").splitlines()]
-        self.assertTrue(any("frames.py:11 in <module>;pandas/concat.py:" in stack for stack, _ in stacks), stacks)
+        self.assertTrue(
+            any("frames.py:11 in <module>;pandas/concat.py:" in stack for stack, _ in stacks), stacks
+        )
         total = sum(row["held_bytes"] for row in profiled.report["code"])
         self.assertAlmostEqual(sum(int(size) for _, size in stacks), total, delta=total / 50)
         rows = text(profiled, "report", "--json", "--own", "pandas")

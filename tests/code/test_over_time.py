@@ -14,13 +14,18 @@ class OverTime(unittest.TestCase):
     def test_an_earlier_stage_is_named_and_can_be_shown(self):
         profiled = desk.profile(desk.command("stages.py"))
         words = " ".join(desk.text(profiled).split())
-        self.assertRegex(words, r"Earlier stages.py:10 held 4\d\d MiB .* mending stages.py:15 alone gains [789]%")
+        self.assertRegex(
+            words, r"Earlier stages.py:10 held 4\d\d MiB .* mending stages.py:15 alone gains [789]%"
+        )
         for at in ["load", "1s"]:
             top = json.loads(desk.text(profiled, "report", "--json", "--at", at))["code"][0]
             self.assertEqual(top["line"], 10)
             self.assertAlmostEqual(top["held_bytes"] / MIB, 460, delta=46)
         rows = list(csv.DictReader(desk.text(profiled, "export", "--lines").splitlines()))
-        times = {line: [float(row["elapsed_seconds"]) for row in rows if row["line"] == line] for line in ["10", "15"]}
+        times = {
+            line: [float(row["elapsed_seconds"]) for row in rows if row["line"] == line]
+            for line in ["10", "15"]
+        }
         self.assertLess(max(times["10"]), min(times["15"]))
         with self.assertRaisesRegex(RuntimeError, "one of the phases: Load, fit"):
             desk.text(profiled, "report", "--at", "plot")
@@ -31,7 +36,9 @@ class OverTime(unittest.TestCase):
     def test_the_text_the_chart_and_the_stacks_agree_where_workers_share_memory(self):
         profiled = desk.profile(desk.command("workers.py"))
         desk.text(profiled, "report", "--html", "agree.html")
-        data = json.loads(re.search(r'type="application/json">(.*)</script>', (desk.path / "agree.html").read_text())[1])
+        data = json.loads(
+            re.search(r'type="application/json">(.*)</script>', (desk.path / "agree.html").read_text())[1]
+        )
         stacks, code = data["nodes"][0]["stacks"], data["code"][0]
         for split in ["line", "process"]:
             for span, total in enumerate(stacks["total"]):
@@ -47,5 +54,7 @@ class OverTime(unittest.TestCase):
     def test_named_runs_are_compared_and_sized_without_slurm(self):
         folder = desk.new_folder()
         run = "$MEMPROFILE run --name fit -- python3 ../reuse.py 2>/dev/null"
-        said = desk.run(["sh", "-c", f"cd {folder}; {run}; {run}; $MEMPROFILE compare; $MEMPROFILE suggest fit"])
+        said = desk.run(
+            ["sh", "-c", f"cd {folder}; {run}; {run}; $MEMPROFILE compare; $MEMPROFILE suggest fit"]
+        )
         self.assertRegex(said, r"(?s)about the same.*No line changed.*\n--mem=\d+M\n$")

@@ -39,8 +39,16 @@ class Runtimes(unittest.TestCase):
             ["R", "CMD", "BATCH", "--no-save", whole],
             ["Rscript", "-e", "source('work.R'); grow(3e7)"],
             ["Rscript", desk.write("compiled.R", WORK + "3e7 |> compiler::cmpfun(grow)()\n")],
-            ["Rscript", desk.write("forked.R", WORK + "parallel::mclapply(c(2e7, 2e7), grow, mc.cores = 2)\n")],
-            ["Rscript", desk.write("cluster.R", WORK + "parallel::parLapply(parallel::makeCluster(2), c(2e7, 2e7), grow)\n")],
+            [
+                "Rscript",
+                desk.write("forked.R", WORK + "parallel::mclapply(c(2e7, 2e7), grow, mc.cores = 2)\n"),
+            ],
+            [
+                "Rscript",
+                desk.write(
+                    "cluster.R", WORK + "parallel::parLapply(parallel::makeCluster(2), c(2e7, 2e7), grow)\n"
+                ),
+            ],
         ]:
             with self.subTest(command):
                 self.assert_top(command, 3, "values <- rnorm(count)")
