@@ -40,6 +40,8 @@ pub struct Token {
     pub is_input_stated: bool,
     /// The largest of those in `input`. From these a reader can tell which ones every run has read.
     pub files: [Option<Fingerprint>; 4],
+    /// The hashes of the largest that are not in `input`, because the other elements of the array read them too.
+    pub shared_files: [Option<u32>; 4],
 }
 
 impl Token {
@@ -88,6 +90,11 @@ impl Token {
             "oom" => self.oom_kills = Some(value.parse().ok()?),
             "earlier_oom" => self.earlier_oom_kills = Some(value.parse().ok()?),
             "input" => self.input = Some(size()?),
+            "shared" => {
+                for (slot, hash) in self.shared_files.iter_mut().zip(value.split(',')) {
+                    *slot = Some(u32::from_str_radix(hash, 16).ok()?);
+                }
+            }
             "files" if value == "stated" => self.is_input_stated = true,
             "files" => {
                 for (slot, file) in self.files.iter_mut().zip(value.split(',')) {
@@ -183,6 +190,8 @@ impl fmt::Display for Token {
             .flatten()
             .map(|file| format!("{:06x}:{}", file.hash, fine(file.bytes)))
             .collect();
+        let shared: Vec<String> =
+            self.shared_files.iter().flatten().map(|hash| format!("{hash:06x}")).collect();
         let fields = [
             size("peak", self.peak),
             size("limit", self.limit),
@@ -199,6 +208,7 @@ impl fmt::Display for Token {
             self.input.map(|size| format!("input={}", fine(size))),
             self.is_input_stated.then(|| "files=stated".to_owned()),
             (!files.is_empty()).then(|| format!("files={}", files.join(","))),
+            (!shared.is_empty()).then(|| format!("shared={}", shared.join(","))),
         ];
         write!(f, "{OPENING}{}]", fields.into_iter().flatten().collect::<Vec<_>>().join(" "))
     }
@@ -250,6 +260,7 @@ mod tests {
             earlier_oom_kills: Some(1),
             input: Some(Bytes::mib(220)),
             files: [Some(Fingerprint { hash: 0xabc, bytes: Bytes::kib(30) }), None, None, None],
+            shared_files: [Some(0xdef), Some(0x123456), None, None],
             tasks: Some(Tasks { count: 2, cpus_each: 4 }),
             ..token(1, 2)
         };

@@ -72,7 +72,12 @@ fn from_accounting_alone_it_sizes_a_run_by_its_input_and_leaves_out_the_referenc
     let desk = Desk::new();
     let comments = [100, 200, 300, 400].map(|input| {
         let (peak, all) = (input * 3, input + 3000);
-        format!("memprofile[peak={peak}M limit=2000M oom=0 suggest={}M input={all}M files=aaaaaa:3000M,{input:06x}:{input}M]", peak + 50)
+        // The first ended before any other had begun, and so took the reference for its input.
+        let files = match input {
+            100 => format!("input={all}M files=aaaaaa:3000M,{input:06x}:{input}M"),
+            _ => format!("input={input}M files={input:06x}:{input}M shared=aaaaaa"),
+        };
+        format!("memprofile[peak={peak}M limit=2000M oom=0 suggest={}M {files}]", peak + 50)
     });
     let ids = ["1", "2", "3", "4"];
     let jobs: Vec<_> = ids
@@ -82,7 +87,8 @@ fn from_accounting_alone_it_sizes_a_run_by_its_input_and_leaves_out_the_referenc
             [
                 ("JobID", *id),
                 ("JobIDRaw", *id),
-                ("User", "ada"), ("NNodes", "1"),
+                ("User", "ada"),
+                ("NNodes", "1"),
                 ("JobName", "align"),
                 ("Comment", it.as_str()),
             ]

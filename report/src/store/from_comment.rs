@@ -88,6 +88,7 @@ pub fn report(job: &Accounted) -> Result<JobReport, NoAnswer> {
         input_bytes: token.input,
         is_input_stated: token.is_input_stated,
         fingerprints: token.files.into_iter().flatten().collect(),
+        shared_files: token.shared_files.into_iter().flatten().collect(),
         retried_oom_kills: token.earlier_oom_kills.unwrap_or(0),
         ..JobReport::default()
     };

@@ -18,7 +18,7 @@ const NEIGHBOURS: u32 = 2;
 pub fn consult_siblings(job: &mut JobReport, deadline: Instant) -> Vec<JobReport> {
     let mut siblings = siblings(job, deadline).unwrap_or_default();
     let shared = shared_inputs(siblings.iter().chain([&*job]));
-    siblings.iter_mut().chain([&mut *job]).for_each(|job| job.leave_out(&shared));
+    siblings.iter_mut().chain([&mut *job]).for_each(|job| job.leave_out_shared(&shared));
     if job.figures.ran_out() {
         history::Elements::of(&siblings).predict(job);
     }

@@ -56,7 +56,13 @@ impl JobReport {
         }
     }
 
-    pub fn leave_out(&mut self, hashes: &HashSet<u32>) {
+    pub fn leave_out_shared(&mut self, hashes: &HashSet<u32>) {
+        let own = self.fingerprints.iter().map(|file| file.hash);
+        self.shared_files.extend(own.filter(|hash| hashes.contains(hash)));
+        self.leave_out(hashes);
+    }
+
+    fn leave_out(&mut self, hashes: &HashSet<u32>) {
         let left_out: Bytes =
             self.fingerprints.extract_if(.., |file| hashes.contains(&file.hash)).map(|file| file.bytes).sum();
         if left_out > Bytes::ZERO {
@@ -71,9 +77,13 @@ impl JobReport {
 pub fn shared_inputs<'a>(jobs: impl IntoIterator<Item = &'a JobReport>) -> HashSet<u32> {
     // A second try on the same files is no other run, but another element of an array is.
     let mut runs = HashSet::new();
-    for job in jobs.into_iter().filter(|job| !job.fingerprints.is_empty()) {
-        let files: BTreeSet<u32> = job.fingerprints.iter().map(|file| file.hash).collect();
-        runs.insert((files, job.element().map(|(_, index)| index)));
+    for job in jobs {
+        // An element that ended before its neighbours began could not tell that they read a file too.
+        let counted = job.fingerprints.iter().map(|file| file.hash);
+        let files: BTreeSet<u32> = counted.chain(job.shared_files.iter().copied()).collect();
+        if !files.is_empty() {
+            runs.insert((files, job.element().map(|(_, index)| index)));
+        }
     }
     let mut readers: HashMap<u32, usize> = HashMap::new();
     runs.iter().flat_map(|(files, _)| files).for_each(|hash| *readers.entry(*hash).or_default() += 1);
@@ -87,7 +97,7 @@ pub fn shared_inputs<'a>(jobs: impl IntoIterator<Item = &'a JobReport>) -> HashS
 /// Returns what it has left out.
 pub fn leave_out_shared_inputs(jobs: &mut [JobReport]) -> HashSet<u32> {
     let shared = shared_inputs(&*jobs);
-    jobs.iter_mut().for_each(|job| job.leave_out(&shared));
+    jobs.iter_mut().for_each(|job| job.leave_out_shared(&shared));
     shared
 }
 

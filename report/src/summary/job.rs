@@ -33,6 +33,9 @@ stored! {
         pub is_input_stated: bool,
         #[serde(skip)]
         pub fingerprints: Vec<Fingerprint>,
+        /// The hashes of the files that were left out because other runs read them too, the largest first.
+        #[serde(skip)]
+        pub shared_files: Vec<u32>,
         /// What the finished elements of its array say of its need.
         #[serde(skip)]
         pub prediction: Option<String>,
@@ -286,6 +289,7 @@ impl JobReport {
             files: std::array::from_fn(|place| {
                 self.fingerprints.get(place).copied().filter(|_| self.input_bytes.is_some())
             }),
+            shared_files: std::array::from_fn(|place| self.shared_files.get(place).copied()),
             cause: self.diagnosis.first().map(|finding| finding.kind),
         }
     }
