@@ -10,7 +10,7 @@ use memprofile_report::store::open_regular;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -162,10 +162,24 @@ fn seconds(text: &str) -> Option<f64> {
 
 /// Whether the end of this file has slurmstepd's notice of a cancellation or of the time limit.
 pub fn has_announced_a_stop(messages: &Path) -> bool {
+    tail_has(messages, " CANCELLED AT ")
+}
+
+/// Likewise, that `OverMemoryKill` is ending this step.
+pub fn has_announced_a_polled_kill(messages: &Path, job_id: u32, step: StepId) -> bool {
+    tail_has(messages, &format!("StepId={job_id}.{step} exceeded memory limit"))
+}
+
+/// Where slurmstepd's own messages go. It must be asked on the main thread, as a worker has no stderr.
+pub fn file_of_messages() -> Option<PathBuf> {
+    std::fs::read_link("/proc/self/fd/2").ok().filter(|path| path.is_absolute())
+}
+
+fn tail_has(messages: &Path, words: &str) -> bool {
     let mut tail = vec![0; 64 << 10];
     let read = open_regular(messages)
         .and_then(|file| file.read_at(&mut tail, file.metadata()?.len().saturating_sub(64 << 10)));
-    read.is_ok_and(|length| String::from_utf8_lossy(&tail[..length]).contains(" CANCELLED AT "))
+    read.is_ok_and(|length| String::from_utf8_lossy(&tail[..length]).contains(words))
 }
 
 /// `job` is as users write it, since an array's own id would reach all its elements.

@@ -32,8 +32,7 @@ impl Ending {
         let (job_id, deadline) = (self.recording.info.job_id?, self.by(FOR_THE_JOBS_STATE));
         let is_needed =
             self.recording.info.settings.comment || self.recording.info.retries() || !self.has_exited_well;
-        // Where Slurm's own messages go. A worker has no stderr.
-        let messages = std::fs::read_link("/proc/self/fd/2").ok().filter(|path| path.is_absolute());
+        let messages = controller::file_of_messages();
         Some(self.recording.slurm.ask(move |()| {
             let may_be_stopped = || messages.is_some_and(|path| controller::has_announced_a_stop(&path));
             (is_needed || may_be_stopped()).then(|| JobRecord::ask(&job_id.to_string(), deadline))
@@ -51,7 +50,7 @@ impl Ending {
             self.record_its_state(record);
         }
         let is_stopped = known.as_ref().is_some_and(|record| record.stopped().is_some());
-        self.has_no_comment = self.recording.info.settings.comment
+        self.must_keep_files = self.recording.info.settings.comment
             && !known
                 .as_ref()
                 .is_some_and(|record| self.takes_comment(record, self.summary().header.by_default));
@@ -111,7 +110,7 @@ impl Ending {
     /// Returns the whole job, and whether its files are kept.
     pub(super) fn write_report(&mut self, waits_for_steps: bool, deadline: u64) -> Option<(JobReport, bool)> {
         let job_folder = self.recording.destination.job_folder.clone();
-        let may_go = self.recording.info.settings.files == Keep::Oom && !self.has_no_comment;
+        let may_go = self.recording.info.settings.files == Keep::Oom && !self.must_keep_files;
         let is_worth_keeping = move |job: &JobReport| {
             !may_go
                 || !is_by_default(job)

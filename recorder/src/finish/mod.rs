@@ -6,8 +6,10 @@ pub mod election;
 mod job;
 mod retrying;
 
+use crate::controller;
 use crate::gpu::GpuWatch;
 use crate::recording::Recording;
+use crate::worker::Worker;
 use crate::write::files::Files;
 use crate::write::folder::Folder;
 use election::{Candidate, Progress};
@@ -22,6 +24,7 @@ use retrying::Retrying;
 use std::time::{Duration, Instant};
 
 /// Milliseconds from the step's end. The plugin waits 4,100.
+const FOR_SLURMS_NOTICE: u64 = 400;
 const FOR_A_LOST_NODE: u64 = 750;
 const FOR_THE_EVIDENCE: u64 = 1000;
 const FOR_OTHER_NODES: u64 = 1500;
@@ -38,8 +41,8 @@ struct Ending {
     /// False once the filesystem has failed or hung.
     has_files: bool,
     has_exited_well: bool,
-    /// Whether the job's comment will not get its figures, so that only its files can tell of it.
-    has_no_comment: bool,
+    /// Whatever became of the job, as when its comment will not get the figures.
+    must_keep_files: bool,
     conclusion: Option<Conclusion>,
     /// A retry that is still under way.
     retrying: Option<Retrying>,
@@ -88,7 +91,7 @@ impl Ending {
             recording,
             began: Instant::now(),
             has_exited_well: false,
-            has_no_comment: false,
+            must_keep_files: false,
             conclusion: None,
             retrying: None,
         }
@@ -119,13 +122,14 @@ impl Ending {
         // When a node is lost, srun kills the step on the others, which may then end before its recorder has said so.
         let patience = if end.signal == Some(libc::SIGKILL) { FOR_A_LOST_NODE } else { 0 };
         let had_kills = end.totals.oom_kills > Some(0);
-        let ran_out = had_kills || self.was_polled_out(&end);
+        let was_polled_out = self.was_polled_out(&end);
+        let ran_out = had_kills || was_polled_out;
         if self.recording.info.retries() {
             let has_other_nodes = self.recording.info.header.job_nodes > 1;
             end.terminated |=
                 self.recording.signals.is_ending || has_other_nodes && self.recording.sees_the_ending();
         }
-        self.record_end(end);
+        self.record_end(end, was_polled_out);
         // Only now, because the script's recorder will look for the cause in this step's files.
         if ran_out
             && self.recording.info.after_kill == Oom::Retry
@@ -167,17 +171,26 @@ impl Ending {
     }
 
     /// Whether Slurm's `OverMemoryKill` ended the step.
-    fn was_polled_out(&self, end: &End) -> bool {
+    fn was_polled_out(&mut self, end: &End) -> bool {
         let largest = end.totals.peak.bytes.max(end.totals.max_rss_bytes.unwrap_or_default());
         let was_over = end.totals.limits.tightest().is_some_and(|limit| largest > limit)
             && end.totals.oom_kills.unwrap_or(0) == 0;
-        self.recording.conf.has_flag("jobacctgatherparams", "OverMemoryKill")
-            && was_over
-            && end.signal.is_some()
+        if !was_over || !self.recording.conf.has_flag("jobacctgatherparams", "OverMemoryKill") {
+            return false;
+        }
+        if end.signal.is_some() {
+            return true;
+        }
+        // Slurm kills one process after another, so a script can see its command die and still exit by itself.
+        let (step, deadline) = (self.summary().header.step, self.by(FOR_SLURMS_NOTICE));
+        let Some((messages, job_id)) = controller::file_of_messages().zip(self.recording.info.job_id) else {
+            return false;
+        };
+        let look = move |(): &mut ()| controller::has_announced_a_polled_kill(&messages, job_id, step);
+        Worker::isolated(|| ()).ask(look).by(deadline) == Some(true)
     }
 
-    fn record_end(&mut self, end: End) {
-        let was_polled_out = self.was_polled_out(&end);
+    fn record_end(&mut self, end: End, was_polled_out: bool) {
         self.recording.gpus.iter_mut().for_each(GpuWatch::finish);
         self.recording.timeline.end_row();
         self.recording.evidence.take_end(&end);
@@ -248,6 +261,8 @@ impl Ending {
                 && folder.entries().any(|(_, entry)| entry == Entry::Report))
         };
         if self.on_disk(FOR_THE_SUMMARY, is_late) == Some(true) {
+            // The script's recorder has decided that already.
+            self.must_keep_files = true;
             self.write_report(false, FOR_THE_REPORT);
         }
     }

@@ -145,7 +145,7 @@ fn assert_forty_come_back(settings: &str) {
     let _conf = reconfigure(&format!("{POLLING} 'slurm.conf:{nodes}' {settings}"));
     let home = Home::alice();
     home.out("mkdir met");
-    let script = "[ $SLURM_RESTART_COUNT ] || workload meet=40:met take=30 sleep=600; echo $SLURM_MEM_PER_NODE >had-$SLURM_ARRAY_TASK_ID";
+    let script = "[ $SLURM_RESTART_COUNT ] || workload meet=40:met take=30 sleep=600 || exit; echo $SLURM_MEM_PER_NODE >had-$SLURM_ARRAY_TASK_ID";
     let array = submit(&home, "--array=1-40 --mem=20M --mem-profile-code=off", script);
     for index in 1..=40 {
         home.await_file(&format!("had-{index}"));

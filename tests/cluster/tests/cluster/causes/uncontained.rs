@@ -20,7 +20,7 @@ fn a_job_that_did_not_finish_keeps_its_request() {
     }
     // sacct leaves out the jobs that were submitted in the second in which it is asked.
     let usage = home.out("sleep 1; memprofile usage --by name --csv | grep unfinished");
-    assert!(usage.ends_with(&format!(",{}", 600 << 20)), "{usage}");
+    assert_eq!(usage.split(',').nth(13), Some((600 << 20).to_string().as_str()), "{usage}");
 }
 
 #[test]
