@@ -3,6 +3,7 @@
 use crate::units::Bytes;
 
 const FIRST_DELAY: f64 = 0.02;
+const LONGEST_START: f64 = 0.5;
 const SHORTEST_DELAY: f64 = 0.05;
 const AFTER_A_BIRTH: f64 = 0.2;
 
@@ -90,8 +91,10 @@ impl Pace {
         let by_motion =
             (t - std::mem::replace(&mut self.last, t)).max(0.001) * stride.fraction_of(motion.moved);
         let by_births = if motion.had_births { AFTER_A_BIRTH } else { f64::MAX };
+        // A task that is slow to start may then be quick to end, so the pace holds until there is something to see.
+        let slowing = if motion.level == Bytes::ZERO && t < LONGEST_START { 1.0 } else { 1.5 };
         self.delay =
-            (self.delay * 1.5).min(by_motion.max(SHORTEST_DELAY)).min(by_births).min(2.0 * self.tick);
+            (self.delay * slowing).min(by_motion.max(SHORTEST_DELAY)).min(by_births).min(2.0 * self.tick);
         self.next_extra = (t + self.delay * 1.25 < self.next_tick).then_some(t + self.delay);
         self.headroom = motion.headroom;
         self.plan_glance(t);
@@ -127,6 +130,15 @@ mod tests {
         assert_eq!((pace.next_wake(), pace.due(20.9), pace.due(21.0)), (21.0, Due::Nothing, Due::Tick));
         pace.sampled(21.0, Motion { moved: Bytes::mib(900), ..steady });
         assert_eq!((pace.next_wake(), pace.due(21.05)), (21.05, Due::Extra));
+    }
+
+    #[test]
+    fn samples_stay_close_until_the_task_has_begun() {
+        let mut pace = Pace::new(1.0);
+        for _ in 0..10 {
+            pace.sampled(pace.next_wake(), Motion::default());
+        }
+        assert!(pace.next_wake() < 0.21, "{}", pace.next_wake());
     }
 
     #[test]

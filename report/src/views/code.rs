@@ -4,7 +4,7 @@ use super::content::{Block, Cell, Fact, Section, Table};
 use super::words::{self, clip, duration, percent};
 use crate::code::{LineTable, libraries, stages};
 use crate::summary::{CodeView, JobReport};
-use memprofile_core::records::{CodeLine, Frame};
+use memprofile_core::records::{CodeLine, Frame, SMALLER_LINES};
 use memprofile_core::units::Bytes;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -27,7 +27,7 @@ pub fn opening(job: &JobReport) -> Vec<Fact> {
     };
     let has_no_line = shown.first().is_none_or(|row| row.line.is_none() || row.library);
     let gaps = view.profile.gaps.iter().filter(|_| has_no_line).map(|why| Fact::new("Lines", why));
-    if shown.iter().all(|row| row.file.is_none()) {
+    if shown.iter().all(|row| row.file.as_deref().is_none_or(|file| file == SMALLER_LINES)) {
         return gaps.collect();
     }
     let table = Some(view.table()).filter(|_| view.profile.has_whole_stacks);
