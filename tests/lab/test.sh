@@ -44,7 +44,7 @@ plan() {
         ;;
     22.05-v2)
         together basics::a_kill totals::by_cgroup workflows:: python::with_enough picture::a_job_under
-        alone site::files_oom site::the_nodes_epilog kernel:: limits::a_kill_by_numa faults::a_killed tmpfs_container packages:: retry::by_cgroup_an_array retry::by_cgroup_with ceilings::slurm_accepts
+        alone site::files_oom site::the_nodes_epilog kernel:: limits::a_kill_by_numa faults::a_killed tmpfs_container packages:: retry::by_cgroup_an_array retry::by_cgroup_with ceilings::slurm_accepts the_walk_through
         ;;
     24.11)
         together basics:: peaks::with_a_watermark::at_least_ten advice:: oom:: figures::a_scratch figures::lazily totals::steps_together \

@@ -60,3 +60,25 @@ fn when_the_first_elements_die_those_that_wait_are_raised_and_a_stated_input_is_
     assert_eq!(last.report()["attempt"], 1, "{}", array.text());
     assert_has!(last.sacct("comment"), "input=7M");
 }
+
+#[test]
+fn by_cgroup_the_commands_of_the_walk_through_lead_from_a_kill_to_none() {
+    let home = Home::alice();
+    home.out("cp /lab/examples/walkthrough/* .");
+    let page = include_str!("../../../../../docs/walkthrough.md");
+    let mut arrays: Vec<String> = Vec::new();
+    let mut transcript = String::new();
+    for command in page.lines().filter_map(|line| line.strip_prefix("$ ")) {
+        let printed = home.out(&command.replace("8850", arrays.first().map_or("", String::as_str)));
+        transcript += &format!("$ {command}\n{printed}\n");
+        let submitted = printed.lines().filter_map(|line| line.strip_prefix("Submitted batch job "));
+        arrays.extend(submitted.map(String::from));
+        for array in &arrays {
+            home.job(array.clone()).wait().await_accounting();
+        }
+    }
+    println!("{transcript}");
+    assert_has!(transcript, "1 ran out of memory", "count.py:", "_4 is requeued with --mem=");
+    home.out(&format!("memprofile check {}", arrays[1..].join(",")));
+    assert_eq!(home.out("cat slurm-*.out | grep -cx '[0-9]*'"), "12", "{transcript}");
+}
