@@ -6,7 +6,7 @@ held = numpy.ones(int(sys.argv[1]) << 20, dtype='u1')
 time.sleep(2)
 print(next(int(line.split()[1]) for line in open('/proc/self/status') if 'RssAnon' in line) / 1024)";
 
-const LINE: &str = "norm.py:17 in normalize:  counts = np.array(raw, dtype=np.float64)";
+const LINE: &str = "counts = np.array(raw, dtype=np.float64)";
 
 fn demo<'a>(home: &'a Home, options: &str) -> Job<'a> {
     home.job(home.out(&format!("cp /lab/examples/demo/* .; sbatch --parsable {options} normalize.sh"))).wait()
@@ -19,7 +19,7 @@ fn first_screen(job: &Job) -> String {
 fn assert_the_victims_file_and_line_are_named() {
     let home = Home::alice();
     let job = demo(&home, "");
-    assert_has!(first_screen(&job), "Killed   python3 norm.py liver.txt", LINE);
+    assert_has!(first_screen(&job), "Killed   python3 norm.py liver.txt", "At       norm.py:17 in normalize", LINE);
     assert_eq!(job.report()["oom_kills"], 1, "{}", job.text());
     assert_eq!(job.report().each("oom_events/0/stack").last().unwrap()["function"], "<module>");
 }
