@@ -66,6 +66,8 @@ words! {
         AddressSpace,
         /// What one of its steps asks for.
         StepRequest,
+        /// A step has only some of the job's CPUs, and so only that share of its memory.
+        StepShare,
         /// What a finding of the diagnosis calls for.
         Finding,
         /// What earlier runs needed for an input of this size.

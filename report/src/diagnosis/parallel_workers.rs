@@ -36,11 +36,13 @@ pub fn rule(job: &JobReport) -> Option<Ruling> {
         if ran_out { "up to" } else { "about" },
         workers.total_bytes.min(peak),
     );
-    let of_parent = part.details.process(workers.parent).map_or(Bytes::ZERO, |parent| parent.peak_bytes);
     let rest = peak - workers.total_bytes;
-    if of_parent.min(rest) > each.times(1.5) && of_parent.min(rest) >= peak.times(0.3) {
+    // The parent's own peak may have been at another time.
+    let of_parent =
+        part.details.process(workers.parent).map_or(Bytes::ZERO, |parent| parent.peak_bytes).min(rest);
+    if of_parent > each.times(1.5) && of_parent >= peak.times(0.4) {
         let text = format!(
-            "{} itself held the most, up to {of_parent}. Its {count} workers held about {each} each.",
+            "{} itself held the most, up to {of_parent} of the peak. Its {count} workers held about {each} each.",
             phrases::process(part, workers.parent, &workers.parent_name)
         );
         let advice = format!(
@@ -97,6 +99,9 @@ mod tests {
         pool(3, 70, 400)
             .running(2, "make", &[(60, 190)])
             .assert_finds(Kind::ParallelWorkers, &["itself held the most", "only 70 MiB"]);
+        pool(3, 260, 1200)
+            .running(2, "make", &[(20, 970), (60, 380)])
+            .assert_finds(Kind::ParallelWorkers, &["ran 3 workers"]);
     }
 
     #[test]

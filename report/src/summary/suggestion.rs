@@ -23,6 +23,15 @@ impl NodeReport {
         header.asked.is_step_fixed
             || both.is_some_and(|(step, job)| (step.per, step.each_bytes) != (job.per, job.each_bytes))
     }
+    /// Under the job's `--mem-per-cpu`, a step with some of its CPUs gets only this share of whatever the job asks for.
+    pub fn share_of_the_job(&self) -> Option<f64> {
+        let header = &self.details.header;
+        let (step, job) = header.step_request.zip(header.job_request)?;
+        let is_a_share =
+            !self.has_own_request() && step.per == job.per && (1..job.count).contains(&step.count);
+        is_a_share.then(|| f64::from(step.count) / f64::from(job.count))
+    }
+
     fn outcome(&self) -> Outcome {
         let header = &self.details.header;
         Outcome {
@@ -62,8 +71,11 @@ impl JobReport {
     /// What the job's suggestion is, given these needs.
     pub fn suggestion_with(&self, needs: &[Need]) -> Option<Suggestion> {
         let unfinished = (!self.has_finished_its_work()).then(|| Need::whole_request(Basis::Unfinished));
-        let needs: Vec<Need> =
-            unfinished.into_iter().chain(self.steps_request()).chain(needs.iter().copied()).collect();
+        let needs: Vec<Need> = [unfinished, self.steps_request(), self.steps_share()]
+            .into_iter()
+            .flatten()
+            .chain(needs.iter().copied())
+            .collect();
         let on_nodes = self.outcomes().map(|outcome| Outcome { needs: needs.clone(), ..outcome });
         Suggestion::covering(on_nodes.filter_map(|outcome| advice::suggest(&outcome)))
     }
@@ -142,6 +154,14 @@ impl JobReport {
         self.nodes.iter().map(move |node| Outcome { site, most_count, ..node.outcome.clone() })
     }
 
+    fn steps_share(&self) -> Option<Need> {
+        let for_the_job = self.parts().filter_map(|part| {
+            let whole = part.figures.suggested_mem_bytes?.times(1.0 / part.share_of_the_job()?);
+            Some((whole, if part.figures.ran_out() { Basis::Kill } else { Basis::StepShare }))
+        });
+        for_the_job.max_by_key(|(whole, _)| *whole).map(|(whole, basis)| Need::request_of(whole, basis))
+    }
+
     /// Slurm refuses a step that asks for more than its job has.
     fn steps_request(&self) -> Option<Need> {
         let own = self.parts().filter_map(|part| {
@@ -150,5 +170,29 @@ impl JobReport {
             part.has_own_request().then_some(granted)
         });
         own.max().map(|bytes| Need::not_below(bytes, Basis::StepRequest))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::diagnosis::{case::Case, report};
+    use memprofile_core::records::{Per, Request};
+    use memprofile_core::units::{Bytes, StepId};
+
+    #[test]
+    fn a_step_with_some_of_the_cpus_must_fit_in_its_share() {
+        let for_cpus =
+            |count| Some(Request { per: Per::Cpu, each_bytes: Bytes::mib(1000), count, site_default: false });
+        let script = Case::holding(5, 4000).with(|it| it.header.job_request = for_cpus(4));
+        let option = |cpus| {
+            let step = Case::holding(600, 4000).with(|it| {
+                it.header.step = StepId::Srun(0);
+                it.header.job_request = for_cpus(4);
+                it.header.step_request = for_cpus(cpus);
+            });
+            report(vec![script.0.clone(), step.0], &|_| None).figures.suggestion.unwrap().each.whole_mib()
+        };
+        assert!((180..200).contains(&option(4)), "{}", option(4));
+        assert!((720..800).contains(&option(1)), "{}", option(1));
     }
 }

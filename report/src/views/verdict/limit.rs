@@ -93,7 +93,8 @@ pub fn next(job: &JobReport) -> Option<Fact> {
         None if figures.ran_out() => Some("an estimate: the true need was never reached".to_owned()),
         None => (!figures.complete).then(|| "from what was seen so far".to_owned()),
     };
-    if let Some(part) = tighter_step(job).or(job.step_that_ran_out_of_its_own())
+    let needs_its_own_option = |part: &&NodeReport| part.share_of_the_job().is_none();
+    if let Some(part) = tighter_step(job).filter(needs_its_own_option).or(job.step_that_ran_out_of_its_own())
         && let Some(for_step) = &part.figures.suggested_option
     {
         let job_too = match figures.suggested_mem_bytes > part.details.totals.limits.job_bytes {
@@ -122,6 +123,7 @@ pub fn next(job: &JobReport) -> Option<Fact> {
         Basis::Cache => "the peak, and the files that it reads again and again".to_owned(),
         Basis::AddressSpace => "with room for its address space".to_owned(),
         Basis::StepRequest => "what one of its steps asks for; lower that first".to_owned(),
+        Basis::StepShare => "enough for a step that has only some of the CPUs".to_owned(),
         Basis::Input => "what the others needed for their inputs, and room to spare".to_owned(),
         Basis::Comment => "as the job's own report had it".to_owned(),
         Basis::Finding => "with room for what was found above".to_owned(),

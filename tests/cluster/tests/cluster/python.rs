@@ -19,7 +19,12 @@ fn first_screen(job: &Job) -> String {
 fn assert_the_victims_file_and_line_are_named() {
     let home = Home::alice();
     let job = demo(&home, "");
-    assert_has!(first_screen(&job), "Killed   python3 norm.py liver.txt", "At       norm.py:17 in normalize", LINE);
+    assert_has!(
+        first_screen(&job),
+        "Killed   python3 norm.py liver.txt",
+        "At       norm.py:17 in normalize",
+        LINE
+    );
     assert_eq!(job.report()["oom_kills"], 1, "{}", job.text());
     assert_eq!(job.report().each("oom_events/0/stack").last().unwrap()["function"], "<module>");
 }
