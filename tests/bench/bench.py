@@ -17,7 +17,6 @@ HERE = Path(__file__).resolve().parent
 NATIVE_PARTS = ["sampling", "worst", "start"]
 GUEST_PARTS = ["cgroup", "steps"]
 PARTS = [*NATIVE_PARTS, *GUEST_PARTS, "reading", "gpus"]
-TIMES_CHEAPER = {1: "none", 64: "10", 1000: "20"}
 
 
 def in_lab(configuration: str, parts: list[str]) -> dict[str, float]:
@@ -38,21 +37,20 @@ def sampling_tables(plugin: dict[str, float]) -> None:
         ours = [plugin[f"plugin {count}"], peers.pop("run")]
         costs.append([count, *peers.values(), *ours])
         cheapest = min((name for name in peers if name != "floor"), key=lambda name: peers[name])
-        ratios.append([count, cheapest, *(peers[cheapest] / cost for cost in ours), TIMES_CHEAPER[count]])
+        ratios.append([count, cheapest, *(peers[cheapest] / cost for cost in ours)])
     table(["CPU ms a sample", *peers, "plugin", "run"], costs)
-    table(["Times cheaper", "than", "plugin", "run", "Target"], ratios)
+    table(["Times cheaper", "than", "plugin", "run"], ratios)
     footprint: list[list[object]] = [
         [
             "More in slurmstepd with 64 processes, MiB",
             plugin["stepd 64"] - plugin["stepd alone"],
-            "at most 2",
         ],
-        ["The recorder with 64 processes, resident MiB", plugin["recorder 64"], "at most 8"],
-        ["The recorder after 3 simulated days, resident MiB", plugin["3 days"], ""],
-        ["After 30", plugin["30 days"], "flat"],
-        ["Seconds between a steady step's writes", SECONDS / plugin["writes 1"], "at least 5"],
+        ["The recorder with 64 processes, resident MiB", plugin["recorder 64"]],
+        ["The recorder after 3 simulated days, resident MiB", plugin["3 days"]],
+        ["After 30", plugin["30 days"]],
+        ["Seconds between a steady step's writes", SECONDS / plugin["writes 1"]],
     ]
-    table(["Footprint", "Measured", "Target"], footprint)
+    table(["Footprint", "Measured"], footprint)
 
 
 def cgroup_table(guest: dict[str, float]) -> None:
@@ -67,11 +65,10 @@ def steps_table(guest: dict[str, float]) -> None:
             title,
             *(guest[f"{key} {steps}"] for steps in (4, 16, 32)),
             guest[f"{key} 32"] / guest[f"{key} 4"],
-            "1.5",
         ]
         for title, key in [("The step whose memory moves", "moving"), ("Each of the others", "still")]
     )
-    table(["Percent of an emulated core", "4 steps", "16", "32", "32 against 4", "Target"], rows)
+    table(["Percent of an emulated core", "4 steps", "16", "32", "32 against 4"], rows)
 
 
 def worst_table(plugin: dict[str, float]) -> None:
@@ -82,13 +79,13 @@ def worst_table(plugin: dict[str, float]) -> None:
 def start_table(plugin: dict[str, float]) -> None:
     host = median_ms({"time": ["/usr/bin/time", "true"], "run": ["memprofile", "run", "--", "true"]}, 301)
     pairs = [
-        ("Profiled `srun true`, against unprofiled", plugin["profiled"], plugin["srun"], 1.6),
-        ("Unprofiled `srun true`, against no plugin", plugin["srun"], plugin["no plugin"], "none"),
-        ("`memprofile run -- true`, against GNU time", host["run"], host["time"], 5),
+        ("Profiled `srun true`, against unprofiled", plugin["profiled"], plugin["srun"]),
+        ("Unprofiled `srun true`, against no plugin", plugin["srun"], plugin["no plugin"]),
+        ("`memprofile run -- true`, against GNU time", host["run"], host["time"]),
     ]
     table(
-        ["Start and end", "ms", "Against", "Ratio", "Target"],
-        ([name, a, b, a / b, str(target)] for name, a, b, target in pairs),
+        ["Start and end", "ms", "Against", "Ratio"],
+        ([name, a, b, a / b] for name, a, b in pairs),
     )
 
 

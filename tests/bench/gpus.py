@@ -26,5 +26,5 @@ def report() -> None:
     for name, lines in CASES.items():
         state.write_text(DEVICES + lines)
         share = of_run(JOB) / 10
-        rows.append([name, share, without, share - without, "0.5"])
-    table(["Percent of a core", "Eight GPUs", "None", "Added", "Target"], rows)
+        rows.append([name, share, without, share - without])
+    table(["Percent of a core", "Eight GPUs", "None", "Added"], rows)

@@ -25,12 +25,18 @@ def busy(count: int) -> str:
 
 
 def cpu_seconds(pid: int) -> float:
-    """Of all its threads, also those that have ended, and of the children that it waited for."""
+    """Of all its threads, also those that have ended, of the children that it waited for, and of its GPU driver."""
     clock = ctypes.c_int()
     if ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)) != 0:
         raise ProcessLookupError(pid)
     fields = Path(f"/proc/{pid}/stat").read_text().rsplit(")", 1)[1].split()
-    return time.clock_gettime(clock.value) + (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
+    waited_for = (int(fields[13]) + int(fields[14])) / os.sysconf("SC_CLK_TCK")
+    return time.clock_gettime(clock.value) + waited_for + sum(map(cpu_seconds, gpu_drivers(pid)))
+
+
+def gpu_drivers(pid: int) -> list[int]:
+    threads = [task for task in Path(f"/proc/{pid}/task").iterdir() if (task / "comm").read_text() == "gpu\n"]
+    return [int(child) for task in threads for child in (task / "children").read_text().split()]
 
 
 def resident_mib(pid: int, key: str = "VmRSS") -> float:

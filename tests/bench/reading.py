@@ -6,30 +6,30 @@ from collections.abc import Iterator
 
 from measure import table
 
-# What is generated, its full size, and each reading with its target.
+# What is generated, its full size, and each reading.
 SUBJECTS = [
     (
         "generate nodes . {} 24",
         1000,
         {
-            "1,000 nodes by 24 h, text": ("report", "1 s"),
-            "The same, HTML": ("report --html page", "10 s, 300 MiB"),
+            "1,000 nodes by 24 h, text": "report",
+            "The same, HTML": "report --html page",
         },
     ),
     (
         "generate array . {}",
         10_000,
-        {"An array of 10,000": ("report 8850", "2 s"), "suggest from their folders": ("suggest .", "2 s")},
+        {"An array of 10,000": "report 8850", "suggest from their folders": "suggest ."},
     ),
     (
         "generate-usage sacct {} >jobs",
         1_000_000,
-        {"usage, a million jobs from sacct": ("usage --sacct jobs", "10 s, 200 MiB")},
+        {"usage, a million jobs from sacct": "usage --sacct jobs"},
     ),
     (
         "generate-usage log {} --unique-names >jobs",
         1_000_000,
-        {"The same from logs, all names unique": ("usage --log jobs", "5 s, 300 MiB")},
+        {"The same from logs, all names unique": "usage --log jobs"},
     ),
 ]
 
@@ -47,10 +47,10 @@ def rows() -> Iterator[list[object]]:
         for count in (size, size // 10):
             with tempfile.TemporaryDirectory(dir=".") as directory:
                 subprocess.check_call(generate.format(count), shell=True, cwd=directory)
-                results.append([timed(arguments, directory) for arguments, _ in readings.values()])
-        for (name, (_, target)), full, tenth in zip(readings.items(), *results, strict=True):
-            yield [name, *full, *tenth, target]
+                results.append([timed(arguments, directory) for arguments in readings.values()])
+        for name, full, tenth in zip(readings, *results, strict=True):
+            yield [name, *full, *tenth]
 
 
 def report() -> None:
-    table(["Reading", "s", "MiB", "s at a tenth", "MiB at a tenth", "Target"], rows())
+    table(["Reading", "s", "MiB", "s at a tenth", "MiB at a tenth"], rows())
