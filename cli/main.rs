@@ -15,8 +15,12 @@ use std::process::ExitCode;
 const FAILED: u8 = 2;
 
 fn main() -> ExitCode {
-    if std::env::args_os().next().is_some_and(|name| name == companion::NAME) {
+    let name = std::env::args_os().next().unwrap_or_default();
+    if name == companion::NAME {
         return companion::serve();
+    }
+    if name == memprofile_core::gpu_grant::DRIVER_PROCESS {
+        memprofile_recorder::serve_gpu_driver();
     }
     let outcome = match Cli::parse().command {
         Command::Run(args) => commands::run::run(args),

@@ -2,6 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
+/// The name of the recorder's child that calls NVIDIA's library.
+pub const DRIVER_PROCESS: &str = "(gpu driver)";
+
 /// CUDA's, ROCm's and Level Zero's.
 const VISIBLE: [&str; 3] = ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "ZE_AFFINITY_MASK"];
 

@@ -18,6 +18,7 @@ mod worker;
 mod write;
 
 pub use code::Access;
+pub use gpu::child::serve as serve_gpu_driver;
 pub use retry::LONGEST_AFTER_STEP;
 
 use asker::Asker;

@@ -173,6 +173,15 @@ fn what_was_seen_before_a_hang_is_kept_as_a_floor() {
 }
 
 #[test]
+fn a_crash_is_told_and_the_drivers_process_is_none_of_the_jobs() {
+    let desk = node(TWO_GPUS);
+    let script = "use 0 300; await 'GPU +300'; echo fault memory crash >>$state; await 'the driver crashed'";
+    let job = report_of(&desk, "", script);
+    assert_has(&desk.out("memprofile report"), &["at least 300 MiB of 16 GiB"]);
+    assert!(!job.to_string().contains("(gpu driver)"), "{job}");
+}
+
+#[test]
 fn a_job_without_gpus_never_loads_the_driver() {
     for variables in ["SLURM_JOB_ID=5", "CUDA_VISIBLE_DEVICES="] {
         let desk = node(TWO_GPUS);

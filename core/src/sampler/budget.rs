@@ -48,7 +48,11 @@ impl Budget {
 
     /// Charges the calling thread's CPU time since `start`.
     pub fn charge_since(&mut self, start: Duration) {
-        self.credit_seconds -= thread_time().saturating_sub(start).as_secs_f64();
+        self.charge(thread_time().saturating_sub(start));
+    }
+
+    pub fn charge(&mut self, cpu_time: Duration) {
+        self.credit_seconds -= cpu_time.as_secs_f64();
     }
 }
 

@@ -424,6 +424,9 @@ impl Engine {
         let census = Census::new(accounts.len(), largest.unwrap_or(0));
         let may_walk_heaps =
             self.pace.allowance.is_ample() && !matches!(reason, CensusReason::UnsampledGrowth);
+        if matches!(reason, CensusReason::AtRest) {
+            self.processes.values_mut().for_each(Process::forget_last_heap_walk);
+        }
         let probe = |account: &Account| {
             let process = self.processes.get_mut(&account.pid)?;
             Some((account.pid, process.probe(&census, account, may_walk_heaps, &mut self.tools)?))

@@ -96,6 +96,10 @@ struct Deep {
 impl Process {
     pub fn open(pid: Pid, tools: &mut Tools) -> Option<(Self, Observation)> {
         let (size_file, pagemap, stat) = (SizeFile::open(pid)?, Pagemap::open(pid)?, proc::living(pid)?);
+        // Under `run` it inherits the command's events.
+        if stat.name == memprofile_core::gpu_grant::DRIVER_PROCESS {
+            return None;
+        }
         let started = Observation::Started {
             pid,
             start_ticks: stat.start_ticks,
@@ -321,6 +325,11 @@ impl Process {
         probes.free_stack = (!self.free.is_empty())
             .then(|| tools.stacks.label(&self.origin, FREE_INSIDE_MALLOC, String::new()));
         Some(probes)
+    }
+
+    /// A walk while the process still allocated says little of what it has freed since.
+    pub fn forget_last_heap_walk(&mut self) {
+        self.next_heap_walk = 0;
     }
 
     fn walk_heaps(&mut self, mappings: &[Mapping], tools: &mut Tools) {

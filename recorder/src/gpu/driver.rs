@@ -5,7 +5,7 @@ use memprofile_core::units::{Bytes, Pid};
 /// The processes on a device, each with its size where the driver gives one.
 pub type Listing = Vec<(Pid, Option<Bytes>)>;
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Identity {
     pub uuid: String,
     pub name: String,

@@ -2,7 +2,7 @@
 //!
 //! Any call of a driver's can hang, so only the [`watch`]'s thread makes them. This is the recording's side of it.
 
-mod crash;
+pub mod child;
 mod driver;
 mod drm;
 mod given;
@@ -96,7 +96,8 @@ impl GpuWatch {
 
     /// What the summary lacks. Rows carry the sizes, so the older the step, the more seldom the rest is written.
     pub fn records(&mut self, summary: &NodeSummary) -> Vec<Record> {
-        let (t, asked_t) = (self.clock.now(), self.news.lock().asked_t);
+        let t = self.clock.now();
+        let asked_t = self.news.lock().asked_t;
         let patience = if self.has_ended { SECONDS_OF_SILENCE_AT_END } else { SECONDS_OF_SILENCE };
         if asked_t.is_some_and(|asked| t - asked > patience) {
             self.has_hung = true;
@@ -105,7 +106,7 @@ impl GpuWatch {
         let news = self.news.lock();
         let mut gpus = news.gpus.clone();
         gpus.watched_seconds = (gpus.watched_seconds * 10.0).round() / 10.0;
-        let gpus = if self.has_hung { with_gaps(gpus) } else { gpus };
+        let gpus = if self.has_hung || news.has_crashed { with_gaps(gpus) } else { gpus };
         let known = summary.gpus.as_ref().map_or(0, |gpus| gpus.devices.len());
         let is_due =
             gpus.devices.len() > known || known > 0 && (self.has_ended || t >= self.recorded_t * 1.25);

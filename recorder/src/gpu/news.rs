@@ -36,6 +36,7 @@ pub struct Latest {
     pub gpus: Gpus,
     /// When the thread began with the drivers or last came back from them. `None` while it has no business with them.
     pub asked_t: Option<f64>,
+    pub has_crashed: bool,
     /// What went wrong.
     pub notes: Vec<String>,
     samples: VecDeque<(f64, GpuRow)>,

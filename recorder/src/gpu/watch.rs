@@ -1,16 +1,18 @@
 //! The thread that asks the drivers. It reads every device's total often, and lists processes as its budget allows.
 
+use super::child::DriverProcess;
 use super::driver::{self, Device, Found, Identity};
 use super::members::{self, Members, Owner};
 use super::news::{Clock, News};
 use super::share::{Entry, Reason, Share};
-use super::{crash, drm, given, nvidia};
+use super::{drm, given};
 use memprofile_core::gpu_grant::GpuGrant;
 use memprofile_core::records::{GpuRow, MOST_GPUS, raise_largest};
 use memprofile_core::sampler::budget::{Budget, thread_time};
 use memprofile_core::units::{Bytes, Pid};
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
+use std::rc::Rc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, SyncSender};
 use std::time::Duration;
 
@@ -43,11 +45,22 @@ pub fn run(setting: Setting, requests: &Receiver<Request>) {
     if !is_wanted(&setting.grant, requests) {
         return;
     }
-    crash::contain_on_this_thread();
+    let nvidia = match DriverProcess::start() {
+        Ok(nvidia) => nvidia,
+        Err(why) if setting.grant.has_any() => {
+            return setting.news.note(format!("no process could be started for the driver ({why})"));
+        }
+        Err(_) => return,
+    };
     setting.news.lock().asked_t = Some(setting.clock.now());
-    let mut watch = Watch::open(setting);
+    let mut watch = Watch::open(setting, nvidia);
     while !watch.devices.is_empty() {
         watch.round(false);
+        if watch.nvidia.has_crashed() {
+            watch.setting.news.lock().has_crashed = true;
+            watch.setting.news.note("the driver crashed".into());
+            break;
+        }
         let mut request = requests.recv_timeout(watch.setting.period);
         while let Ok(Request::Check(pid)) = request {
             watch.widen_if_needed(pid);
@@ -84,6 +97,7 @@ struct Watched {
 
 struct Watch {
     setting: Setting,
+    nvidia: Rc<DriverProcess>,
     devices: Vec<Watched>,
     /// Indices into `devices`, in the order of the records.
     recorded: Vec<usize>,
@@ -94,9 +108,9 @@ struct Watch {
 }
 
 impl Watch {
-    fn open(setting: Setting) -> Self {
+    fn open(setting: Setting, nvidia: Rc<DriverProcess>) -> Self {
         let grant = &setting.grant;
-        let Found { devices: mut all, problem } = nvidia::find(grant, false);
+        let Found { devices: mut all, problem } = nvidia.find(grant, false);
         let files = all.iter().map(|(identity, _)| Some(format!("nvidia{}", identity.minor?)));
         let given_files =
             files.collect::<Option<Vec<_>>>().filter(|files| !files.is_empty() && grant.has_any());
@@ -123,7 +137,7 @@ impl Watch {
         };
         let devices = all.into_iter().enumerate().map(watched).collect();
         let budget = Budget::new(SHARE_OF_A_CORE, BURST, 0);
-        Self { setting, devices, recorded: Vec::new(), budget, last_round_t: None, given_files }
+        Self { setting, nvidia, devices, recorded: Vec::new(), budget, last_round_t: None, given_files }
     }
 
     fn widen_if_needed(&mut self, pid: Pid) {
@@ -136,7 +150,7 @@ impl Watch {
             return;
         }
         self.given_files = None;
-        for (identity, device) in nvidia::find(&self.setting.grant, true).devices {
+        for (identity, device) in self.nvidia.find(&self.setting.grant, true).devices {
             if self.devices.len() < MOST_GPUS
                 && self.devices.iter().all(|known| known.share.gpu.uuid != identity.uuid)
             {
@@ -182,9 +196,11 @@ impl Watch {
                 break;
             }
             let start = thread_time();
+            let drivers_start = self.nvidia.cpu_time();
             let risen = self.devices[index].list(t, reason, &self.setting.members);
             maxima.extend(risen.into_iter().map(|(pid, bytes)| (index, pid, bytes)));
             self.budget.charge_since(start);
+            self.budget.charge(self.nvidia.cpu_time().saturating_sub(drivers_start));
         }
         maxima
     }

@@ -1,5 +1,6 @@
 //! Which processes belong to the step.
 
+use crate::gpu_grant::DRIVER_PROCESS;
 use crate::kernel::cgroup::Cgroup;
 use crate::kernel::node::{self, Births};
 use crate::kernel::process::{self, Stat};
@@ -110,7 +111,7 @@ impl Members {
             let Some(stat) = Stat::read(pid) else { continue };
             let is_adopted = match self.scope {
                 Scope::Session(session) => stat.session == session && stat.parent == INIT,
-                _ => stat.parent == Pid::own(),
+                _ => stat.parent == Pid::own() && stat.name != DRIVER_PROCESS,
             };
             if is_adopted || is_known(stat.parent) || members.contains(&stat.parent) {
                 members.insert(pid);
