@@ -39,14 +39,23 @@ fn real_files_of_format_1_open_whole_from_summaries_and_from_timelines() {
 }
 
 #[test]
-fn folders_of_release_0_1_give_the_figures_that_it_printed() {
-    for job in ["python-kill", "steps", "element", "killed-element", "abort", "run"] {
+fn folders_of_each_release_give_the_figures_and_lines_that_it_printed() {
+    let first = ["python-kill", "steps", "element", "killed-element", "abort", "run"].map(|job| ("0.1", job));
+    for (release, job) in first.into_iter().chain([("9661550", "python"), ("9661550", "compiled")]) {
         let desk = Desk::new();
-        let fixture = format!("$REPOSITORY/tests/fixtures/format-1/release-0.1/{job}");
+        let fixture = format!("$REPOSITORY/tests/fixtures/format-1/release-{release}/{job}");
         let mut printed: Value =
             serde_json::from_str(&desk.out(&format!("cp -r {fixture} job; cat {fixture}.json"))).unwrap();
         printed["folder"] = desk.path("job").to_str().into();
-        assert_covers(&desk.json("job"), &printed, job);
+        let mut report = desk.json("job");
+        if release != "0.1" {
+            // It counted the stacks that were too small for a row as unattributed.
+            let is_a_line = |row: &Value| row["file"].as_str().is_some_and(|file| file != "[smaller lines]");
+            for rows in [&mut report["code"], &mut printed["code"]] {
+                rows.as_array_mut().unwrap().retain(is_a_line);
+            }
+        }
+        assert_covers(&report, &printed, job);
     }
 }
 
