@@ -101,7 +101,9 @@ impl fmt::Display for Bytes {
         let unit = (self.0.max(1).ilog2() / 10) as usize;
         let value = self.0 as f64 / (1u64 << (10 * unit)) as f64;
         let decimals = usize::from(value < if unit >= 3 { 100.0 } else { 10.0 });
-        let number = format!("{value:.decimals$}");
+        // Halves go up, as they do in the page's scripts.
+        let scale = 10_f64.powi(decimals as i32);
+        let number = format!("{:.decimals$}", (value * scale).round() / scale);
         f.pad(&format!("{} {}", number.trim_end_matches(".0"), UNITS[unit]))
     }
 }

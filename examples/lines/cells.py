@@ -1,4 +1,4 @@
-"""Reads counts for many cells, and bootstraps their quantiles in three workers."""
+"""Reads counts for many cells, finds each one's nearest, and bootstraps their quantiles in three workers."""
 
 import multiprocessing
 import time
@@ -20,6 +20,14 @@ def load() -> Table:
     return np.concatenate(samples)
 
 
+def nearest(cells: Table) -> npt.NDArray[np.intp]:
+    similarity = cells @ cells.T
+    np.fill_diagonal(similarity, 0)
+    ranks = np.argsort(similarity[:2500], axis=1)
+    time.sleep(1)
+    return ranks[:, -1].copy()
+
+
 def bootstrap(cells: Table, seed: int) -> None:
     time.sleep(seed * 0.7)
     generator, draws = np.random.default_rng(seed), []
@@ -32,6 +40,8 @@ def bootstrap(cells: Table, seed: int) -> None:
 
 def main() -> None:
     cells = load()
+    time.sleep(1)
+    nearest(cells[:10_000])
     time.sleep(1)
     context = multiprocessing.get_context("fork")
     workers = [context.Process(target=bootstrap, args=(cells, seed)) for seed in range(3)]

@@ -70,6 +70,72 @@ test("an array's rerun command can be copied", () =>
 
 const STORED = new URL("../fixtures/format-1/", import.meta.url).pathname;
 
+const STAGES = `${STORED}stages`;
+const topLine = (page) => page.innerText("#lines tbody tr");
+
+/** The share of the chart's width at which a line holds the most. */
+async function highOf(page, text) {
+  const { seconds, code } = await chartData(page);
+  const line = code[0].lines.findIndex(({ source }) => source.includes(text));
+  const held = (moment) => moment.lines.find(([its]) => its === line)?.[1] ?? 0;
+  const most = Math.max(...code[0].moments.map(held));
+  const times = code[0].moments.filter((moment) => held(moment) > most * 0.95).map(({ t }) => t);
+  return (times[0] + times.at(-1)) / 2 / seconds;
+}
+
+test("a job with lines opens split by line, and a click shows another stage's lines, stacks and source", () =>
+  withPage(STAGES, async (page) => {
+    assert.equal(await page.inputValue("#stack"), "line");
+    assert.match((await legend(page)).join(), /cells\.py:\d+.*cells\.py:\d+/s);
+    const atThePeak = await topLine(page);
+    assert.match(atThePeak, /draws\.append/);
+
+    const { x, y } = await pointOf(page, await highOf(page, "cells @ cells.T"));
+    await page.mouse.click(x, y);
+    assert.match(await page.innerText("#moment"), /after/);
+    assert.match(await page.innerText("#lines"), /3[89]\d MiB\s+\d+%\s+cells\.py:24\s+similarity = cells @ cells\.T/);
+    assert.match(await page.innerText("#flame"), /nearest/);
+    assert.match(await page.innerText("#source"), /3[89]\d MiB\s+24\s+similarity = cells @ cells\.T/);
+    await page.click("#own-moment");
+    assert.equal(await topLine(page), atThePeak);
+  }));
+
+test("a tap and the arrow keys choose a moment too", () =>
+  withPage(
+    STAGES,
+    async (page) => {
+      const { x, y } = await pointOf(page, await highOf(page, "cells @ cells.T"));
+      await page.touchscreen.tap(x, y);
+      assert.match(await page.innerText("#lines"), /cells @ cells\.T/);
+      const tapped = await page.innerText("#moment");
+      for (let presses = 0; presses < 10; presses++) await page.press("#chart", "ArrowLeft");
+      assert.notEqual(await page.innerText("#moment"), tapped);
+      assert.deepEqual(await page.evaluate(unreadable), []);
+    },
+    { ...PHONE, colorScheme: "dark" },
+  ));
+
+test("the flame graph is one stop for Tab, agrees with the table, and Escape goes back by one step", () =>
+  withPage(STAGES, async (page) => {
+    assert.equal(await page.locator('#flame button[tabindex="0"]').count(), 1);
+    for (const held of (await page.locator("#lines tbody td:first-child").allInnerTexts()).slice(0, 2)) {
+      for (const part of ["#flame", "#source", ".verdict"]) assert.ok((await page.innerText(part)).includes(held), `${held} in ${part}`);
+    }
+    await page.focus('#flame button[tabindex="0"]');
+    await page.keyboard.press("ArrowDown");
+    const caller = await page.innerText("#frame");
+    for (const key of ["ArrowDown", "Enter"]) await page.keyboard.press(key);
+    assert.notEqual(await page.innerText("#frame"), caller);
+    await page.keyboard.press("Escape");
+    assert.equal(await page.innerText("#frame"), caller);
+  }));
+
+test("a folder of the release before has its lines at the peak, and is split by process", () =>
+  withPage(`${STORED}release-9661550/compiled`, async (page) => {
+    assert.equal(await page.inputValue("#stack"), "process");
+    assert.match(await topLine(page), /mesh\.cpp:17/);
+  }));
+
 test("a comparison draws both curves, and tells of both under the pointer", () =>
   withPage(`${STORED}release-0.1/python-kill against ${STORED}release-0.1/element`, async (page) => {
     await pointAt(page, 0.055);

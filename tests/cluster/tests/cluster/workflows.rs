@@ -43,6 +43,7 @@ fn rerun_finishes_the_elements_that_ran_out_and_suggest_then_knows_their_need() 
     home.write("job.sh", "#!/bin/bash\nworkload take=3 sleep=1 take=$((SLURM_ARRAY_TASK_ID == 2 ? 82 : 7)) sleep=1 && touch \"$1-$SLURM_ARRAY_TASK_ID\"\n");
     let submit = format!("sbatch --parsable -a 1-2 -J {name} --mem-profile=1s --mem=80M job.sh 'a b'");
     let array = home.job(home.out(&submit)).wait();
+    home.job(format!("{}_2", array.id)).await_accounting();
     assert_has!(array.text(), "take=82\n", "take=7\n", "To run again");
     let rerun = array.report().text("rerun").to_owned();
     assert_eq!(rerun, format!("sbatch --array=2 {} -J{name} --mem-profile=1s job.sh 'a b'", array.option()));
