@@ -5,6 +5,7 @@ set -euo pipefail
 . "$(dirname "$0")/../lab/common.sh"
 
 need_tools pandas==3.1.2 duckdb==2.0.1 jsonschema==4.26.0
+need_packages rsync
 need_promtool
 cd "$repository"
 cargo build --quiet --locked

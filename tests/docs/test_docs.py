@@ -1,9 +1,11 @@
+import gzip
 import json
 import re
 import shutil
 import subprocess
 import sys
 import tempfile
+import time
 import unittest
 from pathlib import Path
 
@@ -57,6 +59,25 @@ class Docs(unittest.TestCase):
             series = [line.rsplit(" ", 1)[0] for line in metrics.splitlines() if not line.startswith("#")]
             self.assertEqual(len(series), len(set(series)))
         self.assertEqual(metrics.count("memprofile_usage_jobs{user="), len(names))
+
+    def test_the_log_recipe_gathers_current_and_rotated_logs_of_all_nodes(self):
+        section = (ROOT / "docs/admin.md").read_text().split("## Logs")[1]
+        recipe = re.search(r"```sh\n(.*?)```", section, re.DOTALL)[1]
+        line = {"format": 1, "step": "batch", "peak_bytes": 1 << 20, "requested_bytes": 1 << 30}
+        line |= {"started": time.time() - 100, "elapsed_seconds": 60}
+        with tempfile.TemporaryDirectory() as here:
+            for job, name in enumerate(
+                ["n1/memprofile.jsonl", "n1/memprofile.jsonl.2.gz", "n2/memprofile.jsonl", "n2/syslog"], 1
+            ):
+                file = Path(here, name)
+                file.parent.mkdir(exist_ok=True)
+                text = json.dumps(line | {"job_id": job}).encode() + b"\n"
+                file.write_bytes(gzip.compress(text) if file.suffix == ".gz" else text)
+            # Each node is a folder here.
+            Path(here, "ssh").write_text('node=$1; shift; exec "${@/\\/var\\/log/$node}"')
+            script = "sinfo() { printf 'n2\\nn1\\nn2\\n'; }; export RSYNC_RSH='bash ssh'\n" + recipe
+            printed = subprocess.check_output(["bash", "-ec", script], cwd=here, text=True)
+        self.assertRegex(printed, "^3 jobs")
 
     def test_every_link_leads_to_a_file_and_a_heading(self):
         for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:

@@ -75,3 +75,29 @@ fn a_job_in_a_tmpfs_container_is_profiled() {
     assert!(!std::path::Path::new("/tmp/private").exists());
     assert_near(job.report().step("0").peak(), 40.0);
 }
+
+#[test]
+fn a_configless_node_gets_the_plugin_by_the_manuals_commands() {
+    let _conf = reconfigure("slurm.conf:SlurmctldParameters=enable_configless");
+    let plugins = root("scontrol show config | sed -n 's/^PluginDir *= //p'");
+    let _link = Undo(format!("rm {plugins}/memprofile.so"));
+    root(&format!(
+        "ln -s /usr/local/lib/memprofile.so {plugins}; : >/etc/slurm/plugstack.conf; /lab/guest/slurm.sh stop n1"
+    ));
+    root(
+        "unshare --mount sh -c 'mount -t tmpfs none /etc/slurm && slurmd -N n1 --conf-server localhost' </dev/null >/dev/null 2>&1
+         /lab/guest/slurm.sh start",
+    );
+    let section =
+        include_str!("../../../../../docs/admin.md").split("### With configless Slurm").nth(1).unwrap();
+    root(section.split("```").nth(1).unwrap().strip_prefix("sh").unwrap());
+    until("the node's copy", || {
+        root("cat /run/slurm/n1/conf-cache/plugstack.conf").contains("memprofile").then_some(())
+    });
+
+    let home = Home::alice();
+    let job = home.batch("-w n1 --mem=200M", "ls /etc/slurm; srun workload take=40 sleep=0.3");
+    job.assert_succeeded();
+    assert!(!job.output().contains("slurm.conf") && job.report().peak() >= 40.0, "{}", job.output());
+    assert_has!(job.sacct("comment"), "memprofile[peak=");
+}
