@@ -67,9 +67,15 @@ pub fn gather(
     let tasks = number("SLURM_NTASKS_PER_NODE").or(number("SLURM_NTASKS").map(|all| all / job_nodes.max(1)));
     let own_size = sruns_own.as_ref().and_then(|option| Bytes::from_slurm_size(option.split_once('=')?.1));
     let is_in_script = from_earlier_step(spank, variable::JOB).is_some();
+    // To Slurm, a script is one task with all of its node's CPUs. That node comes first in a list such as `2(x3),1`.
+    let tasks_here = text(spank, "SLURM_TASKS_PER_NODE")
+        .and_then(|list| list.split([',', '(']).next()?.parse().ok())
+        .or(tasks)
+        .filter(|_| is_batch);
     let asked = Asked {
         per_cpu_bytes: as_typed.per_cpu.filter(|_| offset.is_none()),
-        cpus_per_task: spank.step_cpus_per_task().map_or(0, |cpus| cpus as u32),
+        cpus_per_task: spank.step_cpus_per_task().map_or(0, |cpus| cpus as u32)
+            / tasks_here.unwrap_or(1).max(1),
         tasks: number("SLURM_CPUS_PER_TASK").filter(|_| is_batch).map(|_| tasks.unwrap_or(1).max(1)),
         partitions: as_typed
             .partitions

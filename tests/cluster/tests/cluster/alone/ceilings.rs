@@ -44,7 +44,7 @@ fn above_the_most_for_a_cpu_the_advice_and_the_retry_leave_srun_working() {
     let side_by_side = "for _ in 1 2; do srun --exact -n1 workload take=170 meet=2:met$SLURM_JOB_ID.$SLURM_RESTART_COUNT & done; wait";
     let cases = [
         ("-c1", "--mem-per-cpu=150M", "srun workload take=190 sleep=0.3"),
-        ("-c1", "--mem=150M", "srun workload take=190 sleep=0.3"),
+        ("-c1 -n2 -N1", "--mem=300M", "srun workload take=180 sleep=1"),
         ("-c1 -n2 -N1", "--mem-per-cpu=150M", side_by_side),
     ];
     for (shape, request, script) in cases {
