@@ -4,6 +4,7 @@ use super::JobReport;
 use memprofile_core::records::Input;
 use memprofile_core::units::Bytes;
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::path::Path;
 
 /// A file in few characters, so that a comment can tell which ones its job read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -31,10 +32,10 @@ impl JobReport {
             found.iter().filter_map(|inputs| inputs.stated_bytes).max().filter(|bytes| *bytes > Bytes::ZERO);
         let has_gaps = found.iter().any(|inputs| inputs.has_gaps);
         let mut files: Vec<Input> = found.iter().flat_map(|inputs| inputs.files.iter().cloned()).collect();
-        // What a directory holds is counted with it.
         files.sort_by(|a, b| a.path.split('/').cmp(b.path.split('/')));
         files.retain(|file| stated.is_some() || file.modified < self.figures.started);
-        files.dedup_by(|later, first| std::path::Path::new(&later.path).starts_with(&first.path));
+        files.dedup_by(|later, first| later.path == first.path);
+        take_out_of_their_directories(&mut files);
         files.sort_by_key(|file| std::cmp::Reverse(file.bytes));
         self.is_input_stated = stated.is_some();
         self.input_bytes =
@@ -71,6 +72,20 @@ impl JobReport {
                 self.input_bytes.map(|all| all - left_out).filter(|_| !self.fingerprints.is_empty());
         }
     }
+}
+
+/// A directory stands for what it holds beside the files that are named too. Every element of an array may name the
+/// directory, and only one a certain file in it. `files` are in the order of their paths.
+fn take_out_of_their_directories(files: &mut Vec<Input>) {
+    let mut directories: Vec<usize> = Vec::new();
+    for place in 0..files.len() {
+        directories.retain(|outer| Path::new(&files[place].path).starts_with(&files[*outer].path));
+        if let Some(nearest) = directories.last() {
+            files[*nearest].bytes = files[*nearest].bytes - files[place].bytes;
+        }
+        directories.push(place);
+    }
+    files.retain(|file| file.bytes > Bytes::ZERO);
 }
 
 /// The files that most runs of the work read, such as a reference.
@@ -120,6 +135,14 @@ mod tests {
     fn what_the_job_made_itself_and_what_a_named_directory_holds_do_not_add() {
         let job = reading(&[("/d", 30, 1.0), ("/d-2", 5, 1.0), ("/d/a", 20, 1.0), ("/made", 99, 60.0)]);
         assert_eq!(job.input_bytes, Some(Bytes::mib(35)));
+    }
+
+    #[test]
+    fn each_element_has_its_own_file_of_a_directory_that_all_name() {
+        let mut jobs =
+            [("/d/a", 10), ("/d/b", 20)].map(|(name, mib)| reading(&[("/d", 90, 1.0), (name, mib, 1.0)]));
+        leave_out_shared_inputs(&mut jobs);
+        assert_eq!(jobs.map(|job| job.input_bytes.unwrap().whole_mib()), [10, 20]);
     }
 
     #[test]
