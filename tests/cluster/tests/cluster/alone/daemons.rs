@@ -78,12 +78,11 @@ fn a_job_in_a_tmpfs_container_is_profiled() {
 
 #[test]
 fn a_configless_node_gets_the_plugin_by_the_manuals_commands() {
-    let _conf = reconfigure("slurm.conf:SlurmctldParameters=enable_configless");
     let plugins = root("scontrol show config | sed -n 's/^PluginDir *= //p'");
-    let _link = Undo(format!("rm {plugins}/memprofile.so"));
-    root(&format!(
-        "ln -s /usr/local/lib/memprofile.so {plugins}; : >/etc/slurm/plugstack.conf; /lab/guest/slurm.sh stop n1"
+    let _conf = reconfigure(&format!(
+        "slurm.conf:SlurmctldParameters=enable_configless slurm.conf:PluginDir={plugins}:/usr/local/lib"
     ));
+    root(": >/etc/slurm/plugstack.conf; scontrol reconfigure; /lab/guest/slurm.sh stop n1");
     root(
         "unshare --mount sh -c 'mount -t tmpfs none /etc/slurm && slurmd -N n1 --conf-server localhost' </dev/null >/dev/null 2>&1
          /lab/guest/slurm.sh start",

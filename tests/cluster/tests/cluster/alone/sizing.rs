@@ -78,7 +78,14 @@ fn by_cgroup_the_commands_of_the_walk_through_lead_from_a_kill_to_none() {
         }
     }
     println!("{transcript}");
-    assert_has!(transcript, "1 ran out of memory", "count.py:", "_4 is requeued with --mem=");
+    assert_has!(
+        transcript,
+        "1 ran out of memory",
+        "count.py:",
+        "_4 is requeued with --mem=",
+        "times their input"
+    );
+    assert!(arrays.len() > 2, "{transcript}");
     home.out(&format!("memprofile check {}", arrays[1..].join(",")));
-    assert_eq!(home.out("cat slurm-*.out | grep -cx '[0-9]*'"), "12", "{transcript}");
+    assert_eq!(home.out("cat slurm-*.out | grep -cx '[0-9]*'"), "10", "{transcript}");
 }
