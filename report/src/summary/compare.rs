@@ -125,7 +125,7 @@ mod tests {
 
     #[test]
     fn the_median_of_an_even_number_lies_between_the_middle_two() {
-        assert_eq!(Spread::of([992, 153].map(Bytes::mib)).unwrap().median_bytes.to_string(), "572 MiB");
+        assert_eq!(Spread::of([992, 153].map(Bytes::mib)).unwrap().median_bytes.to_string(), "573 MiB");
         assert_eq!(quartiles(&[400, 100, 200, 300]), [175, 250, 325]);
         assert_eq!(quartiles(&[10, 20, 30, 40, 900]), [20, 30, 40]);
         assert_eq!(quartiles(&[7]), [7, 7, 7]);
