@@ -35,7 +35,7 @@ plan() {
             causes::uncontained causes::healthy \
             --skip by_cgroup --skip reclaimable_slab --skip under_strace --skip at_a_kill
         alone site:: faults:: daemons:: snakemake:: ceilings::under code:: retry:: rescue:: sizing:: every_job:: gpus:: --skip under_a_rate_limit --skip by_cgroup --skip files_oom --skip nodes_epilog --skip tmpfs_container \
-            --skip in_a_guest --skip a_job_of_scrontabs --skip sizing::the_first_batch
+            --skip with_r_ --skip in_a_guest --skip a_job_of_scrontabs --skip sizing::the_first_batch
         ;;
     22.05-v1)
         together basics:: peaks::with_a_watermark::all_twelve oom:: victim::the_victim figures::a_scratch figures::lazily \
@@ -51,7 +51,7 @@ plan() {
             totals::overlapping unharmed::suspending typed::at_a_kill causes::by_cgroup causes::java causes::programs \
             --skip a_rank_that_leaks --skip a_sorts_setting --skip oom::a_kill --skip oom::abort --skip oom::check --skip oom::which --skip oom::nothing
         alone a_rank_that_leaks site::by_default site::a_cancelled filesystems:: recorder:: \
-            limits::a_job_above daemons::a_restart every_job::an_array gpus:: oom::forty --skip recorder::a_job_with_one --skip when_the_node_dies
+            limits::a_job_above daemons::a_restart every_job::an_array code::with_r_ gpus:: oom::forty --skip recorder::a_job_with_one --skip when_the_node_dies
         ;;
     linux-5.10) together peaks::without_a_watermark basics::a_kill ;;
     slow)

@@ -196,3 +196,16 @@ fn in_a_guest_a_kill_has_the_line_that_held_most_and_the_line_that_ran() {
         "held memory at the kill"
     );
 }
+
+#[test]
+fn with_r_a_kill_has_the_scripts_lines_or_else_yamas_remedy() {
+    let (home, _yama) = (Home::alice(), sysctl("kernel/yama/ptrace_scope", 1));
+    home.out("cp /lab/examples/lines/cluster.R .");
+    let submit = || home.batch("-J cluster --mem=500M", "Rscript cluster.R");
+    assert_has!(submit().words(), "No R stacks", "bypass_yama=on");
+    let _undo = plugin_arguments("bypass_yama=on");
+    let job = submit();
+    println!("{}", job.text());
+    assert_has!(job.words(), "ran out of memory", "cluster.R:9", "gaps <- dist(depth)");
+    assert_eq!(job.report()["code"][0]["line"], 9, "{}", job.text());
+}
