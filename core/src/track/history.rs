@@ -63,12 +63,17 @@ impl History {
             samples: if is_recent { self.last_minute() } else { Vec::new() },
             ..PeakDetail::default()
         };
-        if !is_at_kill
-            && self.told.as_ref().is_some_and(|told| bytes < told.bytes.times(1.02) + Bytes::mib(1))
-        {
+        let holders = holders();
+        let largest = |holders: &[Holder]| holders.iter().map(|it| it.bytes).max().unwrap_or_default();
+        let is_near = |now: Bytes, then: Bytes| now < then.times(1.02) + Bytes::mib(1);
+        // Among many processes, the last 2% can change which one is the largest.
+        let is_same = |told: &PeakDetail| {
+            is_near(bytes, told.bytes) && is_near(largest(&holders), largest(&told.holders))
+        };
+        if !is_at_kill && self.told.as_ref().is_some_and(is_same) {
             return None;
         }
-        self.told = Some(PeakDetail { t, bytes, holders: holders(), ..PeakDetail::default() });
+        self.told = Some(PeakDetail { t, bytes, holders, ..PeakDetail::default() });
         self.told.clone()
     }
 
@@ -88,6 +93,16 @@ mod tests {
             history.add(t, Bytes::mib(mib));
         }
         assert_eq!(history.growth_per_second(11.2, Bytes::mib(150)), Some(Bytes::mib(100)));
+    }
+
+    #[test]
+    fn the_process_that_grows_last_can_still_be_the_largest_at_the_peak() {
+        let mut history = History::default();
+        for (t, total, largest) in [(1.0, 452, 60), (2.0, 459, 65), (3.0, 460, 65)] {
+            let holder = Holder { bytes: Bytes::mib(largest), ..Holder::default() };
+            assert_eq!(history.note_peak(t, Bytes::mib(total), false, || vec![holder]).is_some(), t < 3.0);
+        }
+        assert_eq!(history.final_peak().unwrap().holders[0].bytes, Bytes::mib(65));
     }
 
     #[test]
