@@ -147,7 +147,10 @@ impl Attribution {
             last_of_any.is_some_and(|last| last < time + FRESH_FAULT / 4) && now < time + 3 * FRESH_FAULT
                 || now < time + FRESH_FAULT
         };
-        (Snapshot::at_kill(victim, now, living, &self.ended), last_fault.filter(is_where_it_was))
+        (
+            Snapshot::at_kill(victim, now, living, &self.ended, self.peak.size()),
+            last_fault.filter(is_where_it_was),
+        )
     }
 
     pub fn reason_for_census(&self, is_quiet: bool) -> Option<CensusReason> {

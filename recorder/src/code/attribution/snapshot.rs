@@ -27,12 +27,13 @@ impl Snapshot {
 
     /// Of the moment at which the victim ended. `ended` has each process that did, with the time.
     ///
-    /// `None` if so much had been freed since the last census that it could be wrong.
+    /// `None` if so much had been freed since the last census that the last sure high, of `sure_size`, tells more.
     pub fn at_kill(
         victim: Option<Pid>,
         now: u64,
         living: Vec<ProcessSnapshot>,
         ended: &[(ProcessSnapshot, u64)],
+        sure_size: u64,
     ) -> Option<Self> {
         let lately = ended.iter().filter(|(_, time)| now < time + 5 * SECOND);
         let end = match victim {
@@ -48,7 +49,8 @@ impl Snapshot {
         let snapshot = Self { time, processes: with_it.chain(living).collect() };
         let has_victim = victim.is_none_or(|pid| snapshot.processes.iter().any(|process| process.pid == pid));
         let doubt: u64 = snapshot.processes.iter().map(|process| process.doubt).sum();
-        (has_victim && doubt <= snapshot.size() / 8).then_some(snapshot)
+        let grown_since = snapshot.size().saturating_sub(sure_size);
+        (has_victim && doubt <= grown_since.max(snapshot.size() / 8)).then_some(snapshot)
     }
 }
 
@@ -63,8 +65,10 @@ mod tests {
     #[test]
     fn a_kill_shows_the_victim_and_those_that_were_alive_with_it() {
         let ended = [(process(1, 0), SECOND), (process(2, 0), 2 * SECOND), (process(3, 0), 3 * SECOND)];
-        let snapshot = Snapshot::at_kill(Some(Pid(2)), 3 * SECOND, vec![process(4, 0)], &ended).unwrap();
+        let snapshot = Snapshot::at_kill(Some(Pid(2)), 3 * SECOND, vec![process(4, 0)], &ended, 300).unwrap();
         assert_eq!(snapshot.processes.iter().map(|process| process.pid.0).collect::<Vec<_>>(), [2, 3, 4]);
-        assert!(Snapshot::at_kill(Some(Pid(2)), 3 * SECOND, vec![process(4, 90)], &ended).is_none());
+        let in_doubt = |sure| Snapshot::at_kill(Some(Pid(2)), 3 * SECOND, vec![process(4, 90)], &ended, sure);
+        assert!(in_doubt(290).is_none());
+        assert!(in_doubt(130).is_some(), "an earlier high of under half the size is no picture of the kill");
     }
 }
