@@ -1,7 +1,7 @@
 //! The job's record at the controller. These run as the job's user, so they can change nothing of anyone else's.
 
 use memprofile_core::records::Stop;
-use memprofile_core::units::StepId;
+use memprofile_core::units::{Bytes, StepId};
 use memprofile_report::comment::Token;
 use memprofile_report::slurm::accounting;
 use memprofile_report::slurm::command::{self, Error, Failure};
@@ -162,12 +162,14 @@ fn seconds(text: &str) -> Option<f64> {
 
 /// Whether the end of this file has slurmstepd's notice of a cancellation or of the time limit.
 pub fn has_announced_a_stop(messages: &Path) -> bool {
-    tail_has(messages, " CANCELLED AT ")
+    tail(messages).contains(" CANCELLED AT ")
 }
 
-/// Likewise, that `OverMemoryKill` is ending this step.
-pub fn has_announced_a_polled_kill(messages: &Path, job_id: u32, step: StepId) -> bool {
-    tail_has(messages, &format!("StepId={job_id}.{step} exceeded memory limit"))
+/// Likewise, that `OverMemoryKill` is ending this step. The limit tells it from the notice of an earlier attempt.
+pub fn has_announced_a_polled_kill(messages: &Path, job_id: u32, step: StepId, limit: Bytes) -> bool {
+    let notice = format!("StepId={job_id}.{step} exceeded memory limit");
+    let this_limit = format!("> {})", limit.0);
+    tail(messages).lines().any(|line| line.contains(&notice) && line.contains(&this_limit))
 }
 
 /// Where slurmstepd's own messages go. It must be asked on the main thread, as a worker has no stderr.
@@ -175,11 +177,11 @@ pub fn file_of_messages() -> Option<PathBuf> {
     std::fs::read_link("/proc/self/fd/2").ok().filter(|path| path.is_absolute())
 }
 
-fn tail_has(messages: &Path, words: &str) -> bool {
+fn tail(messages: &Path) -> String {
     let mut tail = vec![0; 64 << 10];
     let read = open_regular(messages)
         .and_then(|file| file.read_at(&mut tail, file.metadata()?.len().saturating_sub(64 << 10)));
-    read.is_ok_and(|length| String::from_utf8_lossy(&tail[..length]).contains(words))
+    String::from_utf8_lossy(&tail[..read.unwrap_or(0)]).into_owned()
 }
 
 /// `job` is as users write it, since an array's own id would reach all its elements.

@@ -24,7 +24,7 @@ use retrying::Retrying;
 use std::time::{Duration, Instant};
 
 /// Milliseconds from the step's end. The plugin waits 4,100.
-const FOR_SLURMS_NOTICE: u64 = 400;
+const FOR_SLURMS_NOTICE: u64 = 700;
 const FOR_A_LOST_NODE: u64 = 750;
 const FOR_THE_EVIDENCE: u64 = 1000;
 const FOR_OTHER_NODES: u64 = 1500;
@@ -172,21 +172,23 @@ impl Ending {
 
     /// Whether Slurm's `OverMemoryKill` ended the step.
     fn was_polled_out(&mut self, end: &End) -> bool {
-        let largest = end.totals.peak.bytes.max(end.totals.max_rss_bytes.unwrap_or_default());
-        let was_over = end.totals.limits.tightest().is_some_and(|limit| largest > limit)
-            && end.totals.oom_kills.unwrap_or(0) == 0;
-        if !was_over || !self.recording.conf.has_flag("jobacctgatherparams", "OverMemoryKill") {
-            return false;
-        }
-        if end.signal.is_some() {
+        let may_be = end.totals.oom_kills.unwrap_or(0) == 0
+            && self.recording.conf.has_flag("jobacctgatherparams", "OverMemoryKill");
+        let Some(limit) = end.totals.limits.tightest().filter(|_| may_be) else { return false };
+        let was_over = end.totals.peak.bytes.max(end.totals.max_rss_bytes.unwrap_or_default()) > limit;
+        if was_over && end.signal.is_some() {
             return true;
         }
-        // Slurm kills one process after another, so a script can see its command die and still exit by itself.
+        if !was_over && self.has_exited_well {
+            return false;
+        }
+        // Slurm polls at other moments and counts a shared page once for each process, so it may have seen more.
+        // It also kills one process after another, so a script can see its command die and still exit by itself.
         let (step, deadline) = (self.summary().header.step, self.by(FOR_SLURMS_NOTICE));
         let Some((messages, job_id)) = controller::file_of_messages().zip(self.recording.info.job_id) else {
             return false;
         };
-        let look = move |(): &mut ()| controller::has_announced_a_polled_kill(&messages, job_id, step);
+        let look = move |(): &mut ()| controller::has_announced_a_polled_kill(&messages, job_id, step, limit);
         Worker::isolated(|| ()).ask(look).by(deadline) == Some(true)
     }
 

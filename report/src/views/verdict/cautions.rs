@@ -9,7 +9,9 @@ pub const FROM_COMMENT: &str = "No files were found, so this is from the job's c
 
 pub fn of_job(job: &JobReport) -> Vec<String> {
     let over_memory = job.figures.over_memory_kill.then(|| {
-        "This was Slurm's own OverMemoryKill, which polls the job's size, and not the kernel's OOM killer.".to_owned()
+        "This was Slurm's own OverMemoryKill, not the kernel's OOM killer. It polls the job's size in its own way, \
+        and can find more than the peak shown here."
+            .to_owned()
     });
     let cautions = [
         (job.source == Source::Comment).then(|| FROM_COMMENT.to_owned()),

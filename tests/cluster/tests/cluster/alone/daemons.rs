@@ -61,6 +61,11 @@ fn over_memory_kill_is_reported_as_slurms_own() {
         ("oom", &true.into(), &0.into())
     );
     assert_has!(job.text(), "OverMemoryKill");
+
+    // Slurm counts the pages that these share once for each.
+    let job = home.batch("--mem=100M", "workload take=30 fork=4 sleep=100");
+    assert!(job.report().peak() < 100.0, "{}", job.text());
+    assert_eq!(job.report()["over_memory_kill"], true, "{}", job.text());
 }
 
 #[test]
