@@ -23,7 +23,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::{UnixDatagram, UnixStream};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, io};
 
@@ -44,6 +44,7 @@ const fn padded<const N: usize>(text: &str) -> [u8; N] {
     bytes
 }
 
+const TIME_TO_DETACH: Duration = Duration::from_millis(20);
 const TIME_TO_DIE: Duration = Duration::from_millis(300);
 
 /// Deaths at its cap are not held against the recorder, up to so many.
@@ -125,14 +126,11 @@ impl Supervisor {
             .and_then(|stepd| Some(format!("{}/bin:", stepd.parent()?.parent()?.to_str()?)));
         command.env_clear().env("PATH", slurms.unwrap_or_default() + "/usr/bin:/bin:/usr/local/bin");
         command.envs(env::var_os("SLURM_CONF").map(|conf| ("SLURM_CONF", conf)));
-        // slurmstepd waits for any child, and so reaps this one.
-        let pid = Pid(command
-            .current_dir("/")
-            .stdin(OwnedFd::from(theirs))
-            .stdout(OwnedFd::from(requests))
-            .spawn()?
-            .id() as i32);
+        command.current_dir("/").stdin(OwnedFd::from(theirs)).stdout(OwnedFd::from(requests));
+        let starter = command.spawn()?;
+        let pid = Pid(starter.id() as i32);
         self.started = Some((pid, Stat::read(pid).map_or(0, |stat| stat.start_ticks)));
+        reap(starter);
         Ok(ours)
     }
 
@@ -233,6 +231,14 @@ impl Supervisor {
         self.problem.get_or_insert(why);
         (self.started, self.requests) = (None, None);
         None
+    }
+}
+
+/// slurmstepd reaps any child that is left to it, but then sleeps for 100 ms before it looks for its tasks again.
+fn reap(mut starter: Child) {
+    let deadline = Instant::now() + TIME_TO_DETACH;
+    while matches!(starter.try_wait(), Ok(None)) && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_micros(250));
     }
 }
 

@@ -50,7 +50,7 @@ impl Sampling {
         Ok(Self(mailbox))
     }
 
-    /// Waits until the first task's cgroup has been read, so that nothing the task does is missed.
+    /// Waits until the first task's cgroup has been read and the recorder started, so that nothing the task does is missed.
     pub fn add_task(&self, pid: Pid, task: u32, patience: Duration) {
         self.0.send(Command::Task(pid, task));
         self.0.wait_for(Stage::Sampling, patience);

@@ -107,9 +107,9 @@ impl<H: Host> Sampler<H> {
         self.step.insert(step).source.processes.add_task(pid, task);
         self.outbox.push(Message::Start(Box::new(self.info.clone())));
         self.sample_if_due(false);
-        self.mailbox.reach(Stage::Sampling);
         self.link =
             self.host.recorder(Loss::NotStarted, self.step.as_ref().and_then(|step| step.source.cgroups()));
+        self.mailbox.reach(Stage::Sampling);
         self.forward_destination();
     }
 
