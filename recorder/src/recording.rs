@@ -330,7 +330,7 @@ impl Recording {
                 self.timeline.add(record);
             }
         }
-        self.evidence.add_extents(self.code.as_ref().map(Code::deep_stacks).unwrap_or_default());
+        self.evidence.add_extents(self.code.as_ref().map(Code::extents).unwrap_or_default());
         let of_gpus = self.gpus.as_mut().map(|gpus| gpus.records(self.timeline.summary()));
         of_gpus.into_iter().flatten().for_each(|record| _ = self.timeline.add(record));
         if let Some(peak) = self.peak.as_mut() {

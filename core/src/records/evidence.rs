@@ -84,6 +84,10 @@ stored! {
         pub otherwise_reserved_bytes: Bytes,
         /// Files in RAM that have no name, and that it had open.
         pub unlinked_bytes: Bytes,
+        /// Its threads that each touched much memory, if they were more than its CPUs. The first thread is left out.
+        pub pool_threads: u32,
+        /// All that its other threads ever touched, whether or not they freed it.
+        pub outside_pool_bytes: Bytes,
     }
 
     /// From a JVM's own counters.

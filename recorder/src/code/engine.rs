@@ -18,6 +18,7 @@ use super::proc::{self, SizeFile};
 use super::process::{Process, Tools};
 use super::symbolizer::Symbolizer;
 use super::tape::Tape;
+use super::thread_pools::ThreadPools;
 use super::{Answer, MIB, Order, Question, wording};
 use memprofile_core::faults::events::{PERIOD, Scope};
 use memprofile_core::kernel::process::{children, threads};
@@ -55,6 +56,7 @@ pub struct Engine {
     uncovered: Uncovered,
     newcomers: Newcomers,
     deep_stacks: DeepStacks,
+    thread_pools: ThreadPools,
     /// The rings of threads that have ended. They go once they have been read.
     orphaned: Vec<Scope>,
     /// For each ring, the samples that it lost just now.
@@ -87,6 +89,7 @@ impl Engine {
             uncovered: Uncovered::default(),
             newcomers: Newcomers::default(),
             deep_stacks: DeepStacks::default(),
+            thread_pools: ThreadPools::default(),
             orphaned: Vec::new(),
             lost: FxHashMap::default(),
             pace: Pace::new(clock::now()),
@@ -193,8 +196,8 @@ impl Engine {
         if let Some(why) = self.tools.access.refusal() {
             notes.add(wording::no_faults(why));
         }
-        let deep_stacks = self.deep_stacks.found.clone();
-        Answer { snapshot, moments, running, tallies, deep_stacks, method: self.tools.access.method(), notes }
+        let extents = [self.deep_stacks.found.clone(), self.thread_pools.found()].concat();
+        Answer { snapshot, moments, running, tallies, extents, method: self.tools.access.method(), notes }
     }
 
     /// The sampler has seen it start or grow.
@@ -312,6 +315,7 @@ impl Engine {
             Record::Fork(..) => {}
             Record::Exec(pid) => {
                 self.end(pid);
+                self.thread_pools.forget(pid);
                 self.small.insert(pid, 0);
             }
             Record::Exit(pid) => match self.small.remove(&pid) {
@@ -332,6 +336,11 @@ impl Engine {
                 }
                 let Some(process) = self.processes.get_mut(&sample.pid) else { return };
                 let lost = if sample.is_deep { 0 } else { self.lost.remove(&ring).unwrap_or(0) };
+                if !sample.is_deep {
+                    let pages = Pages::here();
+                    let bytes = pages.size_at(sample.address, sample.page_size) + lost * pages.small;
+                    self.thread_pools.take(sample.pid, sample.tid, PERIOD * bytes);
+                }
                 if let Some(fault) = process.take(&sample, 1 + lost, &mut self.tools) {
                     self.observe(fault);
                 }

@@ -26,6 +26,7 @@ mod runtime;
 mod stacks;
 mod symbolizer;
 mod tape;
+mod thread_pools;
 mod wording;
 
 pub use faults::access::Access;
@@ -70,7 +71,7 @@ struct Answer {
     /// The stack of the victim's last fault, and the time.
     running: Option<(StackId, u64)>,
     tallies: Vec<(StackId, Tally)>,
-    deep_stacks: Vec<Extent>,
+    extents: Vec<Extent>,
     method: CodeMethod,
     notes: Notes,
 }
@@ -185,9 +186,9 @@ impl Code {
         notes.collect::<Vec<_>>().into_iter().chain(self.profile(is_final).into_iter().flatten()).collect()
     }
 
-    /// The processes that went deep into their stacks.
-    pub fn deep_stacks(&self) -> Vec<Extent> {
-        self.answer.as_ref().map(|answer| answer.deep_stacks.clone()).unwrap_or_default()
+    /// The processes that went deep into their stacks, or had more threads at work than CPUs.
+    pub fn extents(&self) -> Vec<Extent> {
+        self.answer.as_ref().map(|answer| answer.extents.clone()).unwrap_or_default()
     }
 
     /// The process and the stack that held most, if the profile is of this peak.

@@ -135,6 +135,10 @@ pub fn keep_extent(evidence: &mut Evidence, mut new: Extent) {
             new.reserved_bytes = known.reserved_bytes;
             new.otherwise_reserved_bytes = known.otherwise_reserved_bytes;
         }
+        if new.pool_threads == 0 {
+            new.pool_threads = known.pool_threads;
+            new.outside_pool_bytes = known.outside_pool_bytes;
+        }
         if new.name.is_empty() {
             new.name = known.name;
         }

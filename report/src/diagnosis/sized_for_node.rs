@@ -9,7 +9,7 @@ use memprofile_core::units::Bytes;
 
 pub fn rule(job: &JobReport) -> Option<Ruling> {
     let part = job.main_part().filter(|part| part.figures.ran_out())?;
-    by_its_memory(part).or_else(|| by_its_cpus(job, part))
+    by_its_memory(part).or_else(|| by_its_workers(job, part)).or_else(|| by_its_threads(job, part))
 }
 
 fn by_its_memory(part: &NodeReport) -> Option<Ruling> {
@@ -43,14 +43,18 @@ fn by_its_memory(part: &NodeReport) -> Option<Ruling> {
     Some(Ruling::finding(Kind::SizedForNode, text, advice))
 }
 
-fn by_its_cpus(job: &JobReport, part: &NodeReport) -> Option<Ruling> {
-    let (workers, cpus) = (part.details.totals.workers.as_ref()?, part.details.header.cpus?);
-    let node_cpus = part.details.evidence.as_ref()?.node_cpus?;
+/// The node's CPUs and the job's, if `count` follows the former.
+fn cpus_if_by_node(count: u32, part: &NodeReport) -> Option<(u32, u32)> {
+    let (node_cpus, cpus) = (part.details.evidence.as_ref()?.node_cpus?, part.details.header.cpus?);
     // On a node of some size, many scripts leave a CPU or two free.
     let fewest = if node_cpus > 4 { node_cpus - 2 } else { node_cpus };
-    let is_by_node = workers.count > cpus && (fewest..=node_cpus).contains(&workers.count);
-    if !is_by_node
-        || part.details.rank_of(workers.pid) != part.details.rank_of(workers.parent)
+    (count > cpus && (fewest..=node_cpus).contains(&count)).then_some((node_cpus, cpus))
+}
+
+fn by_its_workers(job: &JobReport, part: &NodeReport) -> Option<Ruling> {
+    let workers = part.details.totals.workers.as_ref()?;
+    let (node_cpus, cpus) = cpus_if_by_node(workers.count, part)?;
+    if part.details.rank_of(workers.pid) != part.details.rank_of(workers.parent)
         || workers.total_bytes < job.figures.peak_bytes?.times(0.5)
     {
         return None;
@@ -61,19 +65,38 @@ fn by_its_cpus(job: &JobReport, part: &NodeReport) -> Option<Ruling> {
         workers.count,
         workers.largest_bytes
     );
-    let advice = match workers.parent_name.as_str() {
+    Some(Ruling::finding(Kind::SizedForNode, text, how_to_count(&workers.parent_name, "workers")))
+}
+
+fn by_its_threads(job: &JobReport, part: &NodeReport) -> Option<Ruling> {
+    let kill = part.details.oom_events.iter().find(|kill| !kill.collateral)?;
+    let extent = part.extents().find(|extent| Some(extent.pid) == kill.pid)?;
+    let (node_cpus, cpus) = cpus_if_by_node(extent.pool_threads, part)?;
+    if kill.rss_bytes? - extent.outside_pool_bytes < job.figures.peak_bytes?.times(0.5) {
+        return None;
+    }
+    let text = format!(
+        "{} ran {} threads, which took most of the memory. The node has {node_cpus} CPUs, but the job has only {cpus}.",
+        phrases::process(part, extent.pid, &extent.name),
+        extent.pool_threads
+    );
+    let advice =
+        how_to_count(&extent.name, "threads") + " That saves memory if each thread has data of its own.";
+    Some(Ruling::finding(Kind::SizedForNode, text, advice))
+}
+
+fn how_to_count(program: &str, what: &str) -> String {
+    let advice = match program {
         name if name.starts_with("python") => {
-            "Start as many as int(os.environ[\"SLURM_CPUS_PER_TASK\"]), and not os.cpu_count()."
+            "Start as many as int(os.environ[\"SLURM_CPUS_PER_TASK\"]), and not os.cpu_count().".to_owned()
         }
-        "R" => "Start as many as Sys.getenv(\"SLURM_CPUS_PER_TASK\"), and not detectCores().",
-        "make" | "ninja" | "xargs" | "parallel" => "Give it $SLURM_CPUS_PER_TASK as its number of jobs.",
-        _ => "Set its number of workers to $SLURM_CPUS_PER_TASK.",
+        "R" => "Start as many as Sys.getenv(\"SLURM_CPUS_PER_TASK\"), and not detectCores().".to_owned(),
+        "make" | "ninja" | "xargs" | "parallel" => {
+            "Give it $SLURM_CPUS_PER_TASK as its number of jobs.".to_owned()
+        }
+        _ => format!("Set its number of {what} to $SLURM_CPUS_PER_TASK."),
     };
-    Some(Ruling::finding(
-        Kind::SizedForNode,
-        text,
-        format!("{advice} Slurm sets that variable when the job has -c."),
-    ))
+    format!("{advice} Slurm sets that variable when the job has -c.")
 }
 
 #[cfg(test)]
@@ -103,6 +126,25 @@ mod tests {
         };
         let case = Case::holding(399, 400).seeing(|it| it.node_cpus = Some(16));
         case.with(|it| (it.totals.workers, it.header.cpus) = (Some(workers), Some(cpus)))
+    }
+
+    fn threads(count: u32, mib_outside: u64) -> Case {
+        let extent = Extent {
+            pid: Pid(5),
+            pool_threads: count,
+            outside_pool_bytes: Bytes::mib(mib_outside),
+            ..Extent::default()
+        };
+        let case =
+            Case::holding(399, 400).running(5, "align", &[(60, 395)]).with(|it| it.header.cpus = Some(2));
+        case.seeing(|it| it.extents.push(extent)).seeing(|it| it.node_cpus = Some(16)).killing(5)
+    }
+
+    #[test]
+    fn a_thread_for_each_of_the_nodes_cpus_is_named_only_if_they_took_the_memory() {
+        threads(16, 40).assert_finds(Kind::SizedForNode, &["16 threads", "number of threads"]);
+        threads(16, 300).assert_finds_nothing();
+        threads(6, 40).assert_finds_nothing();
     }
 
     #[test]

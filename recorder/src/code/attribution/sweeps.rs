@@ -32,6 +32,10 @@ impl Pages {
     pub fn is_huge(self, address: u64, page_size: Option<u64>) -> bool {
         page_size.map_or(address % self.huge < 128, |size| size >= self.huge)
     }
+
+    pub fn size_at(self, address: u64, page_size: Option<u64>) -> u64 {
+        if self.is_huge(address, page_size) { self.huge } else { self.small }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]

@@ -19,13 +19,16 @@ fn a_table_or_a_pool_that_goes_by_the_node_fits_once_it_is_told_of_the_job() {
     home.batch("--mem=200M", &format!("python3 table.py {}", word_after(&finding, "option: ")))
         .assert_succeeded();
 
-    let pool = |count: &str| {
+    let pool = |kind: &str, count: &str| {
         let work = "def work(_): held = [(bytes([1]) * (10 << 20), time.sleep(0.2)) for _ in range(12)]; time.sleep(2)";
-        home.write("pool.py", format!("import concurrent.futures as f, os, time\n{work}\nif __name__ == '__main__': list(f.ProcessPoolExecutor({count}).map(work, range(2)))"));
-        home.batch("-c1 --mem=200M", "python3 pool.py")
+        home.write("pool.py", format!("import concurrent.futures as f, os, time\n{work}\nif __name__ == '__main__': list(f.{kind}PoolExecutor({count}).map(work, range(2)))"));
+        // As a site's task plugin would.
+        home.batch("-c1 --mem=200M", "taskset -c 0 python3 pool.py")
     };
-    assert_has!(pool("os.cpu_count()").finding("sized_for_node"), "SLURM_CPUS_PER_TASK");
-    pool("int(os.environ['SLURM_CPUS_PER_TASK'])").assert_succeeded();
+    for kind in ["Process", "Thread"] {
+        assert_has!(pool(kind, "os.cpu_count()").finding("sized_for_node"), "SLURM_CPUS_PER_TASK");
+        pool(kind, "int(os.environ['SLURM_CPUS_PER_TASK'])").assert_succeeded();
+    }
 }
 
 #[test]
