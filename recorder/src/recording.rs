@@ -146,7 +146,7 @@ impl Recording {
                 self.notice_lag(t);
                 if t - self.saved_t >= SECONDS_BETWEEN_SAVES {
                     self.saved_t = t;
-                    self.settle(Duration::ZERO);
+                    self.record_pending(Duration::ZERO);
                     self.save(true);
                 }
             }
@@ -240,10 +240,10 @@ impl Recording {
 
     pub fn save_what_there_is(&mut self) {
         self.timeline.end_row();
-        self.settle(Duration::from_millis(100));
-        self.disk.iter_mut().for_each(|disk| _ = disk.settles_by(after(1000)));
+        self.record_pending(Duration::from_millis(100));
+        self.disk.iter_mut().for_each(|disk| _ = disk.is_idle_by(after(1000)));
         self.save(false);
-        self.disk.iter_mut().for_each(|disk| _ = disk.settles_by(after(1000)));
+        self.disk.iter_mut().for_each(|disk| _ = disk.is_idle_by(after(1000)));
     }
 
     fn take_process(&mut self, process: Process, start_ticks: u64, is_new_program: bool) {
@@ -314,12 +314,12 @@ impl Recording {
             self.stderr.say(wording::kill(&event, event.number == MOST_KILLS_SAID));
         }
         self.timeline.add(Record::Oom(Box::new(event)));
-        self.settle(Duration::ZERO);
+        self.record_pending(Duration::ZERO);
         self.save(true);
     }
 
     /// Turns all that was kept back into records.
-    pub fn settle(&mut self, patience: Duration) {
+    pub fn record_pending(&mut self, patience: Duration) {
         let deadline = Instant::now() + patience;
         if !patience.is_zero() {
             self.inspector.catch_up(patience);

@@ -39,7 +39,7 @@ impl JobStderr {
     /// The problems that the user has not been told of.
     pub fn finish(&mut self, deadline: Instant) -> Vec<Signal> {
         if self.problems.is_empty() {
-            self.worker.settles_by(deadline);
+            self.worker.is_idle_by(deadline);
         } else if self.tells_of_problems
             && self.worker.ask(|has_failed| *has_failed).by(deadline) == Some(false)
         {

@@ -79,7 +79,7 @@ impl<State: 'static> Worker<State> {
     }
 
     /// Whether all that was posted is done by then.
-    pub fn settles_by(&mut self, deadline: Instant) -> bool {
+    pub fn is_idle_by(&mut self, deadline: Instant) -> bool {
         self.backlog() == 0 || self.ask(|_| ()).by(deadline).is_some()
     }
 }

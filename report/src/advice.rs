@@ -190,7 +190,7 @@ pub fn within(limit: Bytes) -> Bytes {
 
 /// Whether a run that finished shows what one needed that had too little. With no more room, or a lower peak, it has
 /// not done the same work: it may have had another input, or gone on from a checkpoint.
-pub fn settles(peak: Bytes, limit: Option<Bytes>, too_little: Bytes) -> bool {
+pub fn shows_the_need(peak: Bytes, limit: Option<Bytes>, too_little: Bytes) -> bool {
     limit.is_none_or(|limit| limit > too_little) && peak.times(1.05) + Bytes::mib(8) >= too_little
 }
 

@@ -5,7 +5,7 @@
 use crate::ownership::Owner;
 use memprofile_core::descriptors::isolate_thread_but;
 use memprofile_core::faults::events::{EVENTS_FOR_A_CPU, Events, MOST_THREAD_RINGS, Ring, Scope, Start};
-use memprofile_core::faults::link::{self, Grant, MOST_DESCRIPTORS, Request};
+use memprofile_core::faults::link::{self, Grant, MOST_DESCRIPTORS, OpenRequest};
 use memprofile_core::kernel::process::{Stat, threads, ticks_since_boot};
 use memprofile_core::step_info::{CodeSampling, StepInfo};
 use memprofile_core::units::Pid;
@@ -124,9 +124,9 @@ impl Opener {
         } else if ready[0] {
             let mut bytes = [0; 8];
             let (length, _) = net::recv(&self.recorder, &mut bytes, RecvFlags::DONTWAIT).ok()?;
-            match Request::from_bytes(bytes.get(..length)?)? {
-                Request::Faults(pid) => self.cover(pid),
-                Request::Memory(pid) => self.open_memory(pid),
+            match OpenRequest::from_bytes(bytes.get(..length)?)? {
+                OpenRequest::Faults(pid) => self.cover(pid),
+                OpenRequest::Memory(pid) => self.open_memory(pid),
             }
             std::thread::sleep(TIME_FOR_A_REQUEST);
         }

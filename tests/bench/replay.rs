@@ -124,7 +124,7 @@ fn replay(policy: &str, tasks: &[Task]) -> (f64, f64) {
             };
             let request = request.unwrap_or(first_guess);
             runs.push(remembered(runs.len(), request, *task));
-            history::settle(&mut runs, &|_, _| true);
+            history::mark_answered_kills(&mut runs, &|_, _| true);
             if task.need <= request {
                 wasted += (request - task.need) / 1024.0;
                 break;

@@ -17,14 +17,14 @@ pub const DESCRIPTOR: i32 = 3;
 pub const MOST_DESCRIPTORS: usize = 240;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Request {
+pub enum OpenRequest {
     /// Sample this thread, which no event covers.
     Faults(Pid),
     /// Open its memory, which Yama denies to the user.
     Memory(Pid),
 }
 
-impl Request {
+impl OpenRequest {
     pub fn to_bytes(self) -> [u8; 5] {
         let (kind, pid) = match self {
             Self::Faults(pid) => (b'F', pid),
@@ -104,11 +104,11 @@ mod tests {
 
     #[test]
     fn root_takes_only_a_known_kind_and_one_real_pid() {
-        let request = Request::Memory(Pid(77));
-        assert_eq!(Request::from_bytes(&request.to_bytes()), Some(request));
-        let (all, own) = (Request::Faults(Pid(-1)).to_bytes(), Request::Faults(Pid(0)).to_bytes());
+        let request = OpenRequest::Memory(Pid(77));
+        assert_eq!(OpenRequest::from_bytes(&request.to_bytes()), Some(request));
+        let (all, own) = (OpenRequest::Faults(Pid(-1)).to_bytes(), OpenRequest::Faults(Pid(0)).to_bytes());
         for bytes in [&all[..], &own, b"", b"M", b"X\x01\0\0\x01", b"M\x01\0\0\x01\0"] {
-            assert_eq!(Request::from_bytes(bytes), None);
+            assert_eq!(OpenRequest::from_bytes(bytes), None);
         }
     }
 }

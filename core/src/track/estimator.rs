@@ -8,7 +8,7 @@ const SECONDS_OF_DOUBT: f64 = 3.1;
 
 /// The counters at one moment.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Reading {
+pub struct MeterReading {
     pub t: f64,
     /// What cannot be dropped, swap included.
     pub need: Bytes,
@@ -56,8 +56,8 @@ pub struct Excursion {
 /// The time between two readings.
 #[derive(Clone, Copy, Debug)]
 pub struct Window {
-    pub from: Reading,
-    pub to: Reading,
+    pub from: MeterReading,
+    pub to: MeterReading,
 }
 
 impl Window {
@@ -87,7 +87,7 @@ impl Window {
     fn top_without_cache(&self, inflow: Bytes) -> Option<Bytes> {
         let Self { from, to } = self;
         // The kernel charges in batches, ahead of use.
-        let slack = |reading: &Reading| reading.charged + reading.swap - reading.need - reading.cache;
+        let slack = |reading: &MeterReading| reading.charged + reading.swap - reading.need - reading.cache;
         Some(
             self.top_charge()? + from.swap.min(to.swap)
                 - self.most_cache(inflow)
@@ -126,7 +126,7 @@ fn stands_out(top: Bytes, level: Bytes) -> bool {
 
 #[derive(Clone, Debug, Default)]
 pub struct Estimator {
-    last: Option<Reading>,
+    last: Option<MeterReading>,
     peak: Peak,
     /// Where processes that are gone faulted the most, and the evidence of it.
     suspect: Option<(Window, Evidence)>,
@@ -138,12 +138,12 @@ pub struct Estimator {
 }
 
 impl Estimator {
-    pub fn window_to(&self, reading: Reading) -> Window {
+    pub fn window_to(&self, reading: MeterReading) -> Window {
         Window { from: self.last.unwrap_or(reading), to: reading }
     }
 
     /// Returns the most that was held since the reading before.
-    pub fn observe(&mut self, reading: Reading, evidence: &Evidence) -> Bytes {
+    pub fn observe(&mut self, reading: MeterReading, evidence: &Evidence) -> Bytes {
         let window = self.window_to(reading);
         let with_spare = Evidence { faulted: evidence.faulted + self.spare_faults, ..*evidence };
         let own = self.last.and_then(|_| window.hidden_peak(&with_spare));

@@ -63,10 +63,10 @@ impl Simulation {
         (self.resident, self.swap) = (self.resident - resident, self.swap.saturating_sub(size - resident));
     }
 
-    fn reading(&mut self, t: f64, kernel: Kernel) -> Reading {
+    fn reading(&mut self, t: f64, kernel: Kernel) -> MeterReading {
         let (need, charged) = (Bytes::mib(self.resident + self.swap), self.resident + self.cache);
         let recent = std::mem::replace(&mut self.recent_watermark, charged);
-        Reading {
+        MeterReading {
             t,
             need,
             certain: need,
@@ -150,16 +150,22 @@ fn cache_that_was_reclaimed_and_then_deleted_is_no_spike() {
 #[test]
 fn cache_that_came_uncounted_and_went_is_no_spike() {
     let (need, top) = (Bytes::mib(100), Some(Bytes::mib(500)));
-    let from = Reading { need, charged: need, ..Reading::default() };
-    let window = Window { from, to: Reading { recent_watermark: top, ..from } };
+    let from = MeterReading { need, charged: need, ..MeterReading::default() };
+    let window = Window { from, to: MeterReading { recent_watermark: top, ..from } };
     assert_eq!(window.hidden_peak(&Evidence::default()), None);
 }
 
 #[test]
 fn cache_that_another_step_squeezed_out_is_no_spike() {
     let (need, cache) = (Bytes::mib(10), Bytes::mib(190));
-    let from = Reading { need, cache, charged: need + cache, room: Some(Bytes::ZERO), ..Reading::default() };
-    let to = Reading {
+    let from = MeterReading {
+        need,
+        cache,
+        charged: need + cache,
+        room: Some(Bytes::ZERO),
+        ..MeterReading::default()
+    };
+    let to = MeterReading {
         cache: Bytes::ZERO,
         charged: need,
         recent_watermark: Some(from.charged),
@@ -191,7 +197,8 @@ fn a_child_under_an_older_watermark_is_found_when_it_is_reaped() {
 #[test]
 fn a_child_is_not_added_to_those_that_ran_before_and_after_it() {
     let mut estimator = Estimator::default();
-    let [before, after] = [120, 130].map(|mib| Reading { need: Bytes::mib(mib), ..Reading::default() });
+    let [before, after] =
+        [120, 130].map(|mib| MeterReading { need: Bytes::mib(mib), ..MeterReading::default() });
     let (faulted_by_the_dead, held_by_the_dead) = (Bytes::mib(200), Bytes::mib(20));
     estimator.observe(before, &Evidence::default());
     estimator.observe(after, &Evidence { faulted_by_the_dead, held_by_the_dead, ..Evidence::default() });
@@ -201,7 +208,7 @@ fn a_child_is_not_added_to_those_that_ran_before_and_after_it() {
 #[test]
 fn a_child_that_only_mapped_a_file_is_no_spike() {
     let mut estimator = Estimator::default();
-    let reading = Reading { need: Bytes::mib(100), ..Reading::default() };
+    let reading = MeterReading { need: Bytes::mib(100), ..MeterReading::default() };
     estimator.observe(reading, &Evidence::default());
     estimator.observe(reading, &Evidence { faulted_by_the_dead: Bytes::mib(25), ..Evidence::default() });
     assert_eq!(
@@ -214,8 +221,8 @@ fn a_child_that_only_mapped_a_file_is_no_spike() {
 fn other_jobs_huge_faults_do_not_turn_a_mapped_file_into_a_spike() {
     let mut estimator = Estimator::default();
     let (need, charged) = (Bytes::mib(100), Bytes::mib(500));
-    let before = Reading { need, charged: need, watermark: Some(need), ..Reading::default() };
-    let after = Reading { cache: Bytes::mib(400), charged, watermark: Some(charged), ..before };
+    let before = MeterReading { need, charged: need, watermark: Some(need), ..MeterReading::default() };
+    let after = MeterReading { cache: Bytes::mib(400), charged, watermark: Some(charged), ..before };
     let excursion = Some(Excursion { before: need, top: charged, after: need });
     estimator.observe(before, &Evidence::default());
     estimator.observe(after, &Evidence { faulted_by_the_dead: charged, excursion, ..Evidence::default() });
@@ -258,13 +265,13 @@ fn spike_with_faults_counted_at(reading: usize, recent_watermark: u64) -> u64 {
     let mut estimator = Estimator::default();
     for number in 0..5 {
         let held = Bytes::mib(150);
-        let now = Reading {
+        let now = MeterReading {
             t: number as f64,
             need: held,
             charged: held,
             watermark: Some(Bytes::mib(if number >= 2 { 330 } else { 150 })),
             recent_watermark: Some(Bytes::mib(if number == 2 { recent_watermark } else { 150 })),
-            ..Reading::default()
+            ..MeterReading::default()
         };
         let faulted = Bytes::mib(if number == reading { 180 } else { 0 });
         estimator.observe(now, &Evidence { faulted, ..Evidence::default() });

@@ -173,7 +173,7 @@ impl Kills {
                         processes.departed.all().filter(|gone| gone.t >= since && !gone.is_known_victim);
                     lately.map(|gone| gone.process.size_when_alive).fold(vanished, Bytes::max)
                 };
-                self.shared.settle(t, risen.saturating_sub(reading.own), largest_since)
+                self.shared.count_ours(t, risen.saturating_sub(reading.own), largest_since)
             }
             // The log names every victim, and those that we know are ours.
             (Tally::Shared, _) => {

@@ -1,6 +1,6 @@
 //! How much the step and its job hold: from their cgroups, or else from the sum of the processes.
 
-use super::estimator::{Estimator, Evidence, Excursion, Reading};
+use super::estimator::{Estimator, Evidence, Excursion, MeterReading};
 use super::meter::{Context, Measured, Meter};
 use super::processes::{Changes, Sums};
 use super::sample::{Bounds, Machine, Opening, Sample};
@@ -142,7 +142,7 @@ impl Levels {
         let faults = sums.faults + reaped.minor_faults + reaped.major_faults;
         let need = sums.kinds.needed();
         Measured {
-            reading: Reading { t, need, certain: need - changes.uncertain, ..Reading::default() },
+            reading: MeterReading { t, need, certain: need - changes.uncertain, ..MeterReading::default() },
             kinds: sums.kinds,
             new_faults: faults.saturating_sub(std::mem::replace(&mut self.faults, faults)),
             evidence: Evidence::default(),

@@ -1,6 +1,6 @@
 //! Turns a cgroup's counters into the estimator's readings.
 
-use super::estimator::{Evidence, Reading};
+use super::estimator::{Evidence, MeterReading};
 use super::sample::Machine;
 use crate::kernel::cgroup::Version;
 use crate::kernel::gauges::Counters;
@@ -31,7 +31,7 @@ pub struct Context {
 
 /// What a cgroup showed at one sample.
 pub struct Measured {
-    pub reading: Reading,
+    pub reading: MeterReading,
     pub kinds: Kinds,
     pub new_faults: u64,
     pub evidence: Evidence,
@@ -51,7 +51,7 @@ impl Meter {
         self.reused = context.lazily_freed.map_or(self.reused.min(listed), |walked| listed - walked);
         let kinds = self.kinds();
         let need = kinds.needed() - context.overhead;
-        let reading = Reading {
+        let reading = MeterReading {
             t: context.t,
             need,
             certain: if context.lazily_freed.is_some() { need } else { need - self.reused },

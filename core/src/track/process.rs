@@ -29,7 +29,7 @@ pub struct Tracked {
     /// As a row last gave it among the resized.
     pub told_size: Bytes,
     /// Whether it has taken over counting what its dead parent shared.
-    pub is_heir: bool,
+    pub counts_for_parent: bool,
     pub has_departed: bool,
     pub max_rss: Bytes,
     pub size_when_alive: Bytes,
@@ -100,7 +100,7 @@ impl Tracked {
 
     pub fn take_walk(&mut self, walk: Walk) {
         // A child of vfork has its parent's very pages as its own, but is not walked when it is first seen.
-        if !self.is_heir {
+        if !self.counts_for_parent {
             self.inherited = self.inherited.min(self.status.anon - walk.private);
         }
         self.walk = walk;

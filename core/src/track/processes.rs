@@ -134,7 +134,7 @@ impl Processes {
         }
         // Parents mostly have the lower pid, and must be settled first.
         readings.sort_unstable_by_key(|(pid, _)| *pid);
-        readings.iter().for_each(|(pid, _)| self.settle_inheritance(*pid));
+        readings.iter().for_each(|(pid, _)| self.estimate_inherited(*pid));
         for (pid, walk) in &census.walks {
             self.live.get_mut(pid).into_iter().for_each(|tracked| tracked.take_walk(walk.clone()));
         }
@@ -211,16 +211,16 @@ impl Processes {
         }
         self.departed.note(&mut tracked, t);
         // What it shared with its forks lives on, and one of them must now count it.
-        let is_heir = |other: &&mut Tracked| other.stat.parent == pid && other.inherited > Bytes::ZERO;
+        let is_its_fork = |other: &&mut Tracked| other.stat.parent == pid && other.inherited > Bytes::ZERO;
         if tracked.own() > Bytes::mib(4)
-            && let Some(heir) = self.live.values_mut().find(is_heir)
+            && let Some(fork) = self.live.values_mut().find(is_its_fork)
         {
-            (heir.inherited, heir.is_heir) = (tracked.inherited, true);
+            (fork.inherited, fork.counts_for_parent) = (tracked.inherited, true);
         }
     }
 
     /// Until it is walked, a fork is taken to share all that its parent ever had. That never counts a page twice.
-    fn settle_inheritance(&mut self, pid: Pid) {
+    fn estimate_inherited(&mut self, pid: Pid) {
         let Some(tracked) = self.live.get(&pid) else { return };
         let parent = self.live.get(&tracked.stat.parent);
         let task = tracked.task.or(parent.and_then(|parent| parent.task));
@@ -301,11 +301,11 @@ impl Processes {
 
     fn largest(&self) -> Vec<Holder> {
         let was_holder = |tracked: &Tracked| self.sums.holders.iter().any(|holder| holder.pid == tracked.pid);
-        let claim = |tracked: &Tracked| tracked.size().times(if was_holder(tracked) { 1.15 } else { 1.0 });
+        let weight = |tracked: &Tracked| tracked.size().times(if was_holder(tracked) { 1.15 } else { 1.0 });
         let holding = self.live.values().filter(|tracked| tracked.size() > Bytes::ZERO);
-        let mut claims: Vec<_> = holding.map(|tracked| (Reverse(claim(tracked)), tracked.pid)).collect();
-        claims.sort_unstable();
-        let chosen = claims.iter().take(MOST_HOLDERS).map(|(_, pid)| &self.live[pid]);
+        let mut ranked: Vec<_> = holding.map(|tracked| (Reverse(weight(tracked)), tracked.pid)).collect();
+        ranked.sort_unstable();
+        let chosen = ranked.iter().take(MOST_HOLDERS).map(|(_, pid)| &self.live[pid]);
         let mut holders: Vec<Holder> = chosen.map(|tracked| tracked.holder(tracked.size())).collect();
         holders.sort_by_key(|holder| (Reverse(holder.bytes), holder.pid));
         holders

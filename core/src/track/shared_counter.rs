@@ -16,7 +16,7 @@ pub struct SharedCounter {
 
 impl SharedCounter {
     /// Returns the kills that are now known to be ours. Each rise has one more sample, however late that comes.
-    pub fn settle(&mut self, t: f64, risen: u64, largest_loss_since: impl Fn(f64) -> Bytes) -> u64 {
+    pub fn count_ours(&mut self, t: f64, risen: u64, largest_loss_since: impl Fn(f64) -> Bytes) -> u64 {
         let (since, earlier) = self.pending.take().unwrap_or((t, 0));
         if largest_loss_since(since) >= SMALLEST_SUSPECT {
             return earlier + risen;
@@ -34,7 +34,7 @@ mod tests {
     /// Each sample is its time, the counter's rise, and the MiB that vanished.
     fn ours(samples: &[(f64, u64, u64)]) -> Vec<u64> {
         let mut counter = SharedCounter::default();
-        samples.iter().map(|&(t, risen, mib)| counter.settle(t, risen, |_| Bytes::mib(mib))).collect()
+        samples.iter().map(|&(t, risen, mib)| counter.count_ours(t, risen, |_| Bytes::mib(mib))).collect()
     }
 
     #[test]

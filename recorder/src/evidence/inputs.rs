@@ -165,9 +165,9 @@ impl InputFinder {
     }
 
     pub fn conclude(&mut self, deadline: Instant) -> Inputs {
-        let has_settled = self.worker.settles_by(deadline);
+        let is_done = self.worker.is_idle_by(deadline);
         let inputs = self.so_far();
-        Inputs { has_gaps: inputs.has_gaps || !has_settled, ..inputs }
+        Inputs { has_gaps: inputs.has_gaps || !is_done, ..inputs }
     }
 }
 

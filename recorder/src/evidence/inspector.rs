@@ -55,7 +55,7 @@ impl Inspector {
     }
 
     pub fn catch_up(&mut self, patience: Duration) {
-        self.worker.settles_by(Instant::now() + patience);
+        self.worker.is_idle_by(Instant::now() + patience);
     }
 
     fn post(&mut self, task: impl FnOnce(&mut Shared) + Send + 'static) {

@@ -201,7 +201,7 @@ impl Gatherer {
 
     /// Whatever is known by the deadline.
     pub fn conclude(&mut self, deadline: Instant) -> Evidence {
-        self.probe.settles_by(deadline);
+        self.probe.is_idle_by(deadline);
         if self.outputs.is_none() && self.may_hide_trouble() {
             self.ask_for_outputs();
         }

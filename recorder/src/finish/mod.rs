@@ -68,7 +68,7 @@ pub fn abandon(recording: Recording, has_stderr: bool) {
         Ok(candidate.sees_others_run(folder, &Progress::of(folder, Some(candidate.part.step))))
     });
     ending.recording.timeline.end_row();
-    ending.recording.settle(Duration::from_millis(100));
+    ending.recording.record_pending(Duration::from_millis(100));
     ending.recording.timeline.add(Record::Lost);
     ending.save_summary(FOR_THE_SUMMARY);
     if others_run == Some(true) && !has_stderr {
@@ -100,7 +100,7 @@ impl Ending {
     /// Returns what root is to hear, such as the problems that the user could not be told of.
     fn wait_for_workers(&mut self) -> Vec<Signal> {
         let deadline = self.by(FOR_STDERR);
-        self.recording.slurm.settles_by(deadline);
+        self.recording.slurm.is_idle_by(deadline);
         let problems = self.recording.stderr.finish(deadline);
         let digits = self.conclusion.into_iter().flat_map(Conclusion::to_digits);
         problems.into_iter().chain(digits.map(Signal::Digit)).collect()
@@ -196,7 +196,7 @@ impl Ending {
         self.recording.gpus.iter_mut().for_each(GpuWatch::finish);
         self.recording.timeline.end_row();
         self.recording.evidence.take_end(&end);
-        self.recording.settle(Duration::from_millis(300));
+        self.recording.record_pending(Duration::from_millis(300));
         let deadline = self.by(FOR_THE_EVIDENCE);
         let evidence = self.recording.evidence.conclude(deadline);
         self.recording.timeline.add(Record::Evidence(Box::new(evidence)));

@@ -21,7 +21,7 @@ use news::{Clock, News};
 use std::path::Path;
 use std::sync::mpsc::{self, SyncSender};
 use std::time::Duration;
-use watch::{Request, Setting};
+use watch::{Order, Setting};
 
 const LONGEST_PERIOD_SECONDS: f64 = 0.25;
 const MOST_REQUESTS: usize = 64;
@@ -35,7 +35,7 @@ const SECONDS_OF_SILENCE_AT_END: f64 = 1.5;
 const PATIENCE_AT_END: Duration = Duration::from_millis(200);
 
 pub struct GpuWatch {
-    requests: SyncSender<Request>,
+    requests: SyncSender<Order>,
     members: Members,
     news: News,
     clock: Clock,
@@ -76,7 +76,7 @@ impl GpuWatch {
         }
         self.members.add(process.pid, start_ticks);
         if process.peak_bytes >= SMALLEST_GPU_PROCESS {
-            let _ = self.requests.try_send(Request::Check(process.pid));
+            let _ = self.requests.try_send(Order::Check(process.pid));
         }
     }
 
@@ -88,7 +88,7 @@ impl GpuWatch {
     pub fn finish(&mut self) {
         let (done, answer) = mpsc::sync_channel(1);
         let has_used = self.news.lock().gpus.devices.iter().any(|gpu| gpu.was_used);
-        if self.requests.try_send(Request::Finish(done)).is_ok() && has_used {
+        if self.requests.try_send(Order::Finish(done)).is_ok() && has_used {
             let _ = answer.recv_timeout(PATIENCE_AT_END);
         }
         self.has_ended = true;

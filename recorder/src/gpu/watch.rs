@@ -26,7 +26,7 @@ const DELAY_OUTSIDE_SLURM: Duration = Duration::from_millis(50);
 const LONGEST_ROUND: f64 = 1.0;
 const MOST_PROCESSES: usize = 256;
 
-pub enum Request {
+pub enum Order {
     /// See whether this process has opened a GPU that the step was not given.
     Check(Pid),
     /// Take a last look, and answer.
@@ -41,7 +41,7 @@ pub struct Setting {
     pub news: News,
 }
 
-pub fn run(setting: Setting, requests: &Receiver<Request>) {
+pub fn run(setting: Setting, requests: &Receiver<Order>) {
     if !is_wanted(&setting.grant, requests) {
         return;
     }
@@ -62,12 +62,12 @@ pub fn run(setting: Setting, requests: &Receiver<Request>) {
             break;
         }
         let mut request = requests.recv_timeout(watch.setting.period);
-        while let Ok(Request::Check(pid)) = request {
+        while let Ok(Order::Check(pid)) = request {
             watch.widen_if_needed(pid);
             request = requests.recv_timeout(watch.setting.period);
         }
         match request {
-            Ok(Request::Finish(done)) => {
+            Ok(Order::Finish(done)) => {
                 watch.round(true);
                 return drop(done);
             }
@@ -78,12 +78,12 @@ pub fn run(setting: Setting, requests: &Receiver<Request>) {
     watch.setting.news.lock().asked_t = None;
 }
 
-fn is_wanted(grant: &GpuGrant, requests: &Receiver<Request>) -> bool {
+fn is_wanted(grant: &GpuGrant, requests: &Receiver<Order>) -> bool {
     if grant.may_use_any() {
         let delay = if grant.has_any() { Duration::ZERO } else { DELAY_OUTSIDE_SLURM };
         return matches!(requests.recv_timeout(delay), Err(RecvTimeoutError::Timeout));
     }
-    let pids = requests.iter().map_while(|it| if let Request::Check(pid) = it { Some(pid) } else { None });
+    let pids = requests.iter().map_while(|it| if let Order::Check(pid) = it { Some(pid) } else { None });
     pids.into_iter().any(|pid| !members::open_devices(Path::new("/proc"), pid).is_empty())
 }
 

@@ -1,5 +1,6 @@
 //! What to request after many runs of the same work. It chooses what to put before [`advice::suggest`].
 
+mod answered;
 mod classes;
 mod elements;
 mod fit;
@@ -7,15 +8,14 @@ mod margin;
 mod rule;
 mod run;
 mod runs;
-mod settling;
 
+pub use answered::{mark_answered_kills, runs_of};
 pub use classes::classes;
 pub use elements::{Elements, size_elements};
 pub use fit::Fit;
 pub use rule::{Answer, History};
 pub use run::{Ending, Mib, Run, in_mib};
 pub use runs::{is_generic_name, runs};
-pub use settling::{runs_of, settle};
 
 use crate::advice::{Outcome, Suggestion};
 use crate::summary::{JobReport, Source};

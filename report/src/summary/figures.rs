@@ -153,11 +153,12 @@ impl Figures {
     }
 
     /// Whether this later run of the same work shows what one that ran out needed.
-    pub(crate) fn settles(&self, earlier: &Self) -> bool {
+    pub(crate) fn shows_the_need_of(&self, earlier: &Self) -> bool {
         let both = self.peak_bytes.zip(earlier.too_little());
         let has_fitted = self.has_finished_its_work() && !self.ran_out();
         has_fitted
-            && both.is_some_and(|(peak, too_little)| advice::settles(peak, self.limit_bytes, too_little))
+            && both
+                .is_some_and(|(peak, too_little)| advice::shows_the_need(peak, self.limit_bytes, too_little))
     }
 
     /// After a kill the peak is only a floor.

@@ -236,7 +236,7 @@ impl JobReport {
 
     /// What to request must also cover what earlier attempts needed, unless this one has shown how much that was.
     pub fn add_earlier_attempts(&mut self, earlier: Vec<JobReport>) {
-        let open = earlier.iter().filter(|attempt| !self.figures.settles(&attempt.figures));
+        let open = earlier.iter().filter(|attempt| !self.figures.shows_the_need_of(&attempt.figures));
         let all = open.chain([&*self]).filter_map(|attempt| attempt.figures.suggestion);
         self.figures.suggest(Suggestion::covering(all));
         if let Some(first) = earlier.first() {

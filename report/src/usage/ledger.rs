@@ -60,7 +60,7 @@ impl Tally {
         }
         let mut runs = self.runs.clone();
         runs.sort_by_key(|run| (run.submission, run.place));
-        history::settle(&mut runs, &|_, _| true);
+        history::mark_answered_kills(&mut runs, &|_, _| true);
         Some(History::of(&runs).answer(Outcome::default(), None)?.suggestion.per_node)
     }
 

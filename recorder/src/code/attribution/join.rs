@@ -25,7 +25,7 @@ const SAME_PHASE: u64 = 300 * MILLISECOND;
 
 #[derive(Default)]
 pub struct Join {
-    readings: VecDeque<Reading>,
+    readings: VecDeque<ReadStack>,
     /// Each with the stack that it gets if no reading fits.
     waiting: VecDeque<(Touch, StackId)>,
     latest: Option<Touch>,
@@ -41,7 +41,7 @@ pub enum Placement {
     Correction,
 }
 
-struct Reading {
+struct ReadStack {
     time: u64,
     stack: StackId,
     /// The touch before it.
@@ -101,7 +101,7 @@ impl Join {
         if self.readings.len() == MOST_READINGS {
             self.readings.pop_front();
         }
-        self.readings.push_back(Reading { time, stack, cause, trust });
+        self.readings.push_back(ReadStack { time, stack, cause, trust });
     }
 
     /// Gives the touches about which nothing more will be learned. In a hurry, also those that have a likely stack.
@@ -170,7 +170,7 @@ impl Join {
     }
 
     fn stack_of(&self, touch: &Touch, sweep_bytes: u64) -> Option<StackId> {
-        let nearest = |within: u64, fits: &dyn Fn(&Reading) -> bool| {
+        let nearest = |within: u64, fits: &dyn Fn(&ReadStack) -> bool| {
             let fitting = self.readings.iter().filter(|reading| fits(reading));
             let (distance, stack) =
                 fitting.map(|reading| (reading.time.abs_diff(touch.time), reading.stack)).min()?;
@@ -186,7 +186,7 @@ impl Join {
                 .then_some(after.stack)
         };
         let same_loop =
-            |reading: &Reading| reading.trust > Trust::Late && is_same_loop(reading.cause.ip, touch.ip);
+            |reading: &ReadStack| reading.trust > Trust::Late && is_same_loop(reading.cause.ip, touch.ip);
         of_sweep(Trust::InSweep).or_else(|| of_sweep(Trust::Prompt)).or_else(unchanged).or_else(|| {
             (sweep_bytes < SMALL_SWEEP).then_some(())?;
             nearest(SAME_PHASE, &same_loop)

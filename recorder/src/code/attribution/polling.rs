@@ -12,11 +12,11 @@ pub const LONGEST_GAP: u64 = 25 * MILLISECOND;
 #[derive(Default)]
 pub struct Polling {
     last_poll: u64,
-    last: Option<Reading>,
+    last: Option<PolledStack>,
 }
 
 #[derive(Clone, Copy)]
-struct Reading {
+struct PolledStack {
     stack: StackId,
     thread: i32,
     /// Growth just before it, which is its own if more follows.
@@ -48,16 +48,16 @@ impl Polling {
                 goes_on.filter(|last| last.confirmed.is_some_and(|then| time < then + 8 * LONGEST_GAP));
         } else if let Some(last) = goes_on.filter(|last| is_soon || last.confirmed.is_some()) {
             place(last.stack, last.owed + grown);
-            self.last = Some(Reading { owed: 0, confirmed: Some(time), ..last });
+            self.last = Some(PolledStack { owed: 0, confirmed: Some(time), ..last });
         } else {
             let mut owed = if is_soon { grown } else { 0 };
             // A thread's few small faults can be drawn beside another's huge pages, so one reading of it proves nothing.
-            let has_moved_on = |last: &Reading| Some(last.thread) == thread || last.confirmed.is_some();
+            let has_moved_on = |last: &PolledStack| Some(last.thread) == thread || last.confirmed.is_some();
             if let Some(last) = last.filter(|last| is_soon && has_moved_on(last)) {
                 owed = grown / 2;
                 place(last.stack, last.owed + grown - owed);
             }
-            self.last = read.map(|(thread, stack)| Reading { stack, thread, owed, confirmed: None });
+            self.last = read.map(|(thread, stack)| PolledStack { stack, thread, owed, confirmed: None });
         }
     }
 }

@@ -1,7 +1,7 @@
 //! How the recorder comes by events and by a process's memory: by its own rights, or from root.
 
 use memprofile_core::faults::events::{EVENTS_FOR_A_CPU, Events, MOST_THREAD_RINGS, Ring, Scope, Start};
-use memprofile_core::faults::link::{Grant, Request};
+use memprofile_core::faults::link::{Grant, OpenRequest};
 use memprofile_core::records::CodeMethod;
 use memprofile_core::units::Pid;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -123,7 +123,7 @@ impl Access {
 
     /// Begins to sample a thread that no event covers.
     pub(in crate::code) fn cover(&mut self, tid: i32) {
-        if self.has_own_ring(tid) || self.ask_root(Request::Faults(Pid(tid))) {
+        if self.has_own_ring(tid) || self.ask_root(OpenRequest::Faults(Pid(tid))) {
             return;
         }
         let _ =
@@ -135,7 +135,7 @@ impl Access {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => error,
             outcome => return outcome,
         };
-        if self.ask_root(Request::Memory(pid)) {
+        if self.ask_root(OpenRequest::Memory(pid)) {
             while let Some(root) = &self.root
                 && poll(&mut [PollFd::new(root, PollFlags::IN)], Some(&PATIENCE_WITH_ROOT)) == Ok(1)
             {
@@ -147,7 +147,7 @@ impl Access {
         Err(refusal)
     }
 
-    fn ask_root(&self, request: Request) -> bool {
+    fn ask_root(&self, request: OpenRequest) -> bool {
         let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
         self.root.as_ref().is_some_and(|root| rustix::net::send(root, &request.to_bytes(), flags).is_ok())
     }

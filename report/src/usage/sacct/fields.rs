@@ -31,24 +31,24 @@ pub struct Fields<'a> {
     pub token: Token,
 }
 
-pub struct Reading<'a> {
+pub struct ParsedLine<'a> {
     /// `None` for what is no finished job: a step, a job that runs or never ran, a title or an empty row.
     pub job: Option<Fields<'a>>,
     /// Whether the job's name could also end elsewhere.
     pub is_doubtful: bool,
 }
 
-pub fn read<'a>(record: &Record<'a>, header: &Header) -> Result<Reading<'a>, String> {
+pub fn read<'a>(record: &Record<'a>, header: &Header) -> Result<ParsedLine<'a>, String> {
     let (cells, width) = (&record.cells[..], header.width());
     let filled = cells.iter().filter(|cell| !cell.trim_ascii().is_empty()).count();
     if filled == 0 || filled == 1 && !cells[0].first().is_some_and(u8::is_ascii_digit) {
-        return Ok(Reading { job: None, is_doubtful: false });
+        return Ok(ParsedLine { job: None, is_doubtful: false });
     }
     let miscounted = || format!("it has {} fields, and the header has {width}", cells.len());
     let Some(beyond) = cells.get(width..) else { return Err(miscounted()) };
     if beyond.is_empty() || header.may_quote && beyond.iter().all(|cell| cell.is_empty()) {
         let job = parse(|place| text(cells[place], header), header, record.has_newline)?;
-        return Ok(Reading { job, is_doubtful: false });
+        return Ok(ParsedLine { job, is_doubtful: false });
     }
     let surplus = || format!("{}; a value holds the delimiter, so export with another", miscounted());
     if header.delimiter.needle() == b"," {
@@ -58,7 +58,7 @@ pub fn read<'a>(record: &Record<'a>, header: &Header) -> Result<Reading<'a>, Str
 }
 
 /// Tries the surplus in each field of free text. The comment's figures tell which it was, where anything does.
-fn with_delimiter_in_text<'a>(record: &Record<'a>, header: &Header) -> Option<Reading<'a>> {
+fn with_delimiter_in_text<'a>(record: &Record<'a>, header: &Header) -> Option<ParsedLine<'a>> {
     let (cells, surplus) = (&record.cells, record.cells.len() - header.width());
     let comment = header.place(Column::Comment)?;
     let mut readings = Vec::new();
@@ -82,7 +82,7 @@ fn with_delimiter_in_text<'a>(record: &Record<'a>, header: &Header) -> Option<Re
     readings.sort_by_key(|(fit, is_comment, _)| (*fit, *is_comment));
     let (fit, _, job) = readings.pop()?;
     let is_doubtful = readings.iter().any(|other| other.0 == fit && other.2 != job);
-    Some(Reading { job, is_doubtful })
+    Some(ParsedLine { job, is_doubtful })
 }
 
 fn text<'a>(cell: &'a [u8], header: &Header) -> Cow<'a, str> {

@@ -17,7 +17,7 @@ use crate::advice::{self, Outcome, Shortage};
 use crate::history::{Run, in_mib};
 use crate::output;
 use anyhow::{Context, Result, bail, ensure};
-use fields::{Fields, Reading};
+use fields::{Fields, ParsedLine};
 use header::{Column, Header};
 use memprofile_core::records::EndReason;
 use memprofile_core::units::Bytes;
@@ -122,7 +122,12 @@ impl<'a> Reader<'a> {
         }
     }
 
-    fn take(&mut self, reading: Reading, header: &Header, (source, line): (&str, u64)) -> Result<(), String> {
+    fn take(
+        &mut self,
+        reading: ParsedLine,
+        header: &Header,
+        (source, line): (&str, u64),
+    ) -> Result<(), String> {
         let Some(fields) = reading.job else { return Ok(()) };
         if reading.is_doubtful {
             self.doubt.get_or_insert_with(|| {

@@ -161,17 +161,17 @@ fn highest_moments(steps: &[StepHistory], grid: Grid) -> (Vec<Bytes>, Vec<Moment
         .map(|step| Layer { began: step.began, values: step.samples.iter().map(|it| (it.t, it)).collect() })
         .collect();
     let mut totals = vec![Bytes::ZERO; grid.spans];
-    let mut claims = vec![(false, Bytes::ZERO); grid.spans];
+    let mut best_ranks = vec![(false, Bytes::ZERO); grid.spans];
     let mut moments = vec![Moment::new(); grid.spans];
     each_stretch(&layers, |from, to, running| {
         let samples = || running.iter().map(|(_, sample)| *sample);
         let whole_job = samples().filter_map(|sample| sample.job_bytes).max().unwrap_or_default();
         let total = samples().map(|sample| sample.bytes).sum::<Bytes>().max(whole_job);
-        let claim = (samples().any(|sample| sample.has_kill), total);
+        let rank = (samples().any(|sample| sample.has_kill), total);
         for span in grid.spans_between(from, to) {
             totals[span] = totals[span].max(total);
-            if claims[span] < claim {
-                (claims[span], moments[span]) = (claim, samples().collect());
+            if best_ranks[span] < rank {
+                (best_ranks[span], moments[span]) = (rank, samples().collect());
             }
         }
     });

@@ -13,12 +13,12 @@ const MOST_COMPARED: usize = 200;
 pub fn runs_of<'a>(jobs: impl IntoIterator<Item = &'a JobReport>) -> Vec<Run> {
     let jobs: Vec<&JobReport> = jobs.into_iter().collect();
     let mut runs: Vec<Run> = jobs.iter().map(|job| Run::of(job)).collect();
-    settle(&mut runs, &|killed, later| is_same_work(jobs[killed], jobs[later]));
+    mark_answered_kills(&mut runs, &|killed, later| is_same_work(jobs[killed], jobs[later]));
     runs
 }
 
 /// `is_same_work` takes the places of a run that was killed and of a later one.
-pub fn settle(runs: &mut [Run], is_same_work: &dyn Fn(usize, usize) -> bool) {
+pub fn mark_answered_kills(runs: &mut [Run], is_same_work: &dyn Fn(usize, usize) -> bool) {
     if runs.iter().all(|run| run.ending != Ending::RanOut) {
         return;
     }
@@ -53,7 +53,7 @@ fn answers(killed: &Run, later: &Run, is_same_work: bool) -> bool {
         _ => false,
     };
     let Some((peak, too_little)) = later.peak.zip(killed.limit) else { return false };
-    let explains = advice::settles(peak.bytes(), later.limit.map(Mib::bytes), too_little.bytes());
+    let explains = advice::shows_the_need(peak.bytes(), later.limit.map(Mib::bytes), too_little.bytes());
     was_mended || explains && (is_same_work || knows_inputs && !has_less_input)
 }
 
