@@ -49,7 +49,9 @@ pub fn run(args: RunArgs) -> Result<ExitCode> {
     let subject = Subject::Children(Baseline::take(companion.as_ref().map(Companion::pid), &mut info));
     let limit = info.header.limits.job_bytes.filter(|_| info.header.limits.enforced);
     let decoy = companion.as_ref().and_then(Companion::decoy).zip(limit);
-    decoy.iter().for_each(|(decoy, limit)| decoy.outgrow_this_process(*limit));
+    if let Some((decoy, limit)) = &decoy {
+        decoy.outgrow_this_process(*limit);
+    }
     info.code = if args.code { CodeSampling::Faults } else { CodeSampling::Off };
     let mut access = if args.code { Access::to_children() } else { Access::default() };
     let child = match Child::spawn(command.env(variable::STEP, info.header.step.to_string())) {
@@ -65,7 +67,9 @@ pub fn run(args: RunArgs) -> Result<ExitCode> {
         Sampling::start(subject, info, InProcess { destination: Some(destination), requests, access, decoy });
     let sampling =
         sampling.inspect_err(|error| output::warn(&format!("cannot start sampling: {error}"))).ok();
-    sampling.iter().for_each(|sampling| sampling.add_task(child.pid(), 0, Duration::from_secs(1)));
+    if let Some(sampling) = &sampling {
+        sampling.add_task(child.pid(), 0, Duration::from_secs(1));
+    }
     let ending = child.wait(companion.as_ref());
     if let Some(sampling) = sampling {
         sampling.task_exited(ending.status);

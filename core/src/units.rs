@@ -233,7 +233,9 @@ fn sum_of_times(mut text: &str) -> Option<f64> {
             _ => return None,
         };
         let count = number.trim().parse::<f64>().ok().filter(|count| *count >= 0.0 && unit < last_unit)?;
-        (sum, last_unit, text) = (Some(sum.unwrap_or(0.0) + count * unit), unit, rest);
+        sum = Some(sum.unwrap_or(0.0) + count * unit);
+        last_unit = unit;
+        text = rest;
     }
     sum
 }

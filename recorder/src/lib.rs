@@ -94,7 +94,9 @@ pub fn record(link: UnixStream, requests: Option<OwnedFd>, access: Access, is_re
 /// Ends the files of a step that goes on without a recorder, so that its other nodes do not wait for them.
 pub fn close(link: UnixStream) {
     let mut inbox = Inbox { reader: BufReader::new(&link), line: Vec::new() };
-    begin(&mut inbox, None, true).into_iter().for_each(|(recording, _)| finish::abandon(recording, true));
+    if let Some((recording, _)) = begin(&mut inbox, None, true) {
+        finish::abandon(recording, true);
+    }
 }
 
 /// Also returns the messages that came before the destination.

@@ -130,7 +130,9 @@ impl Recording {
         }
         if is_replacement {
             let records = gpu::records_of_replacement(recording.timeline.summary());
-            records.into_iter().for_each(|record| _ = recording.timeline.add(record));
+            for record in records {
+                recording.timeline.add(record);
+            }
         }
         recording.save(false);
         recording
@@ -139,7 +141,9 @@ impl Recording {
     pub fn take(&mut self, message: Message) {
         match message {
             Message::Row(mut row) => {
-                self.gpus.iter().for_each(|gpus| gpus.add_to(&mut row));
+                if let Some(gpus) = &self.gpus {
+                    gpus.add_to(&mut row);
+                }
                 let t = row.t;
                 self.evidence.take_row(&row);
                 self.timeline.add_row(*row);
@@ -158,7 +162,9 @@ impl Recording {
                 self.take_process(process, start_ticks, is_new_program)
             }
             Message::Growth(growth) => {
-                self.code.iter().for_each(|code| code.watch(growth.pid));
+                if let Some(code) = &self.code {
+                    code.watch(growth.pid);
+                }
                 self.evidence.take_growth(growth.pid);
             }
             Message::Peak(detail) => {
@@ -170,8 +176,10 @@ impl Recording {
             }
             Message::FinalPeak(last) => {
                 if let Some(peak) = &mut self.peak {
-                    (peak.detail.t, peak.detail.bytes, peak.detail.samples, peak.is_saved) =
-                        (last.t, last.bytes, last.samples, false);
+                    peak.detail.t = last.t;
+                    peak.detail.bytes = last.bytes;
+                    peak.detail.samples = last.samples;
+                    peak.is_saved = false;
                 }
             }
             Message::Kill(event) => self.take_kill(*event),
@@ -202,7 +210,9 @@ impl Recording {
                 }
                 Request::Mark(text) if self.timeline.summary().phases.len() < MOST_MARKS => {
                     self.timeline.end_row();
-                    self.code.iter().for_each(Code::mark);
+                    if let Some(code) = &self.code {
+                        code.mark();
+                    }
                     self.timeline.add(Record::Mark(Mark {
                         t,
                         text: memprofile_core::text::shorten(text, memprofile_report::requests::LONGEST_MARK),
@@ -241,18 +251,24 @@ impl Recording {
     pub fn save_what_there_is(&mut self) {
         self.timeline.end_row();
         self.record_pending(Duration::from_millis(100));
-        self.disk.iter_mut().for_each(|disk| _ = disk.is_idle_by(after(1000)));
+        if let Some(disk) = &mut self.disk {
+            disk.is_idle_by(after(1000));
+        }
         self.save(false);
-        self.disk.iter_mut().for_each(|disk| _ = disk.is_idle_by(after(1000)));
+        if let Some(disk) = &mut self.disk {
+            disk.is_idle_by(after(1000));
+        }
     }
 
     fn take_process(&mut self, process: Process, start_ticks: u64, is_new_program: bool) {
         self.evidence.take_process(&process, start_ticks, is_new_program);
-        self.gpus.iter_mut().for_each(|gpus| gpus.take_process(&process, start_ticks));
+        if let Some(gpus) = &mut self.gpus {
+            gpus.take_process(&process, start_ticks);
+        }
         let is_unnamed =
             || process.ended_t.is_none() && self.inspector.commands().command(process.pid).is_none();
-        if is_new_program {
-            self.code.iter().for_each(|code| code.watch(process.pid));
+        if is_new_program && let Some(code) = &self.code {
+            code.watch(process.pid);
         }
         if is_new_program || is_unnamed() {
             self.inspector.read_command(process.pid, start_ticks);
@@ -306,9 +322,9 @@ impl Recording {
         commands.name_holders(&mut event.holders);
         event.command = victim.and_then(|pid| commands.command(pid));
         drop(commands);
-        self.code
-            .iter_mut()
-            .for_each(|code| code.explain_kill(&mut event, Duration::from_millis(2 * patience)));
+        if let Some(code) = &mut self.code {
+            code.explain_kill(&mut event, Duration::from_millis(2 * patience));
+        }
 
         if !event.collateral && event.number <= MOST_KILLS_SAID {
             self.stderr.say(wording::kill(&event, event.number == MOST_KILLS_SAID));
@@ -335,15 +351,19 @@ impl Recording {
         of_gpus.into_iter().flatten().for_each(|record| _ = self.timeline.add(record));
         if let Some(peak) = self.peak.as_mut() {
             if let Some(holders) = Promise::take_by(&mut peak.holders, deadline) {
-                (peak.detail.holders, peak.is_saved) = (holders, false);
+                peak.detail.holders = holders;
+                peak.is_saved = false;
             }
             if let Some((pid, stack)) = self.code.as_ref().and_then(|code| code.largest_at(&peak.detail))
                 && (Some(pid), &stack) != (peak.detail.pid, &peak.detail.stack)
             {
-                (peak.detail.pid, peak.detail.stack, peak.is_saved) = (Some(pid), stack, false);
+                peak.detail.pid = Some(pid);
+                peak.detail.stack = stack;
+                peak.is_saved = false;
             }
             if let Some(output) = Promise::take_by(&mut peak.output, deadline) {
-                (peak.detail.last_output, peak.is_saved) = (output, false);
+                peak.detail.last_output = output;
+                peak.is_saved = false;
             }
             if !std::mem::replace(&mut peak.is_saved, true) {
                 self.timeline.add(Record::Peak(Box::new(peak.detail.clone())));

@@ -215,11 +215,12 @@ mod tests {
     fn it_stops_where_more_memory_for_the_job_would_not_help() {
         let why = |change: fn(&mut NodeSummary)| next(&killed(change), 9000);
         let by_numa = why(|it| {
-            (it.oom_events[0].limit_hit, it.oom_events[0].numa_nodes) =
-                (Some(LimitHit::Node), Some("0".into()))
+            it.oom_events[0].limit_hit = Some(LimitHit::Node);
+            it.oom_events[0].numa_nodes = Some("0".into());
         });
         let by_node = why(|it| {
-            (it.oom_events[0].limit_hit, it.totals.peak.bytes) = (Some(LimitHit::Node), Bytes::mib(50))
+            it.oom_events[0].limit_hit = Some(LimitHit::Node);
+            it.totals.peak.bytes = Bytes::mib(50);
         });
         let by_step = why(|it| {
             it.oom_events[0].limit_hit = Some(LimitHit::Step);

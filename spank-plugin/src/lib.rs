@@ -68,7 +68,9 @@ unsafe impl Plugin for Memprofile {
         self.guarded("init", spank, |_, spank| match spank.context()? {
             Context::Local | Context::Allocator | Context::Remote => options::register(spank),
             Context::Slurmd => {
-                options::settings(spank).1.iter().for_each(|complaint| log::to_slurmd(complaint));
+                for complaint in &options::settings(spank).1 {
+                    log::to_slurmd(complaint);
+                }
                 Ok(())
             }
             Context::JobScript => Ok(()),
@@ -91,7 +93,9 @@ unsafe impl Plugin for Memprofile {
 
     fn task_init(&mut self, spank: &mut SpankHandle) -> Outcome {
         self.guarded("task_init", spank, |plugin, spank| task::prepare(spank, plugin.step.as_ref()))?;
-        self.step.iter().for_each(task::pass_problems_up);
+        if let Some(step) = &self.step {
+            task::pass_problems_up(step);
+        }
         Ok(())
     }
 
@@ -110,7 +114,9 @@ unsafe impl Plugin for Memprofile {
     /// The last `task_exit` has finished the step, unless the launch failed.
     fn exit(&mut self, spank: &mut SpankHandle) -> Outcome {
         self.guarded("exit", spank, |plugin, _| {
-            plugin.step.iter_mut().for_each(step::Step::finish);
+            if let Some(step) = &mut plugin.step {
+                step.finish();
+            }
             Ok(())
         })
     }

@@ -36,7 +36,9 @@ pub fn take_untold() -> BTreeSet<String> {
 }
 
 pub fn tell_the_user() {
-    take_untold().iter().for_each(|message| to_user(message));
+    for message in &take_untold() {
+        to_user(message);
+    }
 }
 
 /// The hook belongs to this library's own copy of the Rust runtime.

@@ -155,7 +155,9 @@ impl Opener {
         if self.is_sampling
             && let Some(events) = owner.open_if_own(tid, || self.open_events(tid.0, Start::OnRequest))
         {
-            events.iter().for_each(|events| drop(events.enable()));
+            for events in &events {
+                drop(events.enable());
+            }
             self.grant(tid, &events);
         } else {
             self.rings.remove(&Scope::Thread(tid.0));

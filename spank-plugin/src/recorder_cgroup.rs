@@ -57,7 +57,9 @@ impl RecorderCgroup {
 
     /// A process that is exiting cannot be moved, and may wait long for a CPU. So a late one moves before it is killed.
     pub fn evacuate(&self) {
-        self.cgroup.processes().into_iter().for_each(|pid| drop(self.refuge.adopt(pid)));
+        for pid in self.cgroup.processes() {
+            drop(self.refuge.adopt(pid));
+        }
     }
 
     pub fn path(&self) -> &Path {
@@ -67,7 +69,9 @@ impl RecorderCgroup {
     /// On v1 the recorder is still in the job's other cgroups, which Slurm is about to remove.
     pub fn leave_the_job(&self) {
         for root in other_roots_above_job() {
-            self.cgroup.processes().into_iter().for_each(|pid| drop(root.adopt(pid)));
+            for pid in self.cgroup.processes() {
+                drop(root.adopt(pid));
+            }
         }
     }
 

@@ -48,7 +48,9 @@ impl Step {
         let Some(step) = crate::job::step_id(spank).filter(|_| options.interval.is_some()) else {
             return Ok(None);
         };
-        complaints.iter().for_each(|complaint| log::to_slurmd(complaint));
+        for complaint in &complaints {
+            log::to_slurmd(complaint);
+        }
         let typed = Typed::of_job(spank);
         let info = step_info::gather(spank, step, &options, &typed, settings)?;
 
@@ -83,7 +85,9 @@ impl Step {
         let (pid, task) = (Pid(spank.task_pid()?), spank.task_global_id()?);
         let patience = if self.live_tasks == 0 { PATIENCE_AT_START } else { Duration::ZERO };
         self.live_tasks += 1;
-        self.sampling.iter().for_each(|sampling| sampling.add_task(pid, task, patience));
+        if let Some(sampling) = &self.sampling {
+            sampling.add_task(pid, task, patience);
+        }
         Ok(())
     }
 

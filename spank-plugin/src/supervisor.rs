@@ -119,7 +119,9 @@ impl Supervisor {
         command.args(["record", "--plugin-version", memprofile_core::VERSION]).args(&self.identity);
         command.args(["--role", role]);
         self.confine(&mut command)?;
-        self.opener.take().into_iter().for_each(|opener| pass_opener(&mut command, opener));
+        if let Some(opener) = self.opener.take() {
+            pass_opener(&mut command, opener);
+        }
         // Slurm's commands are in the bin beside slurmstepd's sbin.
         let slurms = env::current_exe()
             .ok()
@@ -181,7 +183,8 @@ impl Supervisor {
         if !complaint.is_empty() {
             return Err(io::Error::other(complaint));
         }
-        (self.started, self.cgroup) = (None, None);
+        self.started = None;
+        self.cgroup = None;
         Ok(())
     }
 
@@ -189,7 +192,8 @@ impl Supervisor {
         let deadline = self.deadline.into_iter().fold(Instant::now(), Instant::max) + TIME_TO_DIE;
         self.cgroup.iter().filter(|_| !is_done).for_each(RecorderCgroup::evacuate);
         self.signal(process::Signal::KILL);
-        (self.started, self.requests) = (None, None);
+        self.started = None;
+        self.requests = None;
         self.cgroup.take().map_or(Ok(()), |cgroup| cgroup.remove(deadline))
     }
 
@@ -229,7 +233,8 @@ impl Supervisor {
 
     fn give_up(&mut self, why: String) -> Option<UnixStream> {
         self.problem.get_or_insert(why);
-        (self.started, self.requests) = (None, None);
+        self.started = None;
+        self.requests = None;
         None
     }
 }
@@ -285,7 +290,9 @@ impl Host for Supervisor {
     }
 
     fn sampled(&mut self, opening: &Opening, sample: &Sample, _: Option<Bytes>) {
-        self.tape.iter_mut().for_each(|tape| tape.add(opening, sample));
+        if let Some(tape) = &mut self.tape {
+            tape.add(opening, sample);
+        }
     }
 
     fn destination_is_ready(&self) -> Option<BorrowedFd<'_>> {

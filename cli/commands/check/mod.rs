@@ -77,8 +77,12 @@ fn read(names: &[OsString]) -> Result<Findings> {
     let mut findings = Findings { unread: found.failures, ..Findings::default() };
     findings.unread.extend(found.gaps.map(|gaps| format!("cannot tell: {gaps}")));
     findings.unread.extend(failures.iter().map(|error| format!("{error:#}")));
-    jobs.iter().for_each(|(step, job)| findings.add(job, *step));
-    found.from_comments.iter().for_each(|job| findings.add(job, None));
+    for (step, job) in &jobs {
+        findings.add(job, *step);
+    }
+    for job in &found.from_comments {
+        findings.add(job, None);
+    }
     if !found.from_comments.is_empty() {
         let jobs = count(found.from_comments.len() as u64, "job");
         output::warn(&format!(

@@ -199,7 +199,8 @@ impl Events {
         let fields = wake_fields | perf::PERF_SAMPLE_REGS_USER | perf::PERF_SAMPLE_STACK_USER;
         attr.sample_type = (fields | perf::PERF_SAMPLE_DATA_PAGE_SIZE) as u64;
         attr.sample_regs_user = REGISTERS.ok_or(io::ErrorKind::Unsupported)?;
-        (attr.sample_period, attr.sample_stack_user) = (DEEP_PERIOD, DEEP_STACK as u32);
+        attr.sample_period = DEEP_PERIOD;
+        attr.sample_stack_user = DEEP_STACK as u32;
         attr.set_inherit(is_inherited.into());
         attr.set_sample_id_all(1);
         attr.set_enable_on_exec((start == Start::AtExec).into());
@@ -213,7 +214,8 @@ impl Events {
                 outcome => break outcome.map_err(|(_, error)| error)?,
             }
         };
-        (attr.sample_period, attr.sample_stack_user) = (PERIOD, SHALLOW_STACK as u32);
+        attr.sample_period = PERIOD;
+        attr.sample_stack_user = SHALLOW_STACK as u32;
 
         let mut bell = attr;
         bell.sample_type = wake_fields as u64;
@@ -274,9 +276,13 @@ fn cpus_of(tid: i32) -> io::Result<Vec<usize>> {
 }
 
 fn common(event: u32) -> perf_event_attr {
-    let mut attr = perf_event_attr::default();
-    (attr.type_, attr.config) = (perf::PERF_TYPE_SOFTWARE, event.into());
-    (attr.size, attr.clockid) = (size_of::<perf_event_attr>() as u32, libc::CLOCK_MONOTONIC);
+    let mut attr = perf_event_attr {
+        type_: perf::PERF_TYPE_SOFTWARE,
+        config: event.into(),
+        size: size_of::<perf_event_attr>() as u32,
+        clockid: libc::CLOCK_MONOTONIC,
+        ..perf_event_attr::default()
+    };
     attr.set_use_clockid(1);
     attr.set_disabled(1);
     attr.set_exclude_hv(1);

@@ -84,11 +84,13 @@ impl Parser {
         let priority = number(record.as_bytes()).filter(|priority| *priority < 8)?;
         let text = record.split_once(';')?.1.lines().next()?;
         if text.starts_with("Memory cgroup stats for ") {
-            (self.is_in_figures, self.held) = (true, Held::default());
+            self.is_in_figures = true;
+            self.held = Held::default();
         } else if text.starts_with("Tasks state") {
             self.is_in_figures = false;
         } else if let Some(summary) = text.strip_prefix("oom-kill:constraint=") {
-            (self.summary, self.is_in_figures) = (scene(summary, std::mem::take(&mut self.held)), false);
+            self.summary = scene(summary, std::mem::take(&mut self.held));
+            self.is_in_figures = false;
             return None;
         } else if after_reason(text).is_some_and(|rest| rest.starts_with("OOM victim ")) {
             self.summary = None;
@@ -176,7 +178,8 @@ impl KernelLog {
                 Ok(length) => kills.extend(self.parser.feed(&record[..length])),
                 // The kill that the last summary was about may be among what is lost.
                 Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {
-                    (self.parser, has_gap) = (Parser::default(), true);
+                    self.parser = Parser::default();
+                    has_gap = true;
                 }
                 Err(_) => break,
             }

@@ -117,7 +117,9 @@ impl Row {
             earlier.filter(|(pid, _)| resized.iter().all(|(later, _)| later != pid)).collect();
         resized.extend(earlier);
         let mut gpus = self.gpus.take();
-        next.gpus.iter().for_each(|later| gpus.get_or_insert_default().absorb(later));
+        if let Some(later) = &next.gpus {
+            gpus.get_or_insert_default().absorb(later);
+        }
         *self = Row {
             gpus,
             resized,

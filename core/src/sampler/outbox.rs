@@ -58,7 +58,9 @@ impl Outbox {
     }
 
     pub fn extend(&mut self, messages: Vec<Message>) {
-        messages.into_iter().for_each(|message| self.push(message));
+        for message in messages {
+            self.push(message);
+        }
     }
 
     fn is_empty(&self) -> bool {

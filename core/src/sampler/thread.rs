@@ -114,17 +114,17 @@ impl<H: Host> Sampler<H> {
     }
 
     fn forward_destination(&mut self) {
-        self.host
-            .destination()
-            .into_iter()
-            .for_each(|destination| self.outbox.push(Message::Destination(destination)));
+        if let Some(destination) = self.host.destination() {
+            self.outbox.push(Message::Destination(destination));
+        }
     }
 
     fn note_exit(&mut self, status: i32) {
         let signal = libc::WIFSIGNALED(status).then(|| libc::WTERMSIG(status));
         let code = Some(signal.map_or(libc::WEXITSTATUS(status), |signal| 128 + signal));
         if code > self.end.exit_code {
-            (self.end.exit_code, self.end.signal) = (code, signal);
+            self.end.exit_code = code;
+            self.end.signal = signal;
         }
     }
 
@@ -163,7 +163,9 @@ impl<H: Host> Sampler<H> {
             Ok((length, _)) => length,
         };
         let signals: Vec<Signal> = bytes[..length].iter().copied().filter_map(Signal::from_byte).collect();
-        signals.iter().for_each(|signal| self.host.heard(*signal));
+        for signal in &signals {
+            self.host.heard(*signal);
+        }
         self.is_done |= !is_sampling && signals.contains(&Signal::Done);
         let Some(step) = self.step.as_mut().filter(|_| is_sampling) else { return };
         for signal in signals {

@@ -216,7 +216,8 @@ impl Estimator {
 
     fn raise(&mut self, t: f64, bytes: Bytes) {
         if bytes > self.peak.bytes {
-            (self.peak.t, self.peak.bytes) = (t, bytes);
+            self.peak.t = t;
+            self.peak.bytes = bytes;
         }
     }
 }

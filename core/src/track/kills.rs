@@ -121,7 +121,8 @@ impl Kills {
                 },
             };
             self.told += 1;
-            (event.number, event.t) = (self.told, since);
+            event.number = self.told;
+            event.t = since;
             self.victims.extend(pid.map(|pid| Told { t, pid, is_inferred: event.inferred }));
             self.victims.drain(..self.victims.len().saturating_sub(MOST_REMEMBERED));
             events.push(event);
@@ -163,7 +164,8 @@ impl Kills {
         let counter = reading.counter.max(self.last.counter);
         let risen = counter.unwrap_or(0) - std::mem::replace(&mut self.last.counter, counter).unwrap_or(0);
         if risen > 0 {
-            (self.last.exhausted, self.last.is_grouped) = (reading.exhausted.clone(), reading.is_grouped);
+            self.last.exhausted = reading.exhausted.clone();
+            self.last.is_grouped = reading.is_grouped;
         }
         let ours = match (&self.tally, self.log) {
             (Tally::Exact { .. }, _) => risen,
@@ -233,7 +235,8 @@ impl Kills {
         match (&kill.scene, exhausted) {
             (_, Some(Exhausted::NumaNodes(nodes))) => event.numa_nodes = Some(nodes.clone()),
             (Some(scene), _) if limit_hit != Some(LimitHit::Node) => {
-                (event.kinds.anon_bytes, event.kinds.shared_bytes) = (scene.held.anon, scene.held.shmem);
+                event.kinds.anon_bytes = scene.held.anon;
+                event.kinds.shared_bytes = scene.held.shmem;
             }
             _ => {}
         }

@@ -53,7 +53,9 @@ impl Step {
         };
         self.processes.update(t, &Census::default(), 0, &mut Vec::new());
         let events = self.kills.update(t, &reading, Bytes::ZERO, &self.processes);
-        events.iter().for_each(|event| drop(self.processes.note_kill(event, &mut Vec::new())));
+        for event in &events {
+            drop(self.processes.note_kill(event, &mut Vec::new()));
+        }
         events.iter().map(|event| (event.pid.map(|pid| pid.0), event.t)).collect()
     }
 }

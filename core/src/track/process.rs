@@ -94,7 +94,8 @@ impl Tracked {
         }
         self.stat.clone_from(stat);
         self.open_files = reading.open_files.unwrap_or(self.open_files);
-        (self.cpu_seconds, self.was_read) = (reading.cpu_seconds, true);
+        self.cpu_seconds = reading.cpu_seconds;
+        self.was_read = true;
         change
     }
 
@@ -121,7 +122,8 @@ impl Tracked {
     pub fn news(&mut self, t: f64) -> impl Iterator<Item = Message> + use<> {
         let size = self.size();
         self.size_when_alive = size;
-        (self.peak, self.max_rss) = (self.peak.max(size), self.max_rss.max(self.status.watermark));
+        self.peak = self.peak.max(size);
+        self.max_rss = self.max_rss.max(self.status.watermark);
         let is_news = self.announced_peak.is_none_or(|told| self.peak > told.times(1.25) + Bytes::mib(4));
         let announcement = is_news.then(|| self.announcement(None));
 

@@ -124,7 +124,9 @@ impl Processes {
             census.read.iter().filter(|it| it.status.is_some_and(|now| now.watermark == Bytes::ZERO));
         let dead = census.gone.iter().chain(zombies.map(|it| &it.pid));
         let held_by_the_dead = dead.filter_map(|pid| self.live.get(pid)).map(Tracked::own).sum();
-        census.gone.iter().for_each(|pid| self.bury(*pid, t, out));
+        for pid in &census.gone {
+            self.bury(*pid, t, out);
+        }
         self.live.extend(census.born.iter().map(|(pid, task)| (*pid, Tracked::new(*pid, *task, t))));
         let mut readings = Vec::with_capacity(census.read.len());
         for reading in &census.read {
@@ -134,9 +136,13 @@ impl Processes {
         }
         // Parents mostly have the lower pid, and must be settled first.
         readings.sort_unstable_by_key(|(pid, _)| *pid);
-        readings.iter().for_each(|(pid, _)| self.estimate_inherited(*pid));
+        for (pid, _) in &readings {
+            self.estimate_inherited(*pid);
+        }
         for (pid, walk) in &census.walks {
-            self.live.get_mut(pid).into_iter().for_each(|tracked| tracked.take_walk(walk.clone()));
+            if let Some(tracked) = self.live.get_mut(pid) {
+                tracked.take_walk(walk.clone());
+            }
         }
 
         let mut changes = Changes { held_by_the_dead, ..Changes::default() };
@@ -215,7 +221,8 @@ impl Processes {
         if tracked.own() > Bytes::mib(4)
             && let Some(fork) = self.live.values_mut().find(is_its_fork)
         {
-            (fork.inherited, fork.counts_for_parent) = (tracked.inherited, true);
+            fork.inherited = tracked.inherited;
+            fork.counts_for_parent = true;
         }
     }
 
@@ -282,7 +289,8 @@ impl Processes {
             let peak = self.task_peaks.entry(task).or_default();
             *peak = size.max(*peak);
         }
-        (self.sums, self.may_have_resized) = (sums, true);
+        self.sums = sums;
+        self.may_have_resized = true;
     }
 
     /// Each segment counts as its largest view. Until they are walked, all processes may be viewing the same one.

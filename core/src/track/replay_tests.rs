@@ -70,7 +70,8 @@ fn a_spike_that_no_sample_saw_is_the_peak_and_has_its_row() {
 fn without_the_cgroups_watermark_the_processes_own_shows_the_spike() {
     let (opening, mut samples) = tape("v2", "spike");
     for counters in samples.iter_mut().flat_map(|sample| [&mut sample.step, &mut sample.job]).flatten() {
-        (counters.watermark, counters.recent_watermark) = (None, None);
+        counters.watermark = None;
+        counters.recent_watermark = None;
     }
     assert_within(replay((opening, samples)).totals.peak.bytes, 318..328);
 }
@@ -107,7 +108,9 @@ fn without_the_log_the_same_victim_is_inferred() {
         let named = replay(tape(version, "kill")).kills()[0].clone();
         let (mut opening, mut samples) = tape(version, "kill");
         opening.log = super::sample::Log::Unreadable;
-        samples.iter_mut().for_each(|sample| sample.kills.logged.clear());
+        for sample in &mut samples {
+            sample.kills.logged.clear();
+        }
         let played = replay((opening, samples));
         let [kill] = played.kills()[..] else { panic!("{:?}", played.kills()) };
         assert_eq!((kill.pid, kill.inferred), (named.pid, true));

@@ -24,7 +24,9 @@ pub fn find(live: &BTreeMap<Pid, Tracked>, unseen: Bytes) -> Option<Workers> {
     let size = |it: &Tracked| it.own() + unseen.min(inherited).times(it.inherited.fraction_of(inherited));
 
     let mut programs: BTreeMap<&str, Vec<&Tracked>> = BTreeMap::new();
-    candidates.iter().for_each(|it| programs.entry(&it.stat.name).or_default().push(it));
+    for it in &candidates {
+        programs.entry(&it.stat.name).or_default().push(it);
+    }
     let total = |pool: &[&Tracked]| pool.iter().map(|it| size(it)).sum::<Bytes>();
     let mut pool = programs.into_values().filter(|pool| pool.len() > 1).max_by_key(|pool| total(pool))?;
     let starter = starter_of_orphans(&pool, live);
@@ -76,9 +78,12 @@ mod tests {
     fn pool(processes: &[(i32, i32, &str, u64, u64)], unseen: u64) -> Option<(i32, u32, u64, u64)> {
         let live = processes.iter().map(|&(pid, parent, name, anon, inherited)| {
             let mut it = Tracked::new(Pid(pid), None, 0.0);
-            (it.stat.parent, it.stat.name, it.stat.is_fork) = (Pid(parent), name.into(), inherited > 0);
+            it.stat.parent = Pid(parent);
+            it.stat.name = name.into();
+            it.stat.is_fork = inherited > 0;
             it.status.anon = Bytes::mib(anon);
-            (it.inherited, it.inherited_at_first) = (Bytes::mib(inherited), Bytes::mib(inherited));
+            it.inherited = Bytes::mib(inherited);
+            it.inherited_at_first = Bytes::mib(inherited);
             (it.pid, it)
         });
         let found = find(&live.collect(), Bytes::mib(unseen))?;

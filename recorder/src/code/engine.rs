@@ -365,7 +365,9 @@ impl Engine {
     }
 
     fn cover_those_without_events(&mut self, now: u64) {
-        self.uncovered.look(now).into_iter().for_each(|pid| self.cover(pid));
+        for pid in self.uncovered.look(now) {
+            self.cover(pid);
+        }
         for (pid, tid) in self.newcomers.look(now, |tid| self.tools.access.has_own_ring(tid)) {
             self.tools.access.cover(tid);
             if pid.0 == tid {

@@ -73,7 +73,8 @@ fn walk(heap: Range<u64>, memory: &Memory, reads: &mut u32) -> Option<Vec<Range<
             *reads += 1;
             // Past a large chunk, the next is likely large too.
             let length = if chunk - previous > READ_BYTES as u64 { 256 } else { READ_BYTES };
-            (window_start, window) = (chunk, memory.some_bytes(chunk, length));
+            window_start = chunk;
+            window = memory.some_bytes(chunk, length);
         }
         let word = u64::from_ne_bytes(*window.get((chunk - window_start) as usize + 8..)?.first_chunk()?);
         let size = word & !15;

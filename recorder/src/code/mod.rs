@@ -181,7 +181,9 @@ impl Code {
                 Err(mpsc::RecvTimeoutError::Disconnected) => self.notes.add(wording::failed()),
             }
         }
-        std::mem::take(&mut self.names.lock().notes).into_iter().for_each(|note| self.notes.add(note));
+        for note in std::mem::take(&mut self.names.lock().notes) {
+            self.notes.add(note);
+        }
         let notes = self.notes.0.iter().map(|text| Record::Note { text: text.clone() });
         notes.collect::<Vec<_>>().into_iter().chain(self.profile(is_final).into_iter().flatten()).collect()
     }
@@ -211,7 +213,9 @@ impl Code {
         let mut profile =
             CodeProfile { at_kill: self.is_at_kill, gaps: self.notes.0.clone(), ..assembled.record };
         if !is_final {
-            profile.moments.iter_mut().for_each(|moment| moment.held.truncate(STACKS_OF_A_MOMENT_SO_FAR));
+            for moment in &mut profile.moments {
+                moment.held.truncate(STACKS_OF_A_MOMENT_SO_FAR);
+            }
         }
         self.is_all_recorded = assembled.is_all_named;
         self.largest = assembled.largest;
@@ -228,7 +232,9 @@ impl Code {
 
     /// The first kill's snapshot stays, while the moments go on.
     fn take(&mut self, mut answer: Answer, is_kill: bool) {
-        answer.notes.0.iter().for_each(|note| self.notes.add(note.clone()));
+        for note in &answer.notes.0 {
+            self.notes.add(note.clone());
+        }
         if let Some(at_kill) = self.answer.take().filter(|_| self.is_at_kill) {
             answer.snapshot = at_kill.snapshot;
         }

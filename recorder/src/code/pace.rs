@@ -88,12 +88,14 @@ impl Pace {
 
     pub fn note_size(&mut self, now: u64, size: u64) {
         if size > self.highs[0].max(self.highs[1]) + (1 << 20) {
-            (self.highs[0], self.last_growth) = (size, now);
+            self.highs[0] = size;
+            self.last_growth = now;
         } else if size > self.highs[0] && size <= self.highs[1] + (1 << 20) {
             self.highs[0] = size;
         }
         if now > self.window_end {
-            (self.highs, self.window_end) = ([size, self.highs[0]], now + WINDOW);
+            self.highs = [size, self.highs[0]];
+            self.window_end = now + WINDOW;
         }
     }
 

@@ -30,9 +30,9 @@ impl Commands {
     }
 
     pub fn name_holders(&self, holders: &mut [Holder]) {
-        holders
-            .iter_mut()
-            .for_each(|holder| holder.command = holder.command.take().or_else(|| self.command(holder.pid)));
+        for holder in holders.iter_mut() {
+            holder.command = holder.command.take().or_else(|| self.command(holder.pid));
+        }
     }
 
     /// It is remembered for a while, as word of a kill can come after word of the end.

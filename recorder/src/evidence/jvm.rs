@@ -60,7 +60,9 @@ impl Jvms {
     pub fn note_end(&mut self, pid: Pid, peak: Bytes) {
         self.attempts.remove(&pid);
         let Some((mut jvm, file)) = self.live.remove(&pid) else { return };
-        file.iter().for_each(|file| _ = update(&mut jvm, file));
+        if let Some(file) = &file {
+            update(&mut jvm, file);
+        }
         self.ended.push(Jvm { peak_bytes: jvm.peak_bytes.max(peak), ..jvm });
         self.ended = largest(std::mem::take(&mut self.ended));
     }

@@ -78,7 +78,8 @@ impl Readers {
 
         let has_moved = mapped.distance(before.mapped) > SMALLEST.max(before.mapped.times(0.1));
         if has_moved {
-            (now.mapped, now.mapped_cpu_seconds) = (mapped, cpu_seconds);
+            now.mapped = mapped;
+            now.mapped_cpu_seconds = cpu_seconds;
         } else if cpu_seconds - now.mapped_cpu_seconds >= FEWEST_CPU_SECONDS.max(now.mapped_cpu_seconds * 0.1)
         {
             self.kept_mapped = self.kept_mapped.max(mapped);
@@ -94,9 +95,9 @@ impl Readers {
 
     fn note_mapped_files(&mut self, pid: Pid) {
         let mut lengths: BTreeMap<PathBuf, Bytes> = BTreeMap::new();
-        proc::mapped_files(pid)
-            .into_iter()
-            .for_each(|(path, length)| *lengths.entry(path).or_default() += length);
+        for (path, length) in proc::mapped_files(pid) {
+            *lengths.entry(path).or_default() += length;
+        }
         for (path, length) in lengths.into_iter().filter(|(_, length)| *length >= SMALLEST) {
             // Shared memory that has no name is mapped as a deleted file, which has no size here.
             let size = size_of(&proc::as_seen_by(pid, &path));

@@ -7,7 +7,6 @@ mod job;
 mod retrying;
 
 use crate::controller;
-use crate::gpu::GpuWatch;
 use crate::recording::Recording;
 use crate::worker::Worker;
 use crate::write::files::Files;
@@ -52,7 +51,9 @@ struct Ending {
 pub fn conclude(recording: Recording, end: End, tell: &dyn Fn(Signal)) {
     let mut ending = Ending::new(recording);
     ending.run(end);
-    ending.wait_for_workers().into_iter().for_each(tell);
+    for signal in ending.wait_for_workers() {
+        tell(signal);
+    }
     if ending.retrying.is_some() {
         tell(Signal::Lingers);
     }
@@ -193,7 +194,9 @@ impl Ending {
     }
 
     fn record_end(&mut self, end: End, was_polled_out: bool) {
-        self.recording.gpus.iter_mut().for_each(GpuWatch::finish);
+        if let Some(gpus) = &mut self.recording.gpus {
+            gpus.finish();
+        }
         self.recording.timeline.end_row();
         self.recording.evidence.take_end(&end);
         self.recording.record_pending(Duration::from_millis(300));

@@ -33,11 +33,15 @@ impl Ending {
         let first =
             outcomes.recv_timeout(self.by(FOR_THE_RETRY).saturating_duration_since(Instant::now())).ok();
         let has_decided = first.is_some();
-        first.into_iter().for_each(|outcome| self.record_retry(outcome));
+        if let Some(outcome) = first {
+            self.record_retry(outcome);
+        }
         self.retrying = match outcomes.try_recv() {
             Err(TryRecvError::Disconnected) => None,
             next => {
-                next.into_iter().for_each(|outcome| self.record_retry(outcome));
+                if let Ok(outcome) = next {
+                    self.record_retry(outcome);
+                }
                 Some(Retrying { outcomes, job: (!has_decided).then(|| job.clone()) })
             }
         };

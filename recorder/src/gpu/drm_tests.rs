@@ -25,7 +25,9 @@ impl Node {
     fn add_gpu(&self, minor: u32, address: &str, driver: &str, files: &[(&str, &str)]) {
         let folder = format!("sys/bus/pci/devices/{address}");
         self.write(&format!("{folder}/drm/renderD{minor}/dev"), "");
-        files.iter().for_each(|(name, text)| self.write(&format!("{folder}/{name}"), text));
+        for (name, text) in files {
+            self.write(&format!("{folder}/{name}"), text);
+        }
         symlink(format!("../../drivers/{driver}"), self.place(&format!("{folder}/driver"))).unwrap();
         symlink(self.place(&folder), self.place(&format!("sys/class/drm/renderD{minor}/device"))).unwrap();
     }
@@ -61,9 +63,9 @@ fn rocms_memory_counts_once_and_only_on_the_device_that_has_it() {
         [("unique_id", "4f1c"), ("product_name", "Instinct MI210"), ("mem_info_vram_total", "68719476736")];
     node.add_gpu(128, "0000:83:00.0", "amdgpu", &files);
     node.add_gpu(129, "0000:c3:00.0", "amdgpu", &[("product_name", "")]);
-    [(0, 0, 0), (1, 4401, 0x8300), (2, 4402, 0xc300)]
-        .into_iter()
-        .for_each(|it| node.add_kfd_node(it.0, it.1, it.2));
+    for it in [(0, 0, 0), (1, 4401, 0x8300), (2, 4402, 0xc300)] {
+        node.add_kfd_node(it.0, it.1, it.2);
+    }
     node.write(&format!("{KFD}/proc/7/vram_4401"), &(300 << 20).to_string());
     node.write(&format!("{KFD}/proc/7/vram_4402"), "0");
     node.open(7, 4, 128, "drm-client-id:\t1\ndrm-memory-vram:\t204800 KiB\ndrm-memory-gtt:\t999999 KiB");
@@ -98,7 +100,9 @@ fn intels_clients_count_once_however_many_descriptors_they_have() {
     node.add_gpu(130, "0000:9a:00.0", "i915", &[]);
     node.add_gpu(131, "0000:af:00.0", "nvidia", &[]);
     let tiles = "drm-client-id:\t3\ndrm-resident-vram0:\t40 MiB\ndrm-resident-vram1:\t2097152\ndrm-resident-gtt:\t9 MiB";
-    [(7, 4), (7, 5), (8, 4)].into_iter().for_each(|(pid, descriptor)| node.open(pid, descriptor, 129, tiles));
+    for (pid, descriptor) in [(7, 4), (7, 5), (8, 4)] {
+        node.open(pid, descriptor, 129, tiles);
+    }
     node.open(
         8,
         6,

@@ -128,7 +128,8 @@ pub fn records_of_replacement(summary: &NodeSummary) -> Vec<Record> {
 
 fn with_gaps(mut gpus: Gpus) -> Gpus {
     for gpu in &mut gpus.devices {
-        (gpu.has_gaps, gpu.stayed_idle) = (true, false);
+        gpu.has_gaps = true;
+        gpu.stayed_idle = false;
         gpu.peak_bytes = gpu.peak_bytes.filter(|peak| *peak > Bytes::ZERO);
     }
     gpus

@@ -83,8 +83,10 @@ fn add_devices(nvml: &'static Nvml, grant: &GpuGrant, found: &mut Found) {
         }
     }
     for uuid in grant.visible.iter().flatten().filter(|entry| is_uuid(entry)) {
-        if found.devices.iter().all(|(known, _)| !known.uuid.starts_with(uuid)) {
-            nvml.device_by_uuid(uuid.as_str()).into_iter().for_each(|device| add(device, None, found));
+        if found.devices.iter().all(|(known, _)| !known.uuid.starts_with(uuid))
+            && let Ok(device) = nvml.device_by_uuid(uuid.as_str())
+        {
+            add(device, None, found);
         }
     }
 }

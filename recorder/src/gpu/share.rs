@@ -112,7 +112,9 @@ impl Share {
                 entry.owner = Owner::Step;
             }
         }
-        (self.listed_t, self.in_use_at_list, self.entries) = (t, self.in_use, entries);
+        self.listed_t = t;
+        self.in_use_at_list = self.in_use;
+        self.entries = entries;
         self.highest_listed = self.highest_listed.max(self.in_use);
     }
 

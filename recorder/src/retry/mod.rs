@@ -62,9 +62,13 @@ pub fn at_its_end(mut requeue: Requeue, record: Option<JobRecord>, retries: u32,
         requeue.mend_dependants();
         if job.array().is_some() {
             array::raise_those_that_wait(&requeue);
-            array::predict_again(&mut requeue).into_iter().for_each(tell);
+            if let Some(outcome) = array::predict_again(&mut requeue) {
+                tell(outcome);
+            }
         }
-        requeue.withdraw_if_stuck().into_iter().for_each(tell);
+        if let Some(outcome) = requeue.withdraw_if_stuck() {
+            tell(outcome);
+        }
     }
 }
 

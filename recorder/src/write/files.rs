@@ -72,7 +72,9 @@ impl Files {
 
     /// With those of the other steps and nodes.
     pub fn remove_all(&mut self) {
-        self.open.take().into_iter().for_each(|open| open.folder.remove());
+        if let Some(open) = self.open.take() {
+            open.folder.remove();
+        }
     }
 
     /// Takes over the timeline that an earlier recorder of this step began. Returns its fold and its length.

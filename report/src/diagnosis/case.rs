@@ -15,14 +15,18 @@ impl Case {
     pub fn holding(peak: u64, limit: u64) -> Self {
         let mut summary = NodeSummary { complete: true, exit_code: Some(0), ..NodeSummary::default() };
         let (header, limit) = (&mut summary.header, Bytes::mib(limit));
-        (header.job, header.node, header.step, header.job_nodes) =
-            ("7".into(), "n1".into(), StepId::Batch, 1);
+        header.job = "7".into();
+        header.node = "n1".into();
+        header.step = StepId::Batch;
+        header.job_nodes = 1;
         header.job_request =
             Some(Request { per: Per::Node, each_bytes: limit, count: 1, site_default: false });
         header.node_memory_bytes = Some(Bytes::mib(64 << 10));
         let totals = &mut summary.totals;
         totals.limits = Limits { job_bytes: Some(limit), enforced: true, ..Limits::default() };
-        (totals.t, totals.peak.bytes, totals.oom_kills) = (60.0, Bytes::mib(peak), Some(0));
+        totals.t = 60.0;
+        totals.peak.bytes = Bytes::mib(peak);
+        totals.oom_kills = Some(0);
         summary.evidence = Some(Evidence::default());
         Self(summary)
     }
@@ -38,7 +42,8 @@ impl Case {
 
     pub fn exiting(self, code: i32) -> Self {
         self.with(|summary| {
-            (summary.exit_code, summary.signal) = (Some(code), (code > 128).then(|| code - 128))
+            summary.exit_code = Some(code);
+            summary.signal = (code > 128).then(|| code - 128);
         })
     }
 
@@ -138,9 +143,9 @@ impl Case {
         let Some(Finding { text, advice, .. }) = diagnosis.first().filter(|first| first.kind == kind) else {
             panic!("{kind:?} is not the first of {diagnosis:?}");
         };
-        words.iter().for_each(|word| {
+        for word in words {
             assert!(text.contains(word) || advice.contains(word), "{word}: {text} {advice}")
-        });
+        }
     }
 
     #[track_caller]

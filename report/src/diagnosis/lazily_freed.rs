@@ -43,8 +43,8 @@ mod tests {
 
     fn freeing(freed: u64, resident: u64) -> Case {
         Case::holding(60, 600).with(|it| {
-            (it.totals.lazily_freed_bytes, it.totals.max_rss_bytes) =
-                (Some(Bytes::mib(freed)), Some(Bytes::mib(resident)));
+            it.totals.lazily_freed_bytes = Some(Bytes::mib(freed));
+            it.totals.max_rss_bytes = Some(Bytes::mib(resident));
         })
     }
 

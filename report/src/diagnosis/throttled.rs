@@ -49,8 +49,8 @@ mod tests {
 
     fn holding(peak: u64, stalled: Option<f64>) -> Case {
         Case::holding(peak, 200).with(|it| {
-            (it.totals.limits.throttle_bytes, it.totals.limits.job_bytes) =
-                (Some(Bytes::mib(200)), Some(Bytes::mib(300)));
+            it.totals.limits.throttle_bytes = Some(Bytes::mib(200));
+            it.totals.limits.job_bytes = Some(Bytes::mib(300));
             it.totals.stalled_seconds = stalled;
         })
     }

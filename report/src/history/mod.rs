@@ -51,7 +51,8 @@ mod tests {
     fn option(cases: impl IntoIterator<Item = Case>) -> String {
         let numbered = cases.into_iter().zip(1..).map(|(case, number): (Case, u32)| {
             case.with(|it| {
-                (it.header.job, it.header.started) = (number.to_string(), f64::from(number) * 100.0)
+                it.header.job = number.to_string();
+                it.header.started = f64::from(number) * 100.0;
             })
         });
         suggest(&numbered.map(|case| case.report()).collect::<Vec<_>>(), Site::default()).unwrap().option()
@@ -111,7 +112,8 @@ mod tests {
     fn an_array_counts_by_its_largest_element_wherever_that_stands() {
         let element = |index: u64| {
             let mut report = finished(if index < 20 { 1000 } else { 300 }).report();
-            (report.job, report.figures.started) = (format!("7_{index}"), index as f64);
+            report.job = format!("7_{index}");
+            report.figures.started = index as f64;
             report
         };
         let array: Vec<_> = (0..60).map(element).collect();

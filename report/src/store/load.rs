@@ -196,9 +196,13 @@ fn load_attempt(
         |NodeSummary { header, .. }| (header.step, header.node.clone(), header.started.to_bits()),
         |summary| (summary.complete, summary.totals.t),
     );
-    summaries.iter_mut().for_each(restore_commands);
+    for summary in &mut summaries {
+        restore_commands(summary);
+    }
     if let Some(cpus) = typed_cpus {
-        summaries.iter_mut().for_each(|summary| restate_request(&mut summary.header, cpus));
+        for summary in &mut summaries {
+            restate_request(&mut summary.header, cpus);
+        }
     }
     if drop_older_namesakes(&mut summaries) {
         warnings.push(format!(
@@ -209,7 +213,8 @@ fn load_attempt(
     if step.is_some() {
         // One step's report is not to take in what other steps held.
         for summary in &mut summaries {
-            (summary.totals.job_peak, summary.totals.job_oom_kills) = (None, None);
+            summary.totals.job_peak = None;
+            summary.totals.job_oom_kills = None;
             summary.totals.limits.job_bytes = summary.totals.limits.tightest();
             summary.header.job_request = summary.header.step_request.or(summary.header.job_request);
             summary.header.job_nodes = summary.header.step_nodes;

@@ -108,7 +108,9 @@ impl Search {
     /// Fills in `found`, and gives the ids to ask Slurm for: one for each array that lacks several elements.
     fn look(&self, jobs: &[Wanted], found: &mut [Vec<PathBuf>]) -> Vec<String> {
         if jobs.len() > MOST_LOOKED_UP_BY_NAME {
-            self.directories.iter().for_each(|directory| _ = directory.folders());
+            for directory in &self.directories {
+                directory.folders();
+            }
         }
         let mut missing = BTreeMap::new();
         for (job, folders) in jobs.iter().zip(found).filter(|(_, folders)| folders.is_empty()) {

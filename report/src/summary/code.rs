@@ -215,7 +215,8 @@ mod tests {
         };
         let code = CodeProfile { t: 5.0, bytes: Bytes(110), lines: vec![line], ..CodeProfile::default() };
         let mut summary = NodeSummary { code: Some(code), ..NodeSummary::default() };
-        (summary.totals.peak.t, summary.totals.peak.bytes) = (peak_t, Bytes(400));
+        summary.totals.peak.t = peak_t;
+        summary.totals.peak.bytes = Bytes(400);
         JobReport::new(vec![summary], &|_| None).code.iter().map(|row| (row.line, row.held_bytes.0)).collect()
     }
 

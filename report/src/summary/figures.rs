@@ -122,9 +122,11 @@ impl Figures {
 
     /// What was not seen may have been higher, and may have ended in another way.
     pub(super) fn mark_incomplete(&mut self) {
-        (self.complete, self.peak_high_bytes) = (false, None);
+        self.complete = false;
+        self.peak_high_bytes = None;
         if matches!(self.end_reason, EndReason::Exit) {
-            (self.exit_code, self.end_reason) = (None, EndReason::Unknown);
+            self.exit_code = None;
+            self.end_reason = EndReason::Unknown;
         }
     }
 

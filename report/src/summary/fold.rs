@@ -126,7 +126,9 @@ impl NodeSummary {
         }
         let Some(gpus) = &mut self.gpus else { return };
         for (gpu, bytes) in gpus.devices.iter_mut().zip(&row.bytes).filter(|it| *it.1 > Some(Bytes::ZERO)) {
-            (gpu.peak_bytes, gpu.was_used, gpu.stayed_idle) = (gpu.peak_bytes.max(*bytes), true, false);
+            gpu.peak_bytes = gpu.peak_bytes.max(*bytes);
+            gpu.was_used = true;
+            gpu.stayed_idle = false;
         }
         let most = gpus.processes.len().max(MOST_PROCESSES);
         raise_largest(&mut gpus.processes, row.top.iter().copied(), most);
@@ -160,7 +162,9 @@ impl Fold {
 
     pub fn of(header: Header, records: impl IntoIterator<Item = Record>) -> NodeSummary {
         let mut fold = Self::new(header);
-        records.into_iter().for_each(|record| fold.add(record));
+        for record in records {
+            fold.add(record);
+        }
         fold.summary
     }
 
@@ -192,13 +196,19 @@ impl Fold {
             Record::Totals(totals) => {
                 summary.totals = *totals;
                 // The sampler sends totals less often than rows, so they may be the older.
-                summary.last_row.iter().for_each(|row| raise_peaks(&mut summary.totals, row));
+                if let Some(row) = &summary.last_row {
+                    raise_peaks(&mut summary.totals, row);
+                }
             }
             Record::End(end) => {
                 let End { totals, exit_code, signal, aborted, terminated, usage } = *end;
                 summary.terminated = terminated;
-                (summary.complete, summary.totals, summary.usage) = (true, totals, usage);
-                (summary.exit_code, summary.signal, summary.aborted) = (exit_code, signal, aborted);
+                summary.complete = true;
+                summary.totals = totals;
+                summary.usage = usage;
+                summary.exit_code = exit_code;
+                summary.signal = signal;
+                summary.aborted = aborted;
             }
             Record::Limits(change) => {
                 summary.totals.limits = change.limits;
@@ -226,7 +236,9 @@ impl Fold {
         let began = summary.last_row.as_ref().map_or(0.0, |last| last.t).min(row.t);
         summary.overview.paint(began, row.t, row.bytes);
         curves::extend(&mut summary.curves, &row);
-        row.gpus.iter().for_each(|gpus| summary.add_gpu_row(began, row.t, gpus));
+        if let Some(gpus) = &row.gpus {
+            summary.add_gpu_row(began, row.t, gpus);
+        }
         self.byte_seconds += row.mean().0 as f64 * (row.t - began);
         summary.mean_bytes = Some(Bytes((self.byte_seconds / row.t) as u64));
         summary.most_hugetlb_bytes = summary.most_hugetlb_bytes.max(row.kinds.hugetlb_bytes);
@@ -244,7 +256,8 @@ impl Fold {
         totals.t = totals.t.max(row.t);
         totals.peak.high_bytes = None;
         if row.sampled() > totals.peak.low_bytes {
-            (totals.peak.low_bytes, totals.kinds) = (row.sampled(), row.kinds);
+            totals.peak.low_bytes = row.sampled();
+            totals.kinds = row.kinds;
         }
         if row.job_bytes.is_some() {
             totals.job_peak.get_or_insert_default().high_bytes = None;
@@ -282,7 +295,9 @@ fn raise_peaks(totals: &mut Totals, row: &Row) {
     let of_job = row.job_bytes.zip(totals.job_peak.as_mut());
     for (bytes, peak) in [(row.bytes, &mut totals.peak)].into_iter().chain(of_job) {
         if bytes > peak.bytes {
-            (peak.t, peak.bytes, peak.high_bytes) = (row.t, bytes, None);
+            peak.t = row.t;
+            peak.bytes = bytes;
+            peak.high_bytes = None;
         }
     }
 }

@@ -125,8 +125,9 @@ mod tests {
         let step = |(started, number): (&f64, u32)| {
             let gpus = Some(Gpus { devices: vec![gpu.clone()], ..Gpus::default() });
             let mut summary = NodeSummary { gpus, ..NodeSummary::default() };
-            (summary.header.step, summary.header.started, summary.totals.t) =
-                (StepId::Srun(number), *started, 2.0);
+            summary.header.step = StepId::Srun(number);
+            summary.header.started = *started;
+            summary.totals.t = 2.0;
             summary
         };
         let row = |(t, mib)| {

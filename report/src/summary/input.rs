@@ -112,7 +112,9 @@ pub fn shared_inputs<'a>(jobs: impl IntoIterator<Item = &'a JobReport>) -> HashS
 /// Returns what it has left out.
 pub fn leave_out_shared_inputs(jobs: &mut [JobReport]) -> HashSet<u32> {
     let shared = shared_inputs(&*jobs);
-    jobs.iter_mut().for_each(|job| job.leave_out_shared(&shared));
+    for job in jobs.iter_mut() {
+        job.leave_out_shared(&shared);
+    }
     shared
 }
 

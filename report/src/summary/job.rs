@@ -310,9 +310,11 @@ impl JobReport {
             Some(Tasks { count: header.asked.tasks?, cpus_each: header.asked.cpus_per_task })
         });
         if let Some(first) = headers.clone().next() {
-            (self.job, self.component, self.attempt) =
-                (first.job.clone(), first.component.clone(), first.attempt);
-            (self.job_name, self.cluster) = (first.job_name.clone(), first.cluster.clone());
+            self.job = first.job.clone();
+            self.component = first.component.clone();
+            self.attempt = first.attempt;
+            self.job_name = first.job_name.clone();
+            self.cluster = first.cluster.clone();
         }
     }
 
@@ -327,7 +329,8 @@ impl JobReport {
         let was_cut_short = last.figures.exit_code != Some(0)
             || last.figures.end_reason == EndReason::Signal
             || self.figures.stopped_at_warning;
-        (self.figures.exit_code, self.figures.signal) = (last.figures.exit_code, last.figures.signal);
+        self.figures.exit_code = last.figures.exit_code;
+        self.figures.signal = last.figures.signal;
         self.figures.end_reason = match last.figures.end_reason {
             EndReason::Cancelled if self.figures.over_memory_kill => EndReason::Oom,
             EndReason::Exit | EndReason::Signal if ran_out && was_cut_short => EndReason::Oom,
@@ -383,8 +386,9 @@ impl JobReport {
             let node = parts[0].node.clone();
             if hungriest <= peak.map(|peak| peak.bytes) {
                 hungriest = peak.map(|peak| peak.bytes);
-                (self.peak_node, self.request, self.figures.limit_bytes) =
-                    (Some(node.clone()), request, limit_bytes);
+                self.peak_node = Some(node.clone());
+                self.request = request;
+                self.figures.limit_bytes = limit_bytes;
             }
             self.nodes.push(NodeTotal { node, peak, limit_bytes, outcome });
         }
@@ -430,7 +434,8 @@ fn job_peak_on_node(parts: &[&NodeReport], job_started: f64, rows: RowSource) ->
         let (t, bytes) = highest_sum(&measured, job_started, rows);
         peak.high_bytes = None;
         if bytes > peak.bytes {
-            (peak.t, peak.bytes) = (t, bytes);
+            peak.t = t;
+            peak.bytes = bytes;
         }
     }
     Some(peak)

@@ -179,7 +179,9 @@ impl Ledger {
 
     fn count(&mut self, job: &Job) {
         let identity = job.identity;
-        job.cause.into_iter().for_each(|kind| *self.causes.entry(kind).or_default() += 1);
+        if let Some(kind) = job.cause {
+            *self.causes.entry(kind).or_default() += 1;
+        }
         self.total.add(job);
         let of_name = self.by_user_and_name.entry((identity.user, identity.name)).or_default();
         of_name.add(job);

@@ -69,7 +69,8 @@ impl Lines {
         self.peek()?;
         line.clear();
         std::mem::swap(line, &mut self.next);
-        (self.number, self.had_newline) = (self.number + 1, line.ends_with(b"\n"));
+        self.number += 1;
+        self.had_newline = line.ends_with(b"\n");
         Ok(!line.is_empty())
     }
 
@@ -121,7 +122,8 @@ impl Read for Lines {
         let length = self.peek().map_err(io::Error::other)?.read(buffer)?;
         self.allowance = self.allowance.saturating_sub(length);
         if length > 0 && length == self.next.len() {
-            (self.number, self.had_newline) = (self.number + 1, self.next.ends_with(b"\n"));
+            self.number += 1;
+            self.had_newline = self.next.ends_with(b"\n");
         }
         self.next.drain(..length);
         Ok(length)

@@ -218,7 +218,8 @@ impl Merged {
         self.retried_oom_kills = u16::try_from(retried).unwrap_or(u16::MAX);
         self.attempt = self.attempt.max(attempt);
         if let Some(kills) = line.oom_kills {
-            (self.oom_kills, self.counts_kills) = (self.oom_kills.saturating_add(small_count(kills)), true);
+            self.oom_kills = self.oom_kills.saturating_add(small_count(kills));
+            self.counts_kills = true;
         }
     }
 
@@ -230,10 +231,13 @@ impl Merged {
             self.told = self.told.max(told);
         }
         if line.end_reason.is_some() && second >= self.told_second {
-            (self.told_second, self.end_reason, self.cause) = (second, line.end_reason, line.cause);
+            self.told_second = second;
+            self.end_reason = line.end_reason;
+            self.cause = line.cause;
             self.input = line.input_bytes.map_or(0.0, |size| crate::history::in_mib(size) as f32);
             if line.step == StepId::Batch {
-                (self.told, self.failed) = (told, line.exit_code != Some(0));
+                self.told = told;
+                self.failed = line.exit_code != Some(0);
             }
         }
     }

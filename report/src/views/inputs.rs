@@ -17,7 +17,9 @@ impl<'a> Inputs<'a> {
         let mut counts = HashMap::new();
         for words in &split {
             let keys = words.iter().enumerate().map(|(place, word)| (are_aligned.then_some(place), *word));
-            keys.collect::<HashSet<_>>().into_iter().for_each(|key| *counts.entry(key).or_default() += 1);
+            for key in keys.collect::<HashSet<_>>() {
+                *counts.entry(key).or_default() += 1;
+            }
         }
         Self { counts, are_aligned, commands: split.len() }
     }

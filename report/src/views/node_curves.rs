@@ -53,7 +53,9 @@ pub fn of_layers(layers: &[Layer<Bytes>], peak: Bytes, grid: Grid) -> Vec<Bytes>
     let mut curve = vec![Bytes::ZERO; grid.spans];
     each_stretch(layers, |from, to, running| {
         let level = running.iter().map(|(_, bytes)| *bytes).sum::<Bytes>().min(peak);
-        curve[grid.spans_between(from, to)].iter_mut().for_each(|most| *most = level.max(*most));
+        for most in &mut curve[grid.spans_between(from, to)] {
+            *most = level.max(*most);
+        }
     });
     curve
 }

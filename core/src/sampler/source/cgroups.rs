@@ -76,7 +76,8 @@ impl Metered {
         {
             catch_up(&self.job.0.cgroup, &mut job, &job_before);
         }
-        (self.step.1, self.job.1) = (step, job);
+        self.step.1 = step;
+        self.job.1 = job;
         let signs = Signs {
             step_has_moved: has_moved(&step, &step_before),
             job_has_moved: has_moved(&job, &job_before),
@@ -88,7 +89,8 @@ impl Metered {
         // Slurm can lower the limits of a running job.
         sample.limits = self.limits();
         self.limits = sample.limits.unwrap_or(self.limits);
-        (sample.step, sample.job) = (Some(step), Some(job));
+        sample.step = Some(step);
+        sample.job = Some(job);
         sample.overhead = self.slurmstepds.need(&self.cgroups, job.charged[1] - step.charged[1]);
         signs
     }

@@ -176,7 +176,8 @@ impl Processes {
             }
             let Some(watched) = self.live.get_mut(&pid) else { continue };
             if watched.file.is_none() && watched.was_read() && open_files < MOST_OPEN_FILES {
-                (watched.file, open_files) = (StatFile::open(pid), open_files + 1);
+                watched.file = StatFile::open(pid);
+                open_files += 1;
             }
             match watched.read(wanted.io, with_extras.contains(&pid).then_some(t)) {
                 Some(reading) => census.read.push(reading),

@@ -130,7 +130,9 @@ impl Census {
 
     /// Also takes from `owners` what is no longer resident. `size` is the process's own figure.
     pub fn count(&mut self, probes: Probes, size: u64, owners: &mut Owners) -> Count {
-        probes.empty.into_iter().for_each(|range| owners.remove(range, |_, _| {}));
+        for range in probes.empty {
+            owners.remove(range, |_, _| {});
+        }
         let resident = probes
             .regions
             .iter()
@@ -182,7 +184,8 @@ impl Census {
             let found = if mapping.range.contains(&address) { page(address)? } else { Page::Absent };
             if found != Page::Absent && (found != Page::File || is_shared) {
                 if skipped_from < index {
-                    (fine_until, index) = (index, skipped_from);
+                    fine_until = index;
+                    index = skipped_from;
                     continue;
                 }
                 mapping.resident.push((address, found));

@@ -121,7 +121,8 @@ impl Ledger {
 
     /// Its stack may become known only later.
     pub fn notice(&mut self, touch: &Touch) {
-        (self.just_touched, self.was_huge) = (self.just_touched + touch.bytes, touch.is_huge);
+        self.just_touched += touch.bytes;
+        self.was_huge = touch.is_huge;
         self.since.has_swept_huge_pages |= touch.is_huge;
         self.is_sampled = true;
     }
@@ -180,7 +181,8 @@ impl Ledger {
             (resident.saturating_sub(self.resident), std::mem::take(&mut self.just_touched));
         let since = &mut self.since;
         since.freed += self.resident.saturating_sub(resident);
-        (since.grown, since.touched) = (since.grown + grown, since.touched + touched);
+        since.grown += grown;
+        since.touched += touched;
         since.unseen = (since.unseen + grown).saturating_sub(touched);
         self.is_changed |= std::mem::replace(&mut self.resident, resident) != resident;
     }
@@ -200,12 +202,13 @@ impl Ledger {
         let Count { owned, mut holes, elsewhere, free } = count;
         let unseen = self.unseen();
         let mut lost = std::mem::replace(&mut self.held, owned);
-        lost.iter_mut().for_each(|(stack, bytes)| {
+        for (stack, bytes) in &mut lost {
             *bytes = bytes.saturating_sub(self.held.get(stack).map_or(0, |now| *now))
-        });
+        }
         self.free = free;
         let mut polled = std::mem::take(&mut self.since).polled;
-        (self.elsewhere, self.is_changed) = (elsewhere, true);
+        self.elsewhere = elsewhere;
+        self.is_changed = true;
 
         // What no sample saw goes first, so that no neighbour takes it by accident.
         let rest = unseen.saturating_sub(polled.iter().map(|(_, bytes)| bytes).sum());
@@ -266,7 +269,8 @@ impl Ledger {
                 && let Some((cell, bytes)) = hole.cells.get(taken).cloned()
             {
                 self.give(cell, bytes, stack);
-                (allowed, taken) = (allowed.saturating_sub(bytes), taken + 1);
+                allowed = allowed.saturating_sub(bytes);
+                taken += 1;
             }
             left = left.saturating_sub(hole.cells.drain(..taken).map(|(_, bytes)| bytes).sum());
             // The line went on with what it had begun before it was first polled.

@@ -13,7 +13,9 @@ const TAIL: usize = offset_of!(perf_event_mmap_page, data_tail);
 /// Gives each record with the index of its ring. A ring that is left full drops what comes, at no cost to the job.
 pub fn drain(rings: &[Arc<Ring>], mut take: impl FnMut(usize, Record)) {
     // First, so that what this leaves in a ring has rung its bell.
-    rings.iter().for_each(|ring| allow_one_wake_record(&ring.bell));
+    for ring in rings {
+        allow_one_wake_record(&ring.bell);
+    }
     let rings: Vec<&Buffer> = rings.iter().map(|ring| &ring.samples).collect();
     let heads: Vec<u64> = rings.iter().map(|ring| counter(ring, HEAD).load(Ordering::Acquire)).collect();
     let mut order = Vec::new();
@@ -36,7 +38,9 @@ pub fn drain(rings: &[Arc<Ring>], mut take: impl FnMut(usize, Record)) {
     for (_, index, position, length) in order {
         bytes.resize(length, 0);
         copy(rings[index], position, &mut bytes);
-        Record::parse(&bytes).into_iter().for_each(|record| take(index, record));
+        if let Some(record) = Record::parse(&bytes) {
+            take(index, record);
+        }
     }
     rings.iter().zip(heads).for_each(|(ring, head)| counter(ring, TAIL).store(head, Ordering::Release));
 }

@@ -166,7 +166,8 @@ impl Lines {
                 let header = dwarf.debug_info.header_from_offset(gimli::DebugInfoOffset(offset)).ok()?;
                 let only =
                     dwarf.debug_info.reader().part(offset as u64, header.length_including_self() as u64)?;
-                (dwarf.debug_aranges, dwarf.debug_info) = (only.part(0, 0)?.into(), only.into());
+                dwarf.debug_aranges = only.part(0, 0)?.into();
+                dwarf.debug_info = only.into();
             }
             self.opened.push((unit, Context::from_dwarf(dwarf).ok()?));
         }

@@ -185,7 +185,8 @@ impl gimli::Reader for FileReader {
                 into[..length].copy_from_slice(&bytes[..length]);
                 length
             })?;
-            (self.start, into) = (self.start + length, &mut into[length..]);
+            self.start += length;
+            into = &mut into[length..];
         }
         Ok(())
     }

@@ -84,7 +84,8 @@ fn each_plain(
             return Ok(());
         }
         std::mem::swap(&mut record, &mut line);
-        (first_line, seen) = (lines.number(), in_line);
+        first_line = lines.number();
+        seen = in_line;
     }
 }
 

@@ -73,7 +73,9 @@ fn largest_first(history: &History, groups: Vec<Members>) -> Vec<(Bytes, Members
     let mut held = Vec::new();
     for sample in history.steps.iter().flat_map(|step| &step.samples) {
         held.extend(sample.held.iter().filter_map(|(member, size)| Some((*group_of.get(member)?, *size))));
-        held.iter().for_each(|(at, size)| sums[*at] += *size);
+        for (at, size) in &held {
+            sums[*at] += *size;
+        }
         for (at, _) in held.drain(..) {
             ranked[at].0 = ranked[at].0.max(std::mem::take(&mut sums[at]));
         }

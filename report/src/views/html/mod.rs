@@ -144,7 +144,9 @@ fn with_sizes_in_view(mut sections: Vec<Section>) -> Vec<Section> {
                 table.columns.iter().position(|column| ["Peak", "Size", "Max RSS"].contains(&column.title))
         {
             table.columns[1..=at].rotate_right(1);
-            table.rows.iter_mut().for_each(|row| row[1..=at].rotate_right(1));
+            for row in &mut table.rows {
+                row[1..=at].rotate_right(1);
+            }
         }
     }
     sections

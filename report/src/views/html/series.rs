@@ -171,7 +171,8 @@ fn highest_moments(steps: &[StepHistory], grid: Grid) -> (Vec<Bytes>, Vec<Moment
         for span in grid.spans_between(from, to) {
             totals[span] = totals[span].max(total);
             if best_ranks[span] < rank {
-                (best_ranks[span], moments[span]) = (rank, samples().collect());
+                best_ranks[span] = rank;
+                moments[span] = samples().collect();
             }
         }
     });

@@ -52,7 +52,9 @@ impl Screen {
         if !verdict.cautions.is_empty() {
             self.line("");
         }
-        verdict.cautions.iter().for_each(|caution| self.paragraph(2, Ink::Warning, caution));
+        for caution in &verdict.cautions {
+            self.paragraph(2, Ink::Warning, caution);
+        }
     }
 
     pub fn facts(&mut self, facts: &[Fact], label_ink: Ink) {

@@ -22,7 +22,9 @@ pub fn draw(screen: &mut Screen, table: &Table) {
         cells.collect::<String>().trim_end_matches(' ').to_owned()
     };
     screen.line(&look.paint(Ink::Dim, &lay_out(&titles)));
-    rows.iter().for_each(|row| screen.line(&lay_out(row)));
+    for row in &rows {
+        screen.line(&lay_out(row));
+    }
     if !table.footnote.is_empty() {
         screen.paragraph(2, Ink::Dim, &table.footnote);
     }

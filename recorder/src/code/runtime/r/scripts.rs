@@ -43,7 +43,9 @@ impl Scripts {
         let (place, mentions) = (self.all.len(), script.mentions.clone());
         self.all.push(script);
         self.versions.push(version);
-        mentions.iter().for_each(|file| _ = self.add_file(file, origin));
+        for file in &mentions {
+            self.add_file(file, origin);
+        }
         Some(place)
     }
 
