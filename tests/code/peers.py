@@ -1,11 +1,12 @@
 """What memray and heaptrack say of the same programs: MiB by line at their peak."""
 
 import re
+import subprocess
+import sys
 from collections import defaultdict
 from pathlib import Path
 
-import memray
-from desk import MIB, Desk, Outcome
+from desk import HERE, MIB, Desk, Outcome
 
 
 def outcome(desk: Desk, source: str) -> Outcome:
@@ -14,7 +15,9 @@ def outcome(desk: Desk, source: str) -> Outcome:
     output = desk.run(command(desk, source, folder))
     for file in folder.iterdir():
         for line, size in (
-            memray_lines(file, source) if source.endswith(".py") else heaptrack_lines(desk, file, source)
+            memray_lines(sys.executable, file, source)
+            if source.endswith(".py")
+            else heaptrack_lines(desk, file, source)
         ):
             found[line] += size / MIB
     text = (desk.path / source).read_text().splitlines()
@@ -29,7 +32,7 @@ def top_line(desk: Desk, analysis: list[str]) -> int | None:
     process.communicate()
     found: dict[int, float] = defaultdict(float)
     for file in folder.iterdir():
-        for line, size in memray_lines(file, source):
+        for line, size in memray_lines(python, file, source):
             found[line] += size
     return max(found, key=found.__getitem__, default=None)
 
@@ -51,10 +54,10 @@ def command(desk: Desk, source: str, folder: Path) -> list[str]:
     return [*launcher, "sh", "-c", f'exec heaptrack -o {folder}/heaptrack$$ "$0"', program]
 
 
-def memray_lines(file: Path, source: str) -> list[tuple[int, float]]:
-    records = memray.FileReader(file).get_high_watermark_allocation_records(merge_threads=True)
-    own = [([line for _, path, line in r.stack_trace() if path.endswith(source)], r.size) for r in records]
-    return [(lines[0], size) for lines, size in own if lines]
+def memray_lines(python: str, file: Path, source: str) -> list[tuple[int, float]]:
+    """Only the release of memray that wrote the file can read it."""
+    text = subprocess.check_output([python, str(HERE / "memray_lines.py"), str(file), source], text=True)
+    return [(int(line), float(size)) for line, size in map(str.split, text.splitlines())]
 
 
 def heaptrack_lines(desk: Desk, file: Path, source: str) -> list[tuple[int, float]]:
