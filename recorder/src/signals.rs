@@ -130,20 +130,24 @@ impl Recording {
     /// Once in an attempt, whichever step comes near the limit first.
     pub fn send_warning(&mut self, warning: Warning) {
         let Some(signal) = self.info.warning else { return };
-        if self.timeline.summary().warning.is_some() || self.win(Marker::Signalled) == Some(false) {
+        if self.timeline.summary().warning.is_some() {
             return;
         }
         let own = self.info.header.step;
+        let mut steps = if signal.is_for_script { BTreeSet::new() } else { self.running_steps() };
+        steps.extend(Some(own).filter(|own| *own != StepId::Batch));
+        if steps.is_empty() && !signal.is_for_script {
+            // The warning is kept for a step that starts later.
+            return self.stderr.say(wording::no_step_to_warn(&signal.name()));
+        }
+        if self.win(Marker::Signalled) == Some(false) {
+            return;
+        }
         if signal.is_for_script && own == StepId::Batch {
             self.signals.to_sampler.push(Signal::Warn);
         } else if signal.is_for_script {
             self.tell_the_script(Request::Warn, signal.number, self.info.script_has_warning);
         } else {
-            let mut steps = self.running_steps();
-            steps.extend(Some(own).filter(|own| *own != StepId::Batch));
-            if steps.is_empty() {
-                return self.stderr.say(wording::no_step_to_warn(&signal.name()));
-            }
             if self.info.header.step_nodes <= 1 && steps.remove(&own) {
                 self.signals.to_sampler.push(Signal::Warn);
             }

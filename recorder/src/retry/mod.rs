@@ -51,9 +51,9 @@ pub fn at_its_end(mut requeue: Requeue, record: Option<JobRecord>, retries: u32,
         Ok(next) => requeue.carry_out(next, State::Running),
         Err(why) => Retry { reason: Some(why), ..Retry::default() },
     };
-    let exited_well = job.figures.exit_code == Some(0) && job.parts().any(|part| part.details.terminated);
-    if !outcome.requeued && exited_well {
-        // A trap has exited 0, and the jobs that depend on this one must not take that for success.
+    let was_stopped = job.figures.stopped_at_warning || job.parts().any(|part| part.details.terminated);
+    if !outcome.requeued && was_stopped && job.figures.exit_code == Some(0) {
+        // A trap or a checkpoint has exited 0, and the jobs that depend on this one must not take that for success.
         requeue.cancel();
     }
     let has_more_memory = outcome.option.is_some();
