@@ -4,7 +4,7 @@ use crate::args::RetryArgs;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use memprofile_core::records::layout::RETRY;
 use memprofile_core::records::{Retry, json_line};
-use memprofile_core::text::inert;
+use memprofile_core::text::{inert, shell_word};
 use memprofile_recorder::retry::{FOR_A_CALL, Requeue, Way, way_for};
 use memprofile_report::advice::Suggestion;
 use memprofile_report::slurm::command;
@@ -37,7 +37,7 @@ pub fn run(args: RetryArgs) -> Result<ExitCode> {
         }
     }
     for (id, jobs) in to_submit {
-        if let Err(why) = submit(&jobs, args.dry_run) {
+        if let Err(why) = submit(&jobs, &conf, args.dry_run) {
             failures.push(format!("no retry of job {id}, as {why:#}"));
         }
     }
@@ -81,29 +81,34 @@ fn requeue(job: &JobReport, conf: &Conf, is_dry: bool) -> Result<Option<Suggesti
 }
 
 /// `jobs` are one job, or elements of one array.
-fn submit(jobs: &[(&JobReport, Suggestion)], is_dry: bool) -> Result<()> {
+fn submit(jobs: &[(&JobReport, Suggestion)], conf: &Conf, is_dry: bool) -> Result<()> {
     let memory =
         Suggestion::covering(jobs.iter().map(|(_, next)| *next)).context("its limit is not known")?;
     let rerun =
         rerun::with_memory(jobs.iter().map(|(job, _)| *job).collect(), memory).context("it has no id")?;
     let line = rerun.words.join(" ");
-    ensure!(
-        rerun.is_whole,
-        "Slurm cannot requeue it, and accounting does not tell how it was submitted. Try:\n{line}"
-    );
+    if let Some(doubt) = rerun.doubt {
+        bail!("Slurm cannot requeue it, and this line needs your check. {doubt}\n{line}");
+    }
     let ids = store::as_ranges(jobs.iter().map(|(job, _)| job.job.as_str())).join(", ");
     if is_dry {
         return say(&format!("Slurm cannot requeue job {ids}. It would be submitted again with: {line}"));
     }
     // The words are quoted for a shell.
     let parsable = line.replacen("sbatch", "exec sbatch --parsable", 1);
-    let answer = command::text("sh", &["-c", &parsable], Instant::now() + FOR_A_CALL)?;
+    // A script may go by $SLURM_SUBMIT_DIR.
+    let script = format!("cd -- {} && {parsable}", shell_word(&rerun.directory.to_string_lossy()));
+    let answer = command::text("sh", &["-c", &script], Instant::now() + FOR_A_CALL)?;
     let new = answer.trim().split(';').next().unwrap_or_default();
+    let given = Requeue::new(jobs[0].0, conf, None).fit_successor(new, memory).map_err(|why| anyhow!(why))?;
     for (job, _) in jobs {
         let id = job.element().map_or(new.to_owned(), |(_, index)| format!("{new}_{index}"));
-        remember(job, &Retry { submitted_as: Some(id), option: Some(memory.option()), ..Retry::default() });
+        remember(job, &Retry { submitted_as: Some(id), option: Some(given.option()), ..Retry::default() });
     }
     say(&format!("Slurm cannot requeue job {ids}, so it is submitted again as job {new}: {line}"))?;
+    if given != memory {
+        say(&format!("Slurm would never give it that much, so it is lowered to {}.", given.option()))?;
+    }
     say("It has this shell's environment, and jobs that depended on the old id will not wait for it.")
 }
 

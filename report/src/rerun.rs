@@ -5,6 +5,9 @@ use crate::slurm::accounting;
 use crate::store::as_ranges;
 use crate::summary::JobReport;
 use memprofile_core::text::shell_word;
+use memprofile_core::units::{Bytes, parse_size};
+use std::collections::HashSet;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 /// What stands for the script where nothing tells its name.
@@ -16,15 +19,30 @@ const FLAGS: &str = "-H -k -O -Q -s -v -W --contiguous --exclusive --get-user-en
     --spread-job --use-min-nodes --verbose --wait";
 
 /// Those that are given anew, or held for the first submission only.
-const DROPPED: &str =
-    "-a --array --mem --mem-per-cpu --mem-per-gpu -d --dependency -b --begin -H --hold --parsable -W --wait";
+const DROPPED: &str = "-a --array --mem --mem-per-cpu --mem-per-gpu -d --dependency -b --begin -H --hold --parsable -W --wait -D --chdir";
+
+/// The options that sbatch is often given. The first are seldom a wrapped command's, and the others may be either's.
+const SURELY_SBATCHS: &str = "--array --mem --mem-per-cpu --partition --job-name --cpus-per-task --gres";
+const PERHAPS_SBATCHS: &str = "-A -a -C -c -D -d -e -G -J -N -n -o -p -q -t -w -x --account --chdir --constraint \
+    --dependency --error --exclude --export --gpus --mail-type --mail-user --nodelist --nodes --ntasks --output --qos --time";
+
+/// These are others in an array of fewer elements.
+const ARRAY_EXTENT: [&str; 3] = ["SLURM_ARRAY_TASK_COUNT", "SLURM_ARRAY_TASK_MIN", "SLURM_ARRAY_TASK_MAX"];
+
+const LONGEST_SCRIPT: u64 = 4 << 20;
+
+const UNTOLD: &str = "Accounting did not tell how it was submitted, so check the script and add its options.";
+const UNQUOTED: &str = "Accounting drops quotes, so check where the command of --wrap ends.";
+const SPLIT_BY_EXTENT: &str = "The script goes by the array's size or bounds, which are others in this line. Make sure that it does the same work.";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Rerun {
     /// Each is quoted for a shell.
     pub words: Vec<String>,
-    /// Whether it has the options of the first submission.
-    pub is_whole: bool,
+    /// Where the job ran.
+    pub directory: PathBuf,
+    /// Why it may not do what the first submission did.
+    pub doubt: Option<&'static str>,
 }
 
 /// It asks accounting how the array was submitted.
@@ -45,10 +63,20 @@ pub fn with_memory(mut jobs: Vec<&JobReport>, memory: Suggestion) -> Option<Reru
     let first = *jobs.first()?;
     let ids = as_ranges(jobs.iter().map(|job| job.job.as_str())).pop()?;
     let here = std::env::current_dir().unwrap_or_default();
-    let submitted = accounting::submission(&first.job, first.job_name.as_deref())
-        .and_then(|[line, directory]| Submission::read(&line, directory.into(), &|path| path.is_file()));
-    let is_whole = submitted.is_some();
+    let commands = recorded_commands(first).flat_map(|command| command.split([' ', '=', '\''])).collect();
+    let submitted =
+        accounting::submission(&first.job, first.job_name.as_deref()).and_then(|[line, directory]| {
+            Submission::read(&line, directory.into(), &commands, &|path| path.is_file())
+        });
     let mut submission = submitted.unwrap_or_else(|| Submission::guessed(first));
+    let text = submission.with_its_script();
+    if first.array().is_some() && ARRAY_EXTENT.iter().any(|variable| text.contains(variable)) {
+        submission.doubt.get_or_insert(SPLIT_BY_EXTENT);
+    }
+    if stated_maximum(&text).is_some_and(|most| most < memory.per_node) {
+        // sbatch would refuse a request above it.
+        submission.options.push(format!("--mem-profile-max={}", memory.per_node.slurm_size()));
+    }
     if memory.cpus_per_task.is_some() {
         submission
             .options
@@ -60,8 +88,19 @@ pub fn with_memory(mut jobs: Vec<&JobReport>, memory: Suggestion) -> Option<Reru
         words.push(shell_word(&format!("--array={}{throttle}", indexes.trim_matches(['[', ']']))));
     }
     words.extend(memory.option().split(' ').map(str::to_owned));
+    let (directory, doubt) = (submission.directory.clone().unwrap_or(here.clone()), submission.doubt);
     words.extend(submission.words(first, &here));
-    Some(Rerun { words, is_whole })
+    Some(Rerun { words, directory, doubt })
+}
+
+fn recorded_commands(job: &JobReport) -> impl Iterator<Item = &String> {
+    job.parts().flat_map(|part| &part.details.processes).flat_map(|process| &process.command)
+}
+
+/// The last `--mem-profile-max` in the text.
+fn stated_maximum(text: &str) -> Option<Bytes> {
+    let (_, rest) = text.rsplit_once("--mem-profile-max")?;
+    parse_size(rest.trim_start_matches('=').split_whitespace().next()?).ok()
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -73,11 +112,18 @@ struct Submission {
     script: Option<String>,
     arguments: Vec<String>,
     directory: Option<PathBuf>,
+    doubt: Option<&'static str>,
 }
 
 impl Submission {
     /// Slurm has dropped the quotes, so a reading counts only if it ends at `--wrap` or at a script that exists.
-    fn read(line: &str, directory: PathBuf, exists: &dyn Fn(&Path) -> bool) -> Option<Self> {
+    /// `commands` are the words of the commands that the job was seen to run.
+    fn read(
+        line: &str,
+        directory: PathBuf,
+        commands: &HashSet<&str>,
+        exists: &dyn Fn(&Path) -> bool,
+    ) -> Option<Self> {
         let mut words = line.split(' ').peekable();
         words.next().filter(|program| program.ends_with("sbatch"))?;
         let mut submission = Self { directory: Some(directory.clone()), ..Self::default() };
@@ -94,7 +140,14 @@ impl Submission {
             let mut value = attached.or_else(|| words.next_if(|_| takes_next)).map(str::to_owned);
             if name == "--wrap" {
                 is_wrapped = true;
-                while let Some(word) = words.next_if(|word| !is_sbatchs(word)) {
+                let was_seen = |word| commands.contains(option_name(word));
+                while let Some(word) = words.next_if(|word| was_seen(word) || !is_surely_sbatchs(word)) {
+                    // sbatch's options can only follow the whole command.
+                    if was_seen(word) || word.contains([';', '|', '&', '>']) {
+                        submission.doubt = None;
+                    } else if may_be_sbatchs(word) {
+                        submission.doubt = Some(UNQUOTED);
+                    }
                     value = Some(format!("{} {word}", value?));
                 }
             }
@@ -129,8 +182,20 @@ impl Submission {
         Self {
             options: Vec::from_iter(is_asked_for.then(|| "--mem-profile=on".to_owned())),
             script: Some(script.unwrap_or(PLACEHOLDER).to_owned()),
+            doubt: Some(UNTOLD),
             ..Self::default()
         }
+    }
+
+    /// The script's text as it is now, and after it the options, which override its `#SBATCH` lines.
+    fn with_its_script(&self) -> String {
+        let path =
+            self.directory.as_ref().zip(self.script.as_ref()).map(|(directory, name)| directory.join(name));
+        let mut bytes = Vec::new();
+        if let Some(Ok(file)) = path.map(std::fs::File::open) {
+            let _ = file.take(LONGEST_SCRIPT).read_to_end(&mut bytes);
+        }
+        format!("{}\n{}", String::from_utf8_lossy(&bytes), self.options.join(" "))
     }
 
     fn words(self, job: &JobReport, here: &Path) -> Vec<String> {
@@ -142,10 +207,9 @@ impl Submission {
         if let Some(script) = self.script {
             words.push(shell_word(&elsewhere.unwrap_or_default().join(script).to_string_lossy()));
             // Unlike Slurm's, the command line that was recorded has its quotes.
-            let mut commands =
-                job.parts().flat_map(|part| &part.details.processes).flat_map(|it| &it.command);
-            let recorded =
-                commands.find_map(|command| command.split_once("/slurm_script ")).map(|(_, rest)| rest);
+            let recorded = recorded_commands(job)
+                .find_map(|command| command.split_once("/slurm_script "))
+                .map(|(_, rest)| rest);
             let unquoted = |text: &str| text.replace(['\'', '\\'], "");
             match recorded
                 .and_then(shlex::split)
@@ -159,20 +223,31 @@ impl Submission {
     }
 }
 
-/// Whether a word after `--wrap` is more likely sbatch's than the command's.
-fn is_sbatchs(word: &str) -> bool {
-    let name = word.split('=').next().unwrap_or_default();
-    let usual =
-        ["--array", "--mem", "--mem-per-cpu", "--partition", "--job-name", "--cpus-per-task", "--gres"];
-    usual.contains(&name) || name.starts_with("--mem-profile")
+fn option_name(word: &str) -> &str {
+    word.split('=').next().unwrap_or_default()
+}
+
+fn is_surely_sbatchs(word: &str) -> bool {
+    SURELY_SBATCHS.split(' ').any(|name| name == option_name(word)) || word.starts_with("--mem-profile")
+}
+
+fn may_be_sbatchs(word: &str) -> bool {
+    let name = if word.starts_with("--") { Some(option_name(word)) } else { word.get(..2) };
+    PERHAPS_SBATCHS.split(' ').any(|known| Some(known) == name)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn read(line: &str, seen: &str) -> Option<Submission> {
+        Submission::read(line, "/work".into(), &seen.split(' ').collect(), &|path| {
+            path == Path::new("/work/job.sh")
+        })
+    }
+
     fn again(line: &str, here: &str) -> Option<String> {
-        let submission = Submission::read(line, "/work".into(), &|path| path == Path::new("/work/job.sh"))?;
+        let submission = read(line, "")?;
         let throttle = submission.throttle.clone().unwrap_or_default();
         Some(throttle + &submission.words(&JobReport::default(), Path::new(here)).join(" "))
     }
@@ -191,6 +266,16 @@ mod tests {
             again(line, "/work").unwrap(),
             "--wrap='fit -n $SLURM_ARRAY_TASK_ID; ls' --mem-profile=1s"
         );
+    }
+
+    #[test]
+    fn the_commands_that_ran_tell_where_a_wrapped_one_ends() {
+        let own =
+            read("sbatch --wrap mkdir -p out; tool -t 8 --mem 8G --partition=long", "tool -t 8 --mem 8G")
+                .unwrap();
+        assert_eq!(own.options, ["--wrap='mkdir -p out; tool -t 8 --mem 8G'", "--partition=long"]);
+        assert_eq!(own.doubt, None);
+        assert_eq!(read("sbatch --wrap fit x -p gpu -t 60", "fit x").unwrap().doubt, Some(UNQUOTED));
     }
 
     #[test]

@@ -90,6 +90,25 @@ impl<'a> Requeue<'a> {
         retry::within(self.job, next, self.bounds.as_ref().map_or(&[], |bounds| &bounds.all))
     }
 
+    /// For the job that was submitted in this one's place. Slurm also accepts a size that it will never give, so the
+    /// new job gets what it can have, or is cancelled.
+    pub fn fit_successor(&mut self, id: &str, asked: Suggestion) -> Result<Suggestion, String> {
+        let Ok(record) = JobRecord::ask(id, Instant::now() + FOR_A_CALL) else { return Ok(asked) };
+        if record.state != State::Waiting {
+            return Ok(asked);
+        }
+        let fitted = self.lower(asked, &record, FOR_A_CALL).and_then(|lowered| {
+            if lowered != asked {
+                self.set_memory_of(id, lowered).map_err(|why| why.to_string())?;
+            }
+            Ok(lowered)
+        });
+        if fitted.is_err() {
+            let _ = command::output("scancel", &[id], Instant::now() + FOR_A_CALL);
+        }
+        fitted
+    }
+
     /// For a job that has ended in whatever way, at its user's word.
     pub fn revive(&mut self, next: Suggestion) -> Retry {
         self.carry_out(next, State::Ended)

@@ -40,11 +40,7 @@ pub fn of_comparison(comparison: &Comparison, room: Room) -> Vec<Section> {
         .explaining(&[("Input", "what differs in the command of its victim or its largest process")]);
     let table = table.out_of(jobs.len(), "those that ran out, the outliers and the largest");
     let rerun = &comparison.rerun_words;
-    let doubt = (!rerun.is_whole && !rerun.words.is_empty()).then(|| {
-        Block::sentence(
-            "Accounting did not tell how it was submitted, so check the script and add its options.",
-        )
-    });
+    let doubt = rerun.doubt.map(Block::sentence);
     let rerun = Section::new(
         "To run again those that ran out",
         [Block::command(&rerun.words)].into_iter().chain(doubt),

@@ -2,7 +2,7 @@
 
 use super::assert_nodes_are_clean;
 use super::retry::{HUNGRY, POLLING, limits};
-use memprofile_cluster::admin::reconfigure;
+use memprofile_cluster::admin::{Undo, reconfigure, root};
 use memprofile_cluster::{Home, assert_has, until};
 
 #[test]
@@ -48,10 +48,45 @@ fn the_warning_goes_to_the_steps_or_to_the_script_and_comes_once() {
         );
         assert_eq!(output.contains("--mem-profile-signal=B:SIGUSR1"), expected.is_empty(), "{output}");
     }
+    let later = home.submit(
+        "-c2 --mem=100M --mem-profile-signal=USR1@70",
+        "workload take=85 sleep=2; srun -c2 bash grow.sh",
+    );
+    assert_has!(later.wait().output(), "step heard");
     assert_has!(
         home.sh("sbatch --mem-profile-signal=KILL --wrap true").stderr,
         "no signal that a job can catch"
     );
+}
+
+#[test]
+fn a_checkpoint_that_cannot_be_retried_is_no_success_to_its_dependants() {
+    let home = Home::alice();
+    let options = "--mem=100M --mem-profile-signal=B:USR1@70 --mem-profile-oom=retry --mem-profile-max=100M";
+    let job = home.submit(options, "trap 'exit 0' USR1; workload take=85 sleep=600 & wait").wait();
+    assert_has!(job.output(), "no retry, as ", "--mem-profile-max");
+    assert_has!(job.sacct("state"), "CANCELLED");
+}
+
+#[test]
+fn a_job_that_is_submitted_again_gets_what_its_account_allows_and_its_own_directory() {
+    let _conf = reconfigure(&format!("{POLLING} slurm.conf:AccountingStorageEnforce=limits"));
+    let _account =
+        Undo("sacctmgr -i delete user alice account=small; sacctmgr -i delete account small".into());
+    root("sacctmgr -i add account small GrpTRES=mem=140; sacctmgr -i add user alice account=small");
+    let home = Home::alice();
+    until("the account", || {
+        (home.sh("sbatch --test-only -A small --mem=100 --wrap true").status == 0).then_some(())
+    });
+    let options = "--mem-profile=1s -A small -c2 --mem=100M --mem-profile-max=100M --no-requeue";
+    let script = "echo $SLURM_MEM_PER_NODE >$SLURM_SUBMIT_DIR/had; srun -c2 workload take=120 sleep=$((SLURM_MEM_PER_NODE > 100 ? 1 : 600))";
+    let job = home.submit(options, script).wait();
+    job.await_accounting();
+    assert_has!(home.out(&format!("cd /tmp; memprofile retry $OLDPWD/{}", job.folder())), "--mem=140M");
+    let new = home.job(job.report().text("retry/submitted_as").to_owned());
+    until("the new job's start", || home.has(&new.folder()).then_some(()));
+    new.wait().assert_succeeded();
+    assert_eq!(home.read("had"), "140\n");
 }
 
 #[test]
