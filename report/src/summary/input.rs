@@ -111,11 +111,30 @@ pub fn shared_inputs<'a>(jobs: impl IntoIterator<Item = &'a JobReport>) -> HashS
 
 /// Returns what it has left out.
 pub fn leave_out_shared_inputs(jobs: &mut [JobReport]) -> HashSet<u32> {
-    let shared = shared_inputs(&*jobs);
+    // Each batch may have a directory or a reference of its own, which the other batches do not read.
+    let mut arrays: HashMap<String, Vec<&mut JobReport>> = HashMap::new();
     for job in jobs.iter_mut() {
+        if let Some(array) = job.array() {
+            arrays.entry(array.to_owned()).or_default().push(job);
+        }
+    }
+    let mut left_out = HashSet::new();
+    for elements in arrays.into_values() {
+        let shared = shared_inputs(elements.iter().map(|job| &**job));
+        // Elements that read nothing else differ by their options, and it is the batches that differ by their input.
+        if elements.iter().flat_map(|job| &job.fingerprints).any(|file| !shared.contains(&file.hash)) {
+            for job in elements {
+                job.leave_out_shared(&shared);
+            }
+            left_out.extend(shared);
+        }
+    }
+    let shared = shared_inputs(&*jobs);
+    for job in jobs {
         job.leave_out_shared(&shared);
     }
-    shared
+    left_out.extend(shared);
+    left_out
 }
 
 #[cfg(test)]
@@ -145,6 +164,18 @@ mod tests {
             [("/d/a", 10), ("/d/b", 20)].map(|(name, mib)| reading(&[("/d", 90, 1.0), (name, mib, 1.0)]));
         leave_out_shared_inputs(&mut jobs);
         assert_eq!(jobs.map(|job| job.input_bytes.unwrap().whole_mib()), [10, 20]);
+    }
+
+    #[test]
+    fn so_it_has_when_each_batch_has_a_directory_of_its_own() {
+        let mut jobs = [("7_1", "/d", 10), ("7_2", "/d", 20), ("9_1", "/e", 30), ("9_2", "/e", 40)].map(
+            |(id, batch, mib)| JobReport {
+                job: id.into(),
+                ..reading(&[(batch, 90, 1.0), (&format!("{batch}/{id}"), mib, 1.0)])
+            },
+        );
+        leave_out_shared_inputs(&mut jobs);
+        assert_eq!(jobs.map(|job| job.input_bytes.unwrap().whole_mib()), [10, 20, 30, 40]);
     }
 
     #[test]
