@@ -16,7 +16,8 @@ const SOFTWARE_ENDINGS: [&str; 22] = [
     "so", "sif", "simg", "sqsh", "smk", "nf", "awk",
 ];
 
-const SYSTEM_FOLDERS: [&str; 8] = ["/usr", "/bin", "/lib", "/lib64", "/etc", "/proc", "/sys", "/var/spool"];
+/// Not all of `/usr`, as some sites keep homes and projects there.
+const SYSTEM_FOLDERS: &str = "/bin /lib /lib64 /etc /proc /sys /var/spool /usr/bin /usr/sbin /usr/lib /usr/lib64 /usr/libexec /usr/share /usr/include /usr/local";
 
 /// `--mem-profile-input`.
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -36,6 +37,15 @@ impl Stated {
             None => Ok(Self::Path(text.to_owned())),
         }
     }
+}
+
+/// Fills in `%a`, and `%3a` with zeros before it, as Slurm does in the names of output files.
+pub fn with_index(path: &str, index: &str) -> String {
+    let padded = (1..=9).fold(path.to_owned(), |path, width| {
+        let digits = format!("{index:0>width$}");
+        path.replace(&format!("%{width}a"), &digits).replace(&format!("%0{width}a"), &digits)
+    });
+    padded.replace("%a", index)
 }
 
 /// Of a file, or of all that a directory holds. Links are followed, but not to further directories.
@@ -77,7 +87,9 @@ fn add(input: &mut Input, file: &Metadata) {
 /// Programs, scripts, containers and the system's own files.
 pub fn is_software(path: &Path) -> bool {
     let ending = path.extension().unwrap_or_default().to_string_lossy().to_ascii_lowercase();
-    if SOFTWARE_ENDINGS.contains(&&*ending) || SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder)) {
+    if SOFTWARE_ENDINGS.contains(&&*ending)
+        || SYSTEM_FOLDERS.split(' ').any(|folder| path.starts_with(folder))
+    {
         return true;
     }
     // Some filesystems make every file executable.
@@ -106,6 +118,17 @@ mod tests {
         std::os::unix::fs::symlink(path("all"), path("all/loop")).unwrap();
         assert_eq!(measure(&path("all")).unwrap().bytes, Bytes(42));
         assert_eq!(measure(&path("all/link")).unwrap(), measure(&path("b")).unwrap());
+    }
+
+    #[test]
+    fn an_elements_index_is_filled_in_as_slurm_would() {
+        assert_eq!(with_index("%a/s%3a-%02a.fq", "7"), "7/s007-07.fq");
+    }
+
+    #[test]
+    fn data_under_usr_is_no_software() {
+        assert!(is_software("/usr/share/dict/words".as_ref()));
+        assert!(!is_software("/usr/users/ada/reads.fq".as_ref()));
     }
 
     #[test]

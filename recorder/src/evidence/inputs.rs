@@ -116,7 +116,7 @@ impl InputFinder {
         match stated {
             Some(Stated::Size(bytes)) => found.with(|inputs| inputs.stated_bytes = Some(bytes)),
             Some(Stated::Path(path)) => {
-                let path = directory.join(path.replace("%a", index.unwrap_or_default()));
+                let path = directory.join(input::with_index(&path, index.unwrap_or_default()));
                 finder.worker.post(move |_| {
                     let measured = input::measure(&path).ok();
                     let stated_bytes = measured.as_ref().map(|input| input.bytes);
