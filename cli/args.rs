@@ -220,11 +220,11 @@ pub struct SuggestArgs {
     #[arg(long, value_name = "SIZE")]
     pub default: Option<String>,
 
-    /// The files or directories that the next run will read
+    /// The files or directories that the next run will read, or their size: 4G
     #[arg(long, value_name = "PATH", num_args = 1.., value_hint = ValueHint::AnyPath)]
     pub input: Vec<PathBuf>,
 
-    /// One file for each element of an array; prints a line of sbatch options for each class of size
+    /// One file for each element of an array, or a file that lists them; prints a line of sbatch options for each class of size
     #[arg(long, value_name = "PATH", num_args = 1.., conflicts_with = "input", value_hint = ValueHint::AnyPath)]
     pub array: Vec<PathBuf>,
 

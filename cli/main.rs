@@ -5,6 +5,7 @@ mod child;
 mod commands;
 mod companion;
 mod inherited;
+mod inputs;
 
 use args::{Cli, Command};
 use clap::Parser;

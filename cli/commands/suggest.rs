@@ -1,6 +1,7 @@
 //! `suggest`: options for sbatch on stdout, and what they go by on stderr.
 
 use crate::args::SuggestArgs;
+use crate::inputs::{measure, measure_elements};
 use anyhow::{Context, Result, anyhow, ensure};
 use memprofile_core::input;
 use memprofile_core::records::Input;
@@ -10,7 +11,6 @@ use memprofile_report::history::{self, Answer, History};
 use memprofile_report::summary::{Fingerprint, JobReport, leave_out_shared_inputs};
 use memprofile_report::{output, store};
 use std::collections::HashSet;
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 struct Work {
@@ -24,7 +24,7 @@ struct Work {
 pub fn run(args: SuggestArgs) -> Result<ExitCode> {
     let default =
         args.default.as_deref().map(parse_size).transpose().map_err(|why| anyhow!("--default: {why}"))?;
-    let (mut inputs, elements) = (measure(&args.input)?, measure(&args.array)?);
+    let (mut inputs, elements) = (measure(&args.input)?, measure_elements(&args.array)?);
     inputs.sort_by(|a, b| a.path.cmp(&b.path));
     inputs.dedup();
     let lines = Work::read(&args, default).and_then(|work| match elements.is_empty() {
@@ -43,13 +43,6 @@ pub fn run(args: SuggestArgs) -> Result<ExitCode> {
     };
     output::print(&(lines.join("\n") + "\n"))?;
     Ok(ExitCode::SUCCESS)
-}
-
-fn measure(paths: &[PathBuf]) -> Result<Vec<Input>> {
-    paths
-        .iter()
-        .map(|path| input::measure(path).with_context(|| format!("cannot measure {}", path.display())))
-        .collect()
 }
 
 impl Work {
@@ -82,6 +75,9 @@ impl Work {
                 || !self.shared.contains(&Fingerprint::of(file).hash)
                     && !input::is_software(file.path.as_ref())
         };
+        for file in inputs.iter().filter(|file| !counts(file)) {
+            output::warn(&format!("leaving out {}, which is software or was read by most runs", file.path));
+        }
         let size = inputs.iter().filter(counts).map(|file| file.bytes).reduce(|a, b| a + b);
         self.warn_of_missing_files(inputs.iter().filter(counts).count());
         let answer = self.answer(size)?;

@@ -108,12 +108,31 @@ fn from_accounting_alone_it_sizes_a_run_by_its_input_and_leaves_out_the_referenc
         Vec::from_iter(classes.lines().filter_map(|line| line.split(' ').next())),
         ["--array=1,3", "--array=2"]
     );
+    assert_eq!(desk.out("memprofile suggest align --input 800M"), ran.stdout);
+    desk.out("mv c 'c d'");
+    desk.write("samples.txt", "\u{feff}a\r\nb \r\nc d\r\n\r\n");
+    assert_eq!(desk.out("memprofile suggest align --array samples.txt"), classes);
+    for (list, cause) in [("a\n\nb", "line 2 of samples.txt"), ("sample\na\nb", "cannot measure sample")] {
+        desk.write("samples.txt", list);
+        assert_has(&desk.sh("memprofile suggest align --array samples.txt").stderr, &[cause]);
+    }
     assert_has(
         &desk.sh("memprofile suggest align --input nosuch --default 1G").stderr,
         &["cannot measure nosuch"],
     );
     let next = desk.out("memprofile suggest align");
     assert_has(&desk.out("memprofile usage --by name"), &[next.trim()]);
+}
+
+#[test]
+fn a_trial_on_a_tiny_input_is_not_multiplied_without_bound() {
+    let desk = Desk::new();
+    desk.with_sacct(&[&[
+        ("JobName", "align"),
+        ("Comment", "memprofile[peak=500M limit=2000M oom=0 suggest=600M input=1M]"),
+    ]]);
+    // Twenty times the input, with the margin after one run. In proportion it would be 500 GiB.
+    assert_eq!(desk.out("memprofile suggest align --input 1G"), "--mem=31G\n");
 }
 
 #[test]

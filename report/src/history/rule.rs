@@ -19,6 +19,10 @@ const LEAST_STEP_UP: f64 = 1.2;
 const MARGIN_AFTER_ONE_RUN: f64 = 0.5;
 const FOR_A_NEW_INPUT: Bytes = Bytes::mib(64);
 
+/// A trial on a tiny input is mostly the program's fixed need, so a peak is not scaled beyond both of these.
+const MOST_SCALING: f64 = 10.0;
+const MOST_MEMORY_FOR_INPUT: f64 = 20.0;
+
 pub struct History {
     /// Of the submissions that finished and still count, the newest first.
     peaks: Vec<Bytes>,
@@ -108,7 +112,7 @@ impl History {
             .max()
             .filter(|it| self.peaks.len() >= margin::ENOUGH_RUNS && Some(*it) > highest);
         needs.extend(surprise.map(|too_little| Need::at_least(too_little.times(2.0), Basis::Kill)));
-        let peak = highest.map(|peak| peak.times(self.growth_beyond_the_inputs(input)));
+        let peak = highest.map(|peak| peak.times(self.growth_beyond_the_inputs(peak, input)));
         let is_new_input = input.is_some() && self.fitted_runs < RECENT;
         let peak = peak.map(|peak| if is_new_input { peak + FOR_A_NEW_INPUT } else { peak });
         Outcome { peak, margin: self.margin(input.is_some()), needs, ..Outcome::default() }
@@ -122,14 +126,15 @@ impl History {
     }
 
     /// Runs of much the same size cannot show that the size does not matter.
-    fn growth_beyond_the_inputs(&self, input: Option<f64>) -> f64 {
+    fn growth_beyond_the_inputs(&self, peak: Bytes, input: Option<f64>) -> f64 {
         let Some(((least, largest), input)) =
             self.inputs.zip(input).filter(|((_, largest), input)| input > largest)
         else {
             return 1.0;
         };
         let has_seen_enough = self.fitted_runs >= margin::ENOUGH_RUNS && largest / least >= input / largest;
-        if has_seen_enough { 1.0 } else { input / largest }
+        let most = MOST_SCALING.max(1.0 + MOST_MEMORY_FOR_INPUT * input / in_mib(peak).max(1.0));
+        if has_seen_enough { 1.0 } else { (input / largest).min(most) }
     }
 
     fn by_size(&self, fit: &Fit, input: f64) -> Outcome {
@@ -194,11 +199,11 @@ impl fmt::Display for Answer<'_> {
                     f,
                     "{runs} that finished: a highest peak of {highest}, and a margin of {percent:.0}%"
                 )?;
-                let growth = history.growth_beyond_the_inputs(self.input.map(in_mib));
+                let growth = history.growth_beyond_the_inputs(*highest, self.input.map(in_mib));
                 match history.inputs {
                     _ if self.input.is_none() => {}
                     _ if growth > 1.0 => {
-                        write!(f, "; times {growth:.1}, as this input is so much larger than theirs")?
+                        write!(f, "; times {growth:.1}, as this input is larger than theirs")?
                     }
                     Some(_) => write!(f, "; the size of their inputs does not explain their peaks")?,
                     None => write!(f, "; the size of their inputs is not known")?,
