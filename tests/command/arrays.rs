@@ -21,4 +21,7 @@ fn the_table_shows_each_input_and_rerun_names_those_that_ran_out() {
         ("WorkDir", desk.0.path().to_str().unwrap()),
     ]]);
     assert_eq!(desk.json("8850")["rerun"], "sbatch --array=17,114%9 --mem=8G -plong fit.sh '$(id)'");
+
+    desk.write("fit.sh", "#SBATCH --mem-profile-max=6G\nfit --shards $SLURM_ARRAY_TASK_COUNT");
+    assert_has(&desk.out("memprofile report 8850"), &["--mem-profile-max=8G", "goes by the array's size"]);
 }
