@@ -1,8 +1,10 @@
 """How right the lines are, and what they cost. It prints the tables of docs/code.md."""
 
+import json
 import os
 import re
 import statistics
+import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -149,7 +151,18 @@ def bounds(desk: Desk) -> None:
     measure("1 GiB of debug information", desk.with_debug_information("grid.c", 1 << 30), 0, 3)
 
 
+def crowd(desk: Desk) -> None:
+    """As root, since a user may lock only half a MiB of sample buffers for each CPU that there really is."""
+    folder = desk.new_folder()
+    profiler = ["env", "MEMPROFILE_EVENTS_PER_THREAD=1", desk.memprofile, "run", f"--dir={folder}", "--"]
+    desk.start([*profiler, *desk.command("crowd.c")], as_root=True).communicate()
+    report = json.loads(subprocess.check_output([desk.memprofile, "report", "--json", *folder.iterdir()]))
+    held = sum(line["held_bytes"] for line in report["code"] if line["line"])
+    heading("Ranks", "Peak", "With a line")
+    row(256, f"{report['peak_bytes'] >> 20} MiB", f"{held >> 20} MiB")
+
+
 if __name__ == "__main__":
-    parts = {"lines": lines, "analyses": analyses, "cost": cost, "bounds": bounds}
+    parts = {"lines": lines, "analyses": analyses, "cost": cost, "bounds": bounds, "crowd": crowd}
     for part in sys.argv[1:] or parts:
         parts[part](the_desk())

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # run.sh [TEST...]: tests the attribution to code natively, with the oldest and the newest Python.
 # run.sh pythons: the same test of each Python in between.
-# run.sh bench [PART...]: its benchmark. The parts are lines, analyses, cost and bounds; docs/code.md explains them.
+# run.sh bench [PART...]: its benchmark. The parts are lines, analyses, cost, bounds and crowd; docs/code.md explains them.
 # run.sh tapes: records the tapes that the unit tests replay.
 set -euo pipefail
 shopt -s inherit_errexit
