@@ -105,7 +105,7 @@ pub struct Code {
     /// The last that was recorded, and when.
     recorded: Option<(CodeProfile, f64)>,
     is_all_recorded: bool,
-    largest: Option<(Pid, Vec<Frame>)>,
+    largest: Vec<(Pid, Vec<Frame>)>,
 }
 
 impl Code {
@@ -136,7 +136,7 @@ impl Code {
             started,
             recorded: None,
             is_all_recorded: true,
-            largest: None,
+            largest: Vec::new(),
         })
     }
 
@@ -196,7 +196,10 @@ impl Code {
     /// The process and the stack that held most, if the profile is of this peak.
     pub fn largest_at(&self, peak: &PeakDetail) -> Option<(Pid, Vec<Frame>)> {
         let (profile, _) = self.recorded.as_ref()?;
-        self.largest.clone().filter(|_| profile.bytes >= peak.bytes.times(0.8))
+        // The lines' sizes are estimates, so among processes that are much alike the sampler's sizes decide.
+        let measured =
+            peak.holders.iter().find_map(|holder| self.largest.iter().find(|(pid, _)| *pid == holder.pid));
+        measured.or(self.largest.first()).filter(|_| profile.bytes >= peak.bytes.times(0.8)).cloned()
     }
 
     fn profile(&mut self, is_final: bool) -> Option<[Record; 2]> {

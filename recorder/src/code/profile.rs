@@ -25,11 +25,13 @@ const MOST_STACKS_OF_A_MOMENT: usize = 40;
 /// Of the peak. Less cannot be seen in a chart.
 const SMALLEST_SHARE: f64 = 0.001;
 
+const MOST_LARGEST: usize = 16;
+
 pub struct Profile {
     pub record: CodeProfile,
     pub growth: Vec<LineGrowth>,
-    /// The largest stack of the largest line, and the process that it held most in.
-    pub largest: Option<(Pid, Vec<Frame>)>,
+    /// The largest stacks of the largest line, each with its process. All hold at least half of what the first does.
+    pub largest: Vec<(Pid, Vec<Frame>)>,
     pub is_all_named: bool,
 }
 
@@ -103,9 +105,16 @@ pub fn assemble(answer: &Answer, names: &Names, t_of: impl Fn(u64) -> f64) -> Pr
     let top = record.lines.first().filter(|line| line.held_bytes.0 >= peak / 10).map(|_| 0);
     let of_top =
         held.filter(|(_, (id, _))| top.is_some() && places.get(id).and_then(|place| lines[*place]) == top);
-    let largest = of_top.max_by_key(|(_, (_, bytes))| *bytes).map(|(pid, (id, _))| (pid, stack(id, names)));
+    let mut of_top: Vec<(Pid, StackId, u64)> = of_top.map(|(pid, (id, bytes))| (pid, id, bytes)).collect();
+    of_top.sort_by_key(|(.., bytes)| Reverse(*bytes));
+    let least = of_top.first().map_or(0, |(.., bytes)| bytes / 2);
+    let largest = of_top.iter().take(MOST_LARGEST).filter(|(.., bytes)| *bytes >= least);
+    let largest = largest
+        .map(|(pid, id, _)| (*pid, stack(*id, names)))
+        .filter(|(_, stack)| !stack.is_empty())
+        .collect();
     let is_all_named = by_size.iter().all(|(id, _)| names.stacks.contains_key(id));
-    Profile { record, growth, largest: largest.filter(|(_, stack)| !stack.is_empty()), is_all_named }
+    Profile { record, growth, largest, is_all_named }
 }
 
 /// A moment keeps its largest stacks. The others count for a stack that is only their line, so that the lines add up.
