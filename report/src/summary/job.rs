@@ -456,12 +456,34 @@ fn highest_sum(summaries: &[&NodeSummary], job_started: f64, rows: RowSource) ->
         },
         None => summary.overview_layer(job_started),
     };
+    // A value stands for all the time since the one before, but it was seen only at the end of that.
+    let with_times = |Layer { began, values }: Layer<Bytes>| Layer {
+        began,
+        values: values.into_iter().map(|(t, bytes)| (t, (bytes, began + t))).collect(),
+    };
     let mut highest = (0.0, Bytes::ZERO);
-    each_stretch(&summaries.iter().map(layer).collect::<Vec<_>>(), |t, _, running| {
-        let sum = running.iter().map(|(_, bytes)| *bytes).sum();
-        if sum > highest.1 {
-            highest = (t, sum);
+    each_stretch(&summaries.iter().map(layer).map(with_times).collect::<Vec<_>>(), |_, _, running| {
+        let values = running.iter().map(|(_, value)| *value);
+        let sum = values.clone().map(|(bytes, _)| bytes).sum();
+        if let Some((_, seen)) = values.max_by_key(|(bytes, _)| *bytes).filter(|_| sum > highest.1) {
+            highest = (seen, sum);
         }
     });
     highest
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_peak_of_steps_together_is_dated_by_the_sample_that_saw_it() {
+        let (script, mut step) = (NodeSummary::default(), NodeSummary::default());
+        step.header.started = 0.5;
+        let rows = |summary: &NodeSummary| {
+            let mib = if summary.header.started > 0.0 { 400 } else { 5 };
+            Some(vec![Row { t: 1.0, bytes: Bytes::mib(mib), ..Row::default() }])
+        };
+        assert_eq!(highest_sum(&[&script, &step], 0.0, &rows), (1.5, Bytes::mib(405)));
+    }
 }
