@@ -9,6 +9,7 @@ use super::pace::{Motion, Pace};
 use super::processes::Processes;
 use super::sample::{Opening, Sample};
 use super::warning;
+use super::workers;
 use crate::records::{
     Header, Kinds, LimitChange, LimitHit, Limits, OomEvent, Row, Totals, Usage, Warning, Workers,
 };
@@ -69,16 +70,14 @@ impl Tracker {
         let level = self.levels.measure(sample, self.limits, &self.processes.sums, &changes);
         let now = Moment { kinds: level.kinds, holders: self.processes.sums.holders.clone() };
 
+        let mut kills = self.kills.update(t, &sample.kills, level.vanished, &self.processes);
         if now.total() > self.workers.0.times(1.01) {
             let anon = now.kinds.anon_bytes + now.kinds.swap_bytes.unwrap_or_default();
             let found = self.processes.workers(sample.census.skipped.is_empty().then_some(anon));
-            // At a kill, the last high may be read when some of the workers have gone already.
-            let size = |pool: &Option<Workers>| pool.as_ref().map(|pool| pool.total_bytes);
             let known = self.workers.1.take().filter(|known| known.total_bytes > now.total().times(0.5));
-            self.workers = (now.total(), if size(&known) > size(&found) { known } else { found });
+            self.workers = (now.total(), workers::fuller(known, found, self.kills.count > Some(0)));
         }
 
-        let mut kills = self.kills.update(t, &sample.kills, level.vanished, &self.processes);
         let at_kill = self.take_kills(&mut kills, &now, &level, &mut out);
         let is_at_kill = at_kill.is_some();
         // Between samples, only a kill or a process's own watermark tells who held the memory.

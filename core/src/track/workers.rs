@@ -61,6 +61,14 @@ pub fn find(live: &BTreeMap<Pid, Tracked>, unseen: Bytes) -> Option<Workers> {
     })
 }
 
+/// Of the pool at an earlier high and the pool now. At a kill, the last high may be read when the victim has gone but
+/// its memory has not, and that memory then seems to be the other workers'.
+pub fn fuller(known: Option<Workers>, found: Option<Workers>, had_kill: bool) -> Option<Workers> {
+    let Some((before, now)) = known.as_ref().zip(found.as_ref()) else { return found.or(known) };
+    let has_lost_a_victim = had_kill && before.parent == now.parent && before.count > now.count;
+    if has_lost_a_victim || before.total_bytes > now.total_bytes { known } else { found }
+}
+
 /// R starts its workers through a shell that ends at once. They are then orphans, beside an older process of their task.
 fn starter_of_orphans<'a>(pool: &[&'a Tracked], live: &BTreeMap<Pid, Tracked>) -> Option<&'a Tracked> {
     let oldest = *pool.iter().min_by_key(|it| (it.stat.start_ticks, it.pid))?;
@@ -73,6 +81,14 @@ fn starter_of_orphans<'a>(pool: &[&'a Tracked], live: &BTreeMap<Pid, Tracked>) -
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_victims_memory_does_not_make_a_smaller_pool_the_fuller() {
+        let of = |count, mib| Some(Workers { count, total_bytes: Bytes::mib(mib), ..Workers::default() });
+        assert_eq!(fuller(of(4, 190), of(3, 206), true), of(4, 190));
+        assert_eq!(fuller(of(4, 190), of(3, 206), false), of(3, 206));
+        assert_eq!(fuller(of(4, 190), None, false), of(4, 190));
+    }
 
     /// Each is `(pid, parent, name, MiB, MiB of those that it inherited)`. Gives the parent, count, total and copied.
     fn pool(processes: &[(i32, i32, &str, u64, u64)], unseen: u64) -> Option<(i32, u32, u64, u64)> {
