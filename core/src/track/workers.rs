@@ -65,7 +65,9 @@ pub fn find(live: &BTreeMap<Pid, Tracked>, unseen: Bytes) -> Option<Workers> {
 /// its memory has not, and that memory then seems to be the other workers'.
 pub fn fuller(known: Option<Workers>, found: Option<Workers>, had_kill: bool) -> Option<Workers> {
     let Some((before, now)) = known.as_ref().zip(found.as_ref()) else { return found.or(known) };
-    let has_lost_a_victim = had_kill && before.parent == now.parent && before.count > now.count;
+    // A pool that has grown much since then is another picture altogether.
+    let is_same = before.parent == now.parent && before.total_bytes > now.total_bytes.times(0.67);
+    let has_lost_a_victim = had_kill && is_same && before.count > now.count;
     if has_lost_a_victim || before.total_bytes > now.total_bytes { known } else { found }
 }
 
@@ -87,6 +89,7 @@ mod tests {
         let of = |count, mib| Some(Workers { count, total_bytes: Bytes::mib(mib), ..Workers::default() });
         assert_eq!(fuller(of(4, 190), of(3, 206), true), of(4, 190));
         assert_eq!(fuller(of(4, 190), of(3, 206), false), of(3, 206));
+        assert_eq!(fuller(of(4, 200), of(2, 390), true), of(2, 390));
         assert_eq!(fuller(of(4, 190), None, false), of(4, 190));
     }
 
