@@ -73,9 +73,14 @@ impl Tracker {
         let mut kills = self.kills.update(t, &sample.kills, level.vanished, &self.processes);
         if now.total() > self.workers.0.times(1.01) {
             let anon = now.kinds.anon_bytes + now.kinds.swap_bytes.unwrap_or_default();
-            let found = self.processes.workers(sample.census.skipped.is_empty().then_some(anon));
+            let mut found = self.processes.workers(sample.census.skipped.is_empty().then_some(anon));
+            if self.kills.count > Some(0) {
+                workers::count_the_victim(&mut found, self.workers.1.as_ref());
+            }
+            // At a kill, the last high may be read when some of the workers have gone already.
+            let size = |pool: &Option<Workers>| pool.as_ref().map(|pool| pool.total_bytes);
             let known = self.workers.1.take().filter(|known| known.total_bytes > now.total().times(0.5));
-            self.workers = (now.total(), workers::fuller(known, found, self.kills.count > Some(0)));
+            self.workers = (now.total(), if size(&known) > size(&found) { known } else { found });
         }
 
         let at_kill = self.take_kills(&mut kills, &now, &level, &mut out);

@@ -61,14 +61,14 @@ pub fn find(live: &BTreeMap<Pid, Tracked>, unseen: Bytes) -> Option<Workers> {
     })
 }
 
-/// Of the pool at an earlier high and the pool now. At a kill, the last high may be read when the victim has gone but
-/// its memory has not, and that memory then seems to be the other workers'.
-pub fn fuller(known: Option<Workers>, found: Option<Workers>, had_kill: bool) -> Option<Workers> {
-    let Some((before, now)) = known.as_ref().zip(found.as_ref()) else { return found.or(known) };
-    // A pool that has grown much since then is another picture altogether.
-    let is_same = before.parent == now.parent && before.total_bytes > now.total_bytes.times(0.67);
-    let has_lost_a_victim = had_kill && is_same && before.count > now.count;
-    if has_lost_a_victim || before.total_bytes > now.total_bytes { known } else { found }
+/// For a high at a kill. The victim may have gone while its memory has not, and that then counts for the other workers.
+pub fn count_the_victim(found: &mut Option<Workers>, before: Option<&Workers>) {
+    if let Some((now, before)) = found.as_mut().zip(before)
+        && before.parent == now.parent
+        && before.count == now.count + 1
+    {
+        now.count = before.count;
+    }
 }
 
 /// R starts its workers through a shell that ends at once. They are then orphans, beside an older process of their task.
@@ -85,12 +85,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_victims_memory_does_not_make_a_smaller_pool_the_fuller() {
-        let of = |count, mib| Some(Workers { count, total_bytes: Bytes::mib(mib), ..Workers::default() });
-        assert_eq!(fuller(of(4, 190), of(3, 206), true), of(4, 190));
-        assert_eq!(fuller(of(4, 190), of(3, 206), false), of(3, 206));
-        assert_eq!(fuller(of(4, 200), of(2, 390), true), of(2, 390));
-        assert_eq!(fuller(of(4, 190), None, false), of(4, 190));
+    fn a_pool_that_is_one_short_at_a_kill_still_counts_its_victim() {
+        for (left, expected) in [(3, 4), (2, 2), (5, 5)] {
+            let mut found = Some(Workers { count: left, ..Workers::default() });
+            count_the_victim(&mut found, Some(&Workers { count: 4, ..Workers::default() }));
+            assert_eq!(found.unwrap().count, expected);
+        }
     }
 
     /// Each is `(pid, parent, name, MiB, MiB of those that it inherited)`. Gives the parent, count, total and copied.
