@@ -5,6 +5,7 @@ use super::ruling::Ruling;
 use crate::advice;
 use crate::finding::Kind;
 use crate::summary::{JobReport, NodeReport};
+use memprofile_core::records::{Extent, OomEvent};
 use memprofile_core::units::Bytes;
 
 pub fn rule(job: &JobReport) -> Option<Ruling> {
@@ -12,10 +13,14 @@ pub fn rule(job: &JobReport) -> Option<Ruling> {
     by_its_memory(part).or_else(|| by_its_workers(job, part)).or_else(|| by_its_threads(job, part))
 }
 
+fn first_victim(part: &NodeReport) -> Option<(&OomEvent, &Extent)> {
+    let kill = part.details.oom_events.iter().find(|kill| !kill.collateral)?;
+    Some((kill, part.extents().find(|extent| Some(extent.pid) == kill.pid)?))
+}
+
 fn by_its_memory(part: &NodeReport) -> Option<Ruling> {
     let (node, limit) = (part.details.header.node_memory_bytes?, part.figures.limit_bytes?);
-    let kill = part.details.oom_events.iter().find(|kill| !kill.collateral)?;
-    let extent = part.extents().find(|extent| Some(extent.pid) == kill.pid)?;
+    let (kill, extent) = first_victim(part)?;
     // Many runtimes reserve much and use little. Here the victim's memory can lie nowhere else.
     let was_filling_it =
         extent.reserved_bytes > limit && kill.rss_bytes? > extent.otherwise_reserved_bytes.times(2.0);
@@ -69,8 +74,7 @@ fn by_its_workers(job: &JobReport, part: &NodeReport) -> Option<Ruling> {
 }
 
 fn by_its_threads(job: &JobReport, part: &NodeReport) -> Option<Ruling> {
-    let kill = part.details.oom_events.iter().find(|kill| !kill.collateral)?;
-    let extent = part.extents().find(|extent| Some(extent.pid) == kill.pid)?;
+    let (kill, extent) = first_victim(part)?;
     let (node_cpus, cpus) = cpus_if_by_node(extent.pool_threads, part)?;
     if kill.rss_bytes? - extent.outside_pool_bytes < job.figures.peak_bytes?.times(0.5) {
         return None;
@@ -103,7 +107,7 @@ fn how_to_count(program: &str, what: &str) -> String {
 mod tests {
     use super::super::case::Case;
     use super::*;
-    use memprofile_core::records::{Extent, Workers};
+    use memprofile_core::records::Workers;
     use memprofile_core::units::Pid;
 
     fn reserving(mib: u64, otherwise: u64) -> Case {
