@@ -104,7 +104,7 @@ impl<'a> Requeue<'a> {
             Ok(lowered)
         });
         if fitted.is_err() {
-            let _ = command::output("scancel", &[id], Instant::now() + FOR_A_CALL);
+            cancel(id);
         }
         fitted
     }
@@ -291,7 +291,7 @@ impl<'a> Requeue<'a> {
 
     /// Says whether the job is gone from the queue.
     pub fn cancel(&self) -> bool {
-        command::output("scancel", &[&self.job.job], Instant::now() + FOR_A_CALL).is_ok()
+        cancel(&self.job.job)
     }
 
     /// Returns the jobs that wait for this one again.
@@ -337,4 +337,8 @@ impl<'a> Requeue<'a> {
         let reason = format!("Slurm would not start it with {} ({})", asked.option(), record.reason);
         (is_stuck && self.cancel()).then(|| Retry { reason: Some(reason), ..Retry::default() })
     }
+}
+
+fn cancel(id: &str) -> bool {
+    command::output("scancel", &[id], Instant::now() + FOR_A_CALL).is_ok()
 }
