@@ -89,8 +89,9 @@ fn each_component_of_a_heterogeneous_job_has_its_own_peak_and_comment() {
 #[test]
 fn a_requeued_job_keeps_both_attempts() {
     let home = Home::alice();
-    let script =
-        "if [ -e ready ]; then workload take=100 sleep=0.3; else workload take=300 touch=ready sleep=600; fi";
+    // Without a cgroup, only a sample can show what a script's child held when both are killed.
+    let script = "if [ -e ready ]; then workload take=100 sleep=0.3
+        else workload take=300 sleep=1.2 touch=ready sleep=600; fi";
     let job = home.submit("--mem-profile=1s --requeue", script);
     home.await_file("ready");
     home.out(&format!("scontrol requeue {}", job.id));

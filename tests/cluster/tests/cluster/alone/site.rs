@@ -92,8 +92,10 @@ fn a_cancelled_job_gets_its_comment_only_with_late_comment() {
     let home = Home::alice();
     for (arguments, expected) in [("", "my note"), ("late_comment=on", "my note memprofile[peak=4")] {
         let _undo = plugin_arguments(arguments);
-        let job =
-            home.submit("--mem-profile=1s --comment='my note'", "workload take=40 touch=ready sleep=600");
+        let job = home.submit(
+            "--mem-profile=1s --comment='my note'",
+            "workload take=40 sleep=1.2 touch=ready sleep=600",
+        );
         home.await_file("ready");
         until("the database to know the job", || {
             (home.out(&format!("sacct -nPX -j {} -o user,state", job.id)) == "alice|RUNNING").then_some(())
