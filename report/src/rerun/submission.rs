@@ -1,13 +1,9 @@
-//! The sbatch command for a job that ran out, or for those elements of an array that did.
+//! How a job was submitted, read back from the line that accounting keeps.
 
-use crate::advice::Suggestion;
 use crate::slurm::accounting;
-use crate::store::as_ranges;
 use crate::summary::JobReport;
 use memprofile_core::text::shell_word;
-use memprofile_core::units::{Bytes, parse_size};
 use std::collections::HashSet;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 /// What stands for the script where nothing tells its name.
@@ -26,96 +22,35 @@ const SURELY_SBATCHS: &str = "--array --mem --mem-per-cpu --partition --job-name
 const PERHAPS_SBATCHS: &str = "-A -a -C -c -D -d -e -G -J -N -n -o -p -q -t -w -x --account --chdir --constraint \
     --dependency --error --exclude --export --gpus --mail-type --mail-user --nodelist --nodes --ntasks --output --qos --time";
 
-/// These are others in an array of fewer elements.
-const ARRAY_EXTENT: [&str; 3] = ["SLURM_ARRAY_TASK_COUNT", "SLURM_ARRAY_TASK_MIN", "SLURM_ARRAY_TASK_MAX"];
-
-const LONGEST_SCRIPT: u64 = 4 << 20;
-
 const UNTOLD: &str = "Accounting did not tell how it was submitted, so check the script and add its options.";
 const UNQUOTED: &str = "Accounting drops quotes, so check where the command of --wrap ends.";
-const SPLIT_BY_EXTENT: &str = "The script goes by the array's size or bounds, which are others in this line. Make sure that it does the same work.";
 
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Rerun {
-    /// Each is quoted for a shell.
-    pub words: Vec<String>,
-    /// Where the job ran.
-    pub directory: PathBuf,
-    /// Why it may not do what the first submission did.
+#[derive(Debug, Default, PartialEq)]
+pub struct Submission {
+    pub options: Vec<String>,
+    /// The `%4` of its `--array`.
+    pub throttle: Option<String>,
+    /// `None` with `--wrap`.
+    pub script: Option<String>,
+    arguments: Vec<String>,
+    pub directory: Option<PathBuf>,
     pub doubt: Option<&'static str>,
 }
 
-/// It asks accounting how the array was submitted.
-pub fn of_array(jobs: &[JobReport]) -> Option<Rerun> {
-    let failed: Vec<&JobReport> =
-        jobs.iter().filter(|job| job.figures.ran_out() && !job.runs_again()).collect();
-    let array = failed.first()?.array()?;
-    if !jobs.iter().all(|job| job.array() == Some(array)) {
-        return None;
-    }
-    let memory = Suggestion::covering(failed.iter().filter_map(|job| job.figures.suggestion))?;
-    with_memory(failed, memory)
-}
-
-/// `jobs` are one job, or elements of one array.
-pub fn with_memory(mut jobs: Vec<&JobReport>, memory: Suggestion) -> Option<Rerun> {
-    jobs.sort_by_key(|job| (job.job.len(), &job.job));
-    let first = *jobs.first()?;
-    let ids = as_ranges(jobs.iter().map(|job| job.job.as_str())).pop()?;
-    let here = std::env::current_dir().unwrap_or_default();
-    let commands = recorded_commands(first).flat_map(|command| command.split([' ', '=', '\''])).collect();
-    let submitted =
-        accounting::submission(&first.job, first.job_name.as_deref()).and_then(|[line, directory]| {
-            Submission::read(&line, directory.into(), &commands, &|path| path.is_file())
-        });
-    let mut submission = submitted.unwrap_or_else(|| Submission::guessed(first));
-    let text = submission.with_its_script();
-    if first.array().is_some() && ARRAY_EXTENT.iter().any(|variable| text.contains(variable)) {
-        submission.doubt.get_or_insert(SPLIT_BY_EXTENT);
-    }
-    if stated_maximum(&text).is_some_and(|most| most < memory.per_node) {
-        // sbatch would refuse a request above it.
-        submission.options.push(format!("--mem-profile-max={}", memory.per_node.slurm_size()));
-    }
-    if memory.cpus_per_task.is_some() {
-        submission
-            .options
-            .retain(|option| !option.starts_with("-c") && !option.starts_with("--cpus-per-task"));
-    }
-    let mut words = vec!["sbatch".to_owned()];
-    if let Some((_, indexes)) = ids.split_once('_') {
-        let throttle = submission.throttle.as_deref().unwrap_or_default();
-        words.push(shell_word(&format!("--array={}{throttle}", indexes.trim_matches(['[', ']']))));
-    }
-    words.extend(memory.option().split(' ').map(str::to_owned));
-    let (directory, doubt) = (submission.directory.clone().unwrap_or(here.clone()), submission.doubt);
-    words.extend(submission.words(first, &here));
-    Some(Rerun { words, directory, doubt })
-}
-
-fn recorded_commands(job: &JobReport) -> impl Iterator<Item = &String> {
-    job.parts().flat_map(|part| &part.details.processes).flat_map(|process| &process.command)
-}
-
-/// The last `--mem-profile-max` in the text.
-fn stated_maximum(text: &str) -> Option<Bytes> {
-    let (_, rest) = text.rsplit_once("--mem-profile-max")?;
-    parse_size(rest.trim_start_matches('=').split_whitespace().next()?).ok()
-}
-
-#[derive(Debug, Default, PartialEq)]
-struct Submission {
-    options: Vec<String>,
-    /// The `%4` of its `--array`.
-    throttle: Option<String>,
-    /// `None` with `--wrap`.
-    script: Option<String>,
-    arguments: Vec<String>,
-    directory: Option<PathBuf>,
-    doubt: Option<&'static str>,
-}
-
 impl Submission {
+    pub fn of(job: &JobReport) -> Self {
+        let commands = recorded_commands(job).flat_map(|command| command.split([' ', '=', '\''])).collect();
+        accounting::submission(&job.job, job.job_name.as_deref())
+            .and_then(|[line, directory]| {
+                Self::read(&line, directory.into(), &commands, &|path| path.is_file())
+            })
+            .unwrap_or_else(|| Self::guessed(job))
+    }
+
+    pub fn script_path(&self) -> Option<PathBuf> {
+        Some(self.directory.as_ref()?.join(self.script.as_ref()?))
+    }
+
     /// Slurm has dropped the quotes, so a reading counts only if it ends at `--wrap` or at a script that exists.
     /// `commands` are the words of the commands that the job was seen to run.
     fn read(
@@ -187,18 +122,7 @@ impl Submission {
         }
     }
 
-    /// The script's text as it is now, and after it the options, which override its `#SBATCH` lines.
-    fn with_its_script(&self) -> String {
-        let path =
-            self.directory.as_ref().zip(self.script.as_ref()).map(|(directory, name)| directory.join(name));
-        let mut bytes = Vec::new();
-        if let Some(Ok(file)) = path.map(std::fs::File::open) {
-            let _ = file.take(LONGEST_SCRIPT).read_to_end(&mut bytes);
-        }
-        format!("{}\n{}", String::from_utf8_lossy(&bytes), self.options.join(" "))
-    }
-
-    fn words(self, job: &JobReport, here: &Path) -> Vec<String> {
+    pub fn words(self, job: &JobReport, here: &Path) -> Vec<String> {
         let mut words = self.options;
         let elsewhere = self.directory.filter(|directory| directory != here);
         words.extend(
@@ -221,6 +145,10 @@ impl Submission {
         }
         words
     }
+}
+
+fn recorded_commands(job: &JobReport) -> impl Iterator<Item = &String> {
+    job.parts().flat_map(|part| &part.details.processes).flat_map(|process| &process.command)
 }
 
 fn option_name(word: &str) -> &str {
