@@ -1,14 +1,18 @@
 //! The inputs that `suggest` is given: files, directories, a size, or a file that lists them.
 
 use anyhow::{Context, Result, ensure};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use memprofile_core::input;
 use memprofile_core::records::Input;
-use memprofile_core::units::parse_size;
+use memprofile_core::units::{Bytes, parse_size};
+use memprofile_report::output;
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-const LONGEST_LIST: u64 = 16 << 20;
+const LONGEST_LIST: Bytes = Bytes::mib(16);
 
 /// A list has the name of a file in one of its first lines.
 const LINES_TO_TELL_A_LIST: usize = 3;
@@ -20,13 +24,30 @@ pub fn measure(paths: &[PathBuf]) -> Result<Vec<Input>> {
 /// One for each element of an array.
 pub fn measure_elements(paths: &[PathBuf]) -> Result<Vec<Input>> {
     let [list] = paths else { return measure(paths) };
-    let Some(lines) = lines_of_list(list) else { return measure(paths) };
-    let of_line = |line: &String| {
-        ensure!(!line.is_empty(), "it is empty, so it is not clear which element the next line is for");
-        measure_one(line.as_ref())
+    if list.is_dir() || !list.exists() {
+        return measure(paths);
+    }
+    let text = read_start(list).with_context(|| format!("cannot read {}", list.display()))?;
+    let lines = || {
+        text.trim_ascii_end()
+            .split(|byte| *byte == b'\n')
+            .map(|line| Path::new(OsStr::from_bytes(line.trim_ascii())))
+    };
+    // A data file may well have a line that is `.` or `/`.
+    if !lines().take(LINES_TO_TELL_A_LIST).any(|line| line.file_name().is_some() && line.exists()) {
+        output::warn(&format!(
+            "taking {} for the input of one element, as its first lines name no file",
+            list.display()
+        ));
+        return measure(paths);
+    }
+    ensure!(text.len() as u64 <= LONGEST_LIST.0, "the list {} is longer than {LONGEST_LIST}", list.display());
+    let of_line = |line: &Path| {
+        ensure!(line != Path::new(""), "it is empty, so it is not clear which element the next line is for");
+        measure_one(line)
     };
     (1..)
-        .zip(&lines)
+        .zip(lines())
         .map(|(number, line)| of_line(line).with_context(|| format!("line {number} of {}", list.display())))
         .collect()
 }
@@ -43,14 +64,11 @@ fn measure_one(path: &Path) -> Result<Input> {
     }
 }
 
-/// `None` for a file that is itself the input.
-fn lines_of_list(path: &Path) -> Option<Vec<String>> {
-    path.metadata().ok().filter(|about| about.len() <= LONGEST_LIST)?;
-    let mut text = String::new();
-    File::open(path).ok()?.take(LONGEST_LIST).read_to_string(&mut text).ok()?;
-    let lines = text.trim_start_matches('\u{feff}').trim_end().lines();
-    let lines: Vec<String> = lines.map(|line| line.trim().to_owned()).collect();
-    // A data file may well have a line that is `.` or `/`.
-    let names_a_file = |line: &String| Path::new(line).file_name().is_some() && Path::new(line).exists();
-    lines.iter().take(LINES_TO_TELL_A_LIST).any(names_a_file).then_some(lines)
+/// One byte more than a list may have.
+fn read_start(path: &Path) -> std::io::Result<Vec<u8>> {
+    let decoded =
+        DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(File::open(path)?);
+    let mut text = Vec::new();
+    decoded.take(LONGEST_LIST.0 + 1).read_to_end(&mut text)?;
+    Ok(text)
 }

@@ -112,6 +112,14 @@ fn from_accounting_alone_it_sizes_a_run_by_its_input_and_leaves_out_the_referenc
     desk.out("mv c 'c d'");
     desk.write("samples.txt", "\u{feff}a\r\nb \r\nc d\r\n\r\n");
     assert_eq!(desk.out("memprofile suggest align --array samples.txt"), classes);
+    desk.out(r"ln -s b $(printf 'b\351'); printf 'a\nb\351\nc d\n' >latin; iconv -t UTF-16 <(printf 'a\nb\nc d') >wide");
+    for list in ["latin", "wide", "<(cat samples.txt)"] {
+        assert_eq!(desk.out(&format!("memprofile suggest align --array {list}")), classes, "{list}");
+    }
+    let long = desk.sh("yes a | head -c 17M >long; memprofile suggest align --array long");
+    assert_has(&long.stderr, &["the list long is longer than 16 MiB"]);
+    let elsewhere = desk.sh("echo moved/a >old; memprofile suggest align --array old");
+    assert_has(&elsewhere.stderr, &["taking old for the input of one element"]);
     for (list, cause) in [("a\n\nb", "line 2 of samples.txt"), ("sample\na\nb", "cannot measure sample")] {
         desk.write("samples.txt", list);
         assert_has(&desk.sh("memprofile suggest align --array samples.txt").stderr, &[cause]);
