@@ -86,6 +86,10 @@ impl Processes {
         workers::find(&self.live, anon.unwrap_or_default() - seen)
     }
 
+    pub fn have_outgrown(&self, pool: &Workers) -> bool {
+        workers::is_outgrown(pool, &self.live)
+    }
+
     /// For the next row.
     pub fn take_resized(&mut self) -> Vec<(Pid, Bytes)> {
         let holders = &self.sums.holders;

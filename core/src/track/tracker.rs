@@ -72,15 +72,7 @@ impl Tracker {
 
         let mut kills = self.kills.update(t, &sample.kills, level.vanished, &self.processes);
         if now.total() > self.workers.0.times(1.01) {
-            let anon = now.kinds.anon_bytes + now.kinds.swap_bytes.unwrap_or_default();
-            let mut found = self.processes.workers(sample.census.skipped.is_empty().then_some(anon));
-            if self.kills.count > Some(0) {
-                workers::count_the_victim(&mut found, self.workers.1.as_ref());
-            }
-            // At a kill, the last high may be read when some of the workers have gone already.
-            let size = |pool: &Option<Workers>| pool.as_ref().map(|pool| pool.total_bytes);
-            let known = self.workers.1.take().filter(|known| known.total_bytes > now.total().times(0.5));
-            self.workers = (now.total(), if size(&known) > size(&found) { known } else { found });
+            self.look_for_workers(&now, sample);
         }
 
         let at_kill = self.take_kills(&mut kills, &now, &level, &mut out);
@@ -163,6 +155,21 @@ impl Tracker {
             tasks: self.processes.task_peaks(),
             ..self.levels.totals()
         }
+    }
+
+    fn look_for_workers(&mut self, now: &Moment, sample: &Sample) {
+        let anon = now.kinds.anon_bytes + now.kinds.swap_bytes.unwrap_or_default();
+        let mut found = self.processes.workers(sample.census.skipped.is_empty().then_some(anon));
+        if self.kills.count > Some(0) {
+            workers::count_the_victim(&mut found, self.workers.1.as_ref());
+        }
+        // At a kill, the last high may be read when some of the workers have gone already.
+        let still_holds = |known: &Workers| {
+            known.total_bytes > now.total().times(0.5) && !self.processes.have_outgrown(known)
+        };
+        let known = self.workers.1.take().filter(still_holds);
+        let size = |pool: &Option<Workers>| pool.as_ref().map(|pool| pool.total_bytes);
+        self.workers = (now.total(), if size(&known) > size(&found) { known } else { found });
     }
 
     /// Returns the step at the instant of the kill at which it held the most.

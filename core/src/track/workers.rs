@@ -61,6 +61,12 @@ pub fn find(live: &BTreeMap<Pid, Tracked>, unseen: Bytes) -> Option<Workers> {
     })
 }
 
+/// Whether a worker has since become so large that the pool's figures no longer describe it.
+pub fn is_outgrown(pool: &Workers, live: &BTreeMap<Pid, Tracked>) -> bool {
+    let mut workers = live.values().filter(|it| it.stat.name == pool.name && it.pid != pool.parent);
+    workers.any(|it| it.own() > pool.largest_bytes.times(1.5))
+}
+
 /// For a high at a kill. The victim may have gone while its memory has not, and that then counts for the other workers.
 pub fn count_the_victim(found: &mut Option<Workers>, before: Option<&Workers>) {
     if let Some((now, before)) = found.as_mut().zip(before)
@@ -93,8 +99,8 @@ mod tests {
         }
     }
 
-    /// Each is `(pid, parent, name, MiB, MiB of those that it inherited)`. Gives the parent, count, total and copied.
-    fn pool(processes: &[(i32, i32, &str, u64, u64)], unseen: u64) -> Option<(i32, u32, u64, u64)> {
+    /// Each is `(pid, parent, name, MiB, MiB of those that it inherited)`.
+    fn live(processes: &[(i32, i32, &str, u64, u64)]) -> BTreeMap<Pid, Tracked> {
         let live = processes.iter().map(|&(pid, parent, name, anon, inherited)| {
             let mut it = Tracked::new(Pid(pid), None, 0.0);
             it.stat.parent = Pid(parent);
@@ -105,7 +111,12 @@ mod tests {
             it.inherited_at_first = Bytes::mib(inherited);
             (it.pid, it)
         });
-        let found = find(&live.collect(), Bytes::mib(unseen))?;
+        live.collect()
+    }
+
+    /// Its parent, count, total and what was copied.
+    fn pool(processes: &[(i32, i32, &str, u64, u64)], unseen: u64) -> Option<(i32, u32, u64, u64)> {
+        let found = find(&live(processes), Bytes::mib(unseen))?;
         Some((found.parent.0, found.count, found.total_bytes.whole_mib(), found.copied_bytes.whole_mib()))
     }
 
@@ -121,6 +132,15 @@ mod tests {
         assert_eq!(pool(&make, 0), Some((2, 2, 150, 0)));
         assert_eq!(pool(&[(2, 1, "solve", 90, 0), (3, 1, "solve", 90, 0)], 0), None);
         assert_eq!(pool(&[(2, 1, "sh", 1, 0), (3, 2, "R", 90, 0), (4, 2, "R", 9, 0)], 0), None);
+    }
+
+    #[test]
+    fn a_pool_is_outgrown_by_a_worker_but_not_by_its_parent() {
+        let with =
+            |parent, worker| live(&[(2, 1, "py", parent, 0), (3, 2, "py", worker, 0), (4, 2, "py", 50, 0)]);
+        let known = find(&with(20, 100), Bytes::ZERO).unwrap();
+        assert!(is_outgrown(&known, &with(20, 290)));
+        assert!(!is_outgrown(&known, &with(20, 120)) && !is_outgrown(&known, &with(290, 100)));
     }
 
     #[test]
