@@ -35,7 +35,7 @@ plan() {
             causes::uncontained causes::healthy \
             --skip by_cgroup --skip reclaimable_slab --skip under_strace --skip at_a_kill
         alone site:: faults:: daemons:: snakemake:: ceilings::under code:: retry:: rescue:: sizing:: every_job:: gpus:: --skip under_a_rate_limit --skip by_cgroup --skip files_oom --skip nodes_epilog --skip tmpfs_container \
-            --skip with_r_ --skip in_a_guest --skip a_job_of_scrontabs --skip sizing::the_first_batch
+            --skip with_r_ --skip in_a_guest --skip a_job_of_scrontabs --skip sizing::the_first_batch --skip growth_of_a_fifth
         ;;
     22.05-v1)
         together basics:: peaks::with_a_watermark::all_twelve oom:: victim::the_victim figures::a_scratch figures::lazily \
@@ -56,7 +56,8 @@ plan() {
     linux-5.10) together peaks::without_a_watermark basics::a_kill ;;
     slow)
         together totals::reclaimable a_sorts_setting
-        alone site::a_job_of_scrontabs when_the_node_dies python::ten_times_of_ten under_a_rate_limit retry::by_cgroup_a_java sizing::the_first_batch
+        alone site::a_job_of_scrontabs when_the_node_dies python::ten_times_of_ten under_a_rate_limit retry::by_cgroup_a_java sizing::the_first_batch \
+            growth_of_a_fifth
         ;;
     esac
 }

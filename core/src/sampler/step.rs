@@ -8,7 +8,7 @@ use super::source::Source;
 use crate::track::headroom::{Headroom, MARGIN};
 use crate::track::pace::Due;
 use crate::track::sample::{Opening, Sample};
-use crate::track::{SECONDS_TO_WAIT_FOR_NAMES, Tracker};
+use crate::track::{Message, SECONDS_TO_WAIT_FOR_NAMES, Tracker};
 use crate::units::Bytes;
 use std::time::Duration;
 
@@ -32,6 +32,8 @@ pub struct Step {
     is_full: bool,
     /// A sample that is wanted as soon as there is room, and whether it is urgent.
     owed: Option<bool>,
+    /// Whether the last sample called for the job's signal, which must not wait for more room.
+    has_fresh_warning: bool,
     reserve: Option<Reserve>,
     pub signaller: Signaller,
 }
@@ -48,6 +50,7 @@ impl Step {
             room: None,
             is_full: false,
             owed: None,
+            has_fresh_warning: false,
             reserve: is_limited.then(Reserve::take).flatten(),
             signaller,
         }
@@ -82,7 +85,8 @@ impl Step {
 
     fn look_at_room(&mut self) {
         self.room = self.source.room();
-        let must_look = |room: &Bytes| *room >= ROOM_FOR_A_WARNING && self.tracker.owes_a_warning();
+        let is_warning = self.has_fresh_warning || self.tracker.owes_a_warning();
+        let must_look = |room: &Bytes| *room >= ROOM_FOR_A_WARNING && is_warning;
         let room = self.room.filter(must_look).map(|room| room.max(MARGIN)).or(self.room);
         self.is_full = !self.headroom.permits(self.source.now(), room, self.source.has_unsampled_kill());
     }
@@ -135,7 +139,9 @@ impl Step {
         let start = thread_time();
         let least_room = self.room.filter(|room| *room < AMPLE && !is_urgent).map(|_| self.headroom.enough);
         let sample = self.source.sample(is_urgent, self.budget.credit(), least_room);
-        outbox.extend(self.tracker.observe(&sample));
+        let messages = self.tracker.observe(&sample);
+        self.has_fresh_warning = messages.iter().any(|message| matches!(message, Message::Warning(_)));
+        outbox.extend(messages);
         self.signaller.follow(&self.source, &sample.census.born);
         if self.tracker.kill_count() > Some(0) {
             self.signaller.take_counted_kill(&self.source);

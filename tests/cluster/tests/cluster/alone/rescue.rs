@@ -25,6 +25,19 @@ fn by_cgroup_a_simulation_checkpoints_on_the_warning_and_resumes_with_more() {
 }
 
 #[test]
+fn growth_of_a_fifth_a_second_is_warned_of_in_time_under_a_small_limit() {
+    let home = Home::alice();
+    let growth = "take=2 sleep=0.1 ".repeat(40);
+    let was_warned = |run: &u32| {
+        let start = format!("take={} sleep=1.{}", 42 + 2 * run, run % 10);
+        let ran = home.sh(&format!("srun --mem=100M --mem-profile-signal=USR1 workload {start} {growth}"));
+        ran.stderr.contains("User defined signal 1")
+    };
+    let late: Vec<u32> = (0..20).filter(|run| !was_warned(run)).collect();
+    assert!(late.len() <= 1, "the warning came too late in the runs {late:?}");
+}
+
+#[test]
 fn the_warning_goes_to_the_steps_or_to_the_script_and_comes_once() {
     let home = Home::alice();
     home.write("grow.sh", "trap 'echo step heard' USR1; (trap '' USR1; exec workload take=50 sleep=1 take=35 sleep=2) & wait; wait");
