@@ -10,7 +10,7 @@ shopt -s inherit_errexit
 cd "$repository/tests/code"
 
 need_packages build-essential gfortran mpich libmpich-dev perl r-base-core
-need_tools pandas==3.1.2 nbclient ipykernel
+need_tools pandas==3.1.2 cloudpickle==3.1.3 nbclient ipykernel
 profile=${LAB_PROFILE:-lab}
 need_builder
 (cd "$repository" && cargo zigbuild --quiet --locked --profile "$profile" --target "$triple.$oldest_glibc" --package memprofile)

@@ -76,6 +76,19 @@ class Python(unittest.TestCase):
             self.assertEqual((top["cell"], top["line"], top["source"]), (2, 2, "held = b'x' * (400 << 20)"))
             self.assertIn("cell 2, line 2", text(profiled))
 
+    def test_a_function_that_was_pickled_for_a_worker_has_its_file_and_text(self):
+        worker = "import pickle, sys; pickle.load(sys.stdin.buffer)()"
+        lines = [
+            "import cloudpickle, subprocess, sys, time",
+            "def work():",
+            "    held = b'x' * (300 << 20)",
+            "    time.sleep(0.5)",
+            f"subprocess.run([sys.executable, '-c', {worker!r}], input=cloudpickle.dumps(work))",
+        ]
+        top = named(desk.profile(["python3", desk.write("sender.py", "\n".join(lines))]))[0]
+        self.assertTrue(top["file"].endswith("/sender.py"), top)
+        self.assertEqual((top["line"], top["source"]), (3, lines[2].strip()))
+
     def test_source_has_its_text_however_it_was_saved(self):
         source = "x = b'x' * (300 << 20)  # größe\nimport time; time.sleep(0.2)\n"
         for content in [source.encode("utf-8-sig"), source.replace("\n", "\r").encode()]:

@@ -1,7 +1,7 @@
 //! Tells the user's own code from libraries and runtimes, by name. Pure.
 
 pub fn is_python_library(file: &str) -> bool {
-    let is_typed_in = ["<string>", "<stdin>", "<ipython-input-", "<python-input-"]
+    let is_typed_in = ["<string>", "<stdin>", "<ipython-input-", "<python-input-", "<dynamic-code>"]
         .iter()
         .any(|start| file.starts_with(start));
     let folders = ["/site-packages/", "/dist-packages/", "/lib/python", "/lib64/python"];

@@ -4,6 +4,7 @@ use super::layout::{LAST_DEBUG_OFFSET, Layout};
 use super::line_table::LineTable;
 use super::notebook::{self, Cells};
 use super::objects::Objects;
+use super::pickled::{self, Scripts};
 use crate::code::clock::MILLISECOND;
 use crate::code::memory::{Fields, Memory};
 use crate::code::module::{Function, Source};
@@ -50,6 +51,7 @@ pub struct CPython {
     codes: FxHashMap<u64, Code>,
     cached_lines: usize,
     cells: Cells,
+    scripts: Scripts,
 }
 
 struct Code {
@@ -108,6 +110,7 @@ impl CPython {
             codes,
             cached_lines: 0,
             cells,
+            scripts: Scripts::default(),
         })
     }
 
@@ -245,7 +248,7 @@ impl CPython {
         let text = |address| Some(shorten(&self.objects().text(address, LONGEST_NAME)?, LONGEST_TEXT));
         let (file, name) = (text(file)?, text(name)?);
         let is_library = is_python_library(&file);
-        let function = self.function(file, name, caller);
+        let function = self.function(file, name, first_line as usize, caller);
         let length = self
             .memory
             .word(table, self.layout.text.length)
@@ -262,7 +265,7 @@ impl CPython {
         })
     }
 
-    fn function(&mut self, file: String, name: String, caller: u64) -> Function {
+    fn function(&mut self, file: String, name: String, first_line: usize, caller: u64) -> Function {
         let mut function = Function { language: "python", file, name, ..Function::default() };
         if let Some(hash) = notebook::hash_in(&function.file) {
             if self.cells.get(hash, &self.origin).is_none() {
@@ -272,6 +275,11 @@ impl CPython {
                 function.cell = cell.number;
                 function.source = Source::Text(cell.text);
                 function.file = cell.notebook.unwrap_or(function.file);
+            }
+        } else if function.file == pickled::FILE {
+            if let Some(script) = self.scripts.defining(&function.name, first_line, &self.origin) {
+                function.file = script.path.clone();
+                function.source = Source::Text(script.text.clone());
             }
         } else if function.file == "<string>" {
             let mut arguments = self.origin.arguments.iter();

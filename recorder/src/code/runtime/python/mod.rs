@@ -5,6 +5,7 @@ mod layout;
 mod line_table;
 mod notebook;
 mod objects;
+mod pickled;
 
 use super::{Attached, Candidate, Runtime};
 use interpreter::CPython;
