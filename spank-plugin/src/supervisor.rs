@@ -333,7 +333,9 @@ impl Host for Supervisor {
     }
 
     fn finish(&mut self, info: &StepInfo, end: Option<&End>, link: Option<UnixStream>) {
-        let lingers = info.retries() && self.heard.contains(&Signal::Lingers);
+        // On a busy node, the step's time can be up before the recorder has even begun its retry.
+        let is_late = end.is_some() && link.is_some() && !self.heard.contains(&Signal::Done);
+        let lingers = info.retries() && (is_late || self.heard.contains(&Signal::Lingers));
         let is_done = lingers || self.heard.contains(&Signal::Done);
         if let Some(Err(error)) = link.filter(|_| lingers).map(|link| self.leave_to_reaper(link)) {
             log::to_slurmd(&format!("cannot let the retry of job {} go on: {error}", info.header.job));
