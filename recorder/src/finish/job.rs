@@ -110,6 +110,7 @@ impl Ending {
     /// Returns the whole job, and whether its files are kept.
     pub(super) fn write_report(&mut self, waits_for_steps: bool, deadline: u64) -> Option<(JobReport, bool)> {
         let job_folder = self.recording.destination.job_folder.clone();
+        let attempt = self.recording.destination.attempt;
         let may_go = self.recording.info.settings.files == Keep::Oom && !self.must_keep_files;
         let is_worth_keeping = move |job: &JobReport| {
             !may_go
@@ -138,7 +139,8 @@ impl Ending {
                     std::thread::sleep(POLL);
                     continue;
                 }
-                let mut job = store::load_job(Path::new(&job_folder), None).map_err(std::io::Error::other)?;
+                let mut job = store::load_job_as_of(Path::new(&job_folder), None, attempt)
+                    .map_err(std::io::Error::other)?;
                 store::consult_siblings(&mut job, last_round.min(Instant::now() + FOR_SIBLINGS));
                 if !is_worth_keeping(&job) {
                     files.remove_all();

@@ -5,6 +5,7 @@ use crate::controller::JobRecord;
 use crate::retry::{self, Requeue};
 use crate::wording;
 use crate::worker::Worker;
+use memprofile_core::records::layout::attempt_folder;
 use memprofile_core::records::{Record, Retry};
 use memprofile_report::summary::JobReport;
 use std::sync::mpsc::{self, Receiver, TryRecvError};
@@ -34,13 +35,13 @@ impl Ending {
             outcomes.recv_timeout(self.by(FOR_THE_RETRY).saturating_duration_since(Instant::now())).ok();
         let has_decided = first.is_some();
         if let Some(outcome) = first {
-            self.record_retry(outcome);
+            self.announce_retry(outcome);
         }
         self.retrying = match outcomes.try_recv() {
             Err(TryRecvError::Disconnected) => None,
             next => {
                 if let Ok(outcome) = next {
-                    self.record_retry(outcome);
+                    self.announce_retry(outcome);
                 }
                 Some(Retrying { outcomes, job: (!has_decided).then(|| job.clone()) })
             }
@@ -54,7 +55,12 @@ impl Ending {
         for outcome in outcomes {
             self.began = Instant::now();
             self.has_files = self.recording.disk.is_some();
-            self.record_retry(outcome);
+            self.record_retry(outcome.clone());
+            // The job's output and its comment now belong to that attempt.
+            if self.has_next_attempt_begun() {
+                continue;
+            }
+            self.recording.stderr.say(wording::retry(&outcome));
             if let Some(job) = job.take().filter(|_| self.recording.info.settings.comment) {
                 let record = JobRecord::ask(&job.job, Instant::now() + retry::FOR_A_CALL);
                 self.began = Instant::now();
@@ -64,8 +70,17 @@ impl Ending {
         }
     }
 
-    fn record_retry(&mut self, retry: Retry) {
+    fn has_next_attempt_begun(&self) -> bool {
+        let destination = &self.recording.destination;
+        self.has_files && attempt_folder(destination.job_folder.as_ref(), destination.attempt + 1).exists()
+    }
+
+    fn announce_retry(&mut self, retry: Retry) {
         self.recording.stderr.say(wording::retry(&retry));
+        self.record_retry(retry);
+    }
+
+    fn record_retry(&mut self, retry: Retry) {
         self.recording.timeline.add(Record::Retry(retry));
         self.save_summary(FOR_STDERR);
         self.write_report(false, FOR_STDERR);

@@ -79,10 +79,15 @@ fn drop_copies<T, K: Eq + Hash>(
 
 /// The latest attempt in `folder`, with the figures of the earlier ones.
 pub fn load_job(folder: &Path, step: Option<StepId>) -> Result<JobReport> {
+    load_job_as_of(folder, step, u32::MAX)
+}
+
+/// As if no attempt had followed this one.
+pub fn load_job_as_of(folder: &Path, step: Option<StepId>, attempt: u32) -> Result<JobReport> {
     let listing = Listing::of(folder)?;
     let mut attempts = Vec::from_iter(load_attempt(folder, &listing, step, None)?);
     let typed_cpus = attempts.first().and_then(JobReport::typed_cpus_per_task);
-    for later in listing.attempts.values() {
+    for (_, later) in listing.attempts.range(..=attempt) {
         attempts.extend(load_attempt(later, &Listing::of(later)?, step, typed_cpus)?);
     }
     let Some(mut latest) = attempts.pop() else {

@@ -14,7 +14,7 @@ mod siblings;
 pub use find::{Found, find};
 pub use from_comment::{NoAnswer, report as from_comment, site_of};
 pub use job_id::as_ranges;
-pub use load::{Target, load_all, load_job, open_regular, rows, rows_and_processes};
+pub use load::{Target, load_all, load_job, load_job_as_of, open_regular, rows, rows_and_processes};
 pub use siblings::consult_siblings;
 
 use crate::output;
