@@ -1,3 +1,4 @@
+use memprofile_cluster::admin::plugin_arguments;
 use memprofile_cluster::{Home, Job, assert_has, assert_near};
 
 /// Holds so many MiB for two seconds, and prints what the kernel says that it holds in all.
@@ -36,6 +37,7 @@ fn the_first_screen_names_the_victim_its_file_and_its_line() {
 
 #[test]
 fn ten_times_of_ten() {
+    let _undo = plugin_arguments("bypass_yama=on");
     (0..10).for_each(|_| assert_the_victims_file_and_line_are_named());
 }
 

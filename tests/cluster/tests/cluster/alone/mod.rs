@@ -34,5 +34,7 @@ fn assert_unharmed(job: &Job) {
 fn assert_nodes_are_clean() {
     until("idle nodes", || (root("sinfo -h -o %T") == "idle").then_some(()));
     until("the recorders' end", || recorders().is_empty().then_some(()));
-    assert_eq!(root("find /sys/fs/cgroup -name 'memprofile*'"), "");
+    // After a retry, that happens only once the recorder has ended.
+    let cgroups = || root("find /sys/fs/cgroup -ignore_readdir_race -name 'memprofile*'");
+    until("the removal of their cgroups", || cgroups().is_empty().then_some(()));
 }

@@ -141,18 +141,25 @@ fn a_sites_default_retries_unless_the_job_says_otherwise() {
 
 /// All die within a second or two.
 fn assert_forty_come_back(settings: &str) {
-    let nodes = "NodeName=n[1-2] NodeHostname=lab NodeAddr=127.0.0.1 Port=[17001-17002] CPUs=40 RealMemory=10000 Gres=gpu:2";
-    let _conf = reconfigure(&format!("{POLLING} 'slurm.conf:{nodes}' {settings}"));
+    let nodes = [1, 2]
+        .map(|n| format!("NodeName=n{n} NodeHostname=lab NodeAddr=127.0.0.1 Port=1700{n} CPUs=40 RealMemory=10000 Gres=gpu:2"))
+        .join("\n");
+    let _conf = reconfigure(&format!("'slurm.conf:{nodes}' {settings}"));
     let home = Home::alice();
     home.out("mkdir met");
     let script = "[ $SLURM_RESTART_COUNT ] || workload meet=40:met take=30 sleep=600 || exit; echo $SLURM_MEM_PER_NODE >had-$SLURM_ARRAY_TASK_ID";
     let array = submit(&home, "--array=1-40 --mem=20M --mem-profile-code=off", script);
     for index in 1..=40 {
         home.await_file(&format!("had-{index}"));
-        let first = home.read(&format!("memprofile-{}_{index}/report.txt", array.id));
-        let first = first.split_whitespace().collect::<Vec<_>>().join(" ");
+        // Under a rate limit, the call that confirms the requeue can be answered after the job has run again.
+        let first = until("the first attempt's report of its retry", || {
+            let text = home.read(&format!("memprofile-{}_{index}/report.txt", array.id));
+            let words = text.split_whitespace().collect::<Vec<_>>().join(" ");
+            words.contains("requeued with --mem=").then_some(words)
+        });
         let said = word_after(&first, "requeued with --mem=");
         assert_eq!(said, home.out(&format!("cat had-{index}")) + "M");
+        assert_has!(first, "ran out of memory");
     }
     array.wait();
     assert_nodes_are_clean();
@@ -160,7 +167,7 @@ fn assert_forty_come_back(settings: &str) {
 
 #[test]
 fn forty_elements_that_die_together_all_come_back_with_more() {
-    assert_forty_come_back("slurm.conf:AuthInfo=cred_expire=30");
+    assert_forty_come_back(&format!("{POLLING} slurm.conf:AuthInfo=cred_expire=30"));
 }
 
 #[test]
@@ -197,7 +204,7 @@ fn by_cgroup_a_java_heap_that_follows_the_limit_is_retried() {
     let home = Home::alice();
     home.write(
         "Hold.java",
-        "class Hold { public static void main(String[] a) { var all = new byte[1200][]; \
+        "class Hold { public static void main(String[] a) { var all = new byte[1600][]; \
         for (int i = 0; i < all.length; i++) all[i] = new byte[100_000]; } }",
     );
     let job = submit(
@@ -288,6 +295,7 @@ fn no_fault_between_the_calls_holds_loops_or_revives_a_job() {
     let cancelled = ["requeue", "update"].map(|call| with_fault(call, "scancel JOB"));
     let replaced = ["requeue", "update"].map(|call| with_fault(call, die));
     let died_twice = with_fault("update", &format!("echo '{die}' >$hook; {die}"));
+    let too_slow_for_its_step = with_fault("requeue", "kill -STOP $PPID; sleep 7; kill -CONT $PPID");
     let refused = with_fault("update", "echo Job violates accounting/QOS policy >&2; exit 1");
 
     for job in cancelled {
@@ -296,6 +304,8 @@ fn no_fault_between_the_calls_holds_loops_or_revives_a_job() {
     }
     assert_stops(refused, &[100.0], "violates");
     replaced.into_iter().for_each(assert_finishes_at_its_second_attempt);
+    home.await_file(&format!("{}/attempt-2", too_slow_for_its_step.folder()));
+    assert_finishes_at_its_second_attempt(too_slow_for_its_step);
     let died_twice = died_twice.wait();
     died_twice.assert_succeeded();
     assert!(

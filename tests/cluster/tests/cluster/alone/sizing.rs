@@ -10,7 +10,6 @@ const ALIGN: &str = "srun workload label=reference label=$batch/$SLURM_ARRAY_TAS
 
 #[test]
 fn the_first_batch_has_one_kill_for_an_element_at_most_and_the_next_none() {
-    let _conf = reconfigure(POLLING);
     let home = Home::alice();
     let sizes = [20, 220, 28, 35, 90, 41, 47, 140, 52, 75, 58, 110];
     home.out("mkdir first second; truncate -s 3G reference");
