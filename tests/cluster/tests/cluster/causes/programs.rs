@@ -39,7 +39,7 @@ fn a_rank_that_leaks_is_named_and_the_option_for_the_time_limit_carries_it_throu
     // mpirun crashes where the host does not have its node's name, unless it leaves Slurm out.
     let script = "export PRTE_MCA_ras=^slurm PRTE_MCA_plm=^slurm
         mpirun -n 3 --oversubscribe --bind-to none --mca pml ob1 --mca btl self,sm python3 solve.py";
-    let killed = home.batch("-n 3 -t 3 --mem=200M", script);
+    let killed = home.batch("-n 3 -t 3 --mem=180M", script);
     let finding = killed.finding("leak");
     assert_has!(finding, "rank 1 of python3", "peers were flat", "time limit of 3m");
     assert!((380..460).contains(&word_after(&finding, "steadily by ").parse::<u32>().unwrap()), "{finding}");
