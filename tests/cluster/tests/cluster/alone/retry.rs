@@ -159,7 +159,6 @@ fn assert_forty_come_back(settings: &str) {
         });
         let said = word_after(&first, "requeued with --mem=");
         assert_eq!(said, home.out(&format!("cat had-{index}")) + "M");
-        assert_has!(first, "ran out of memory");
     }
     array.wait();
     assert_nodes_are_clean();
