@@ -44,8 +44,17 @@ pub struct Change {
     pub new_faults: u64,
     /// Of those faults, what went to files that it maps.
     mapped_writes: Bytes,
-    /// Its size before, and by its watermark at the most since.
-    risen: Option<(Bytes, Bytes)>,
+    risen: Option<Rise>,
+}
+
+/// A rise of a process's watermark, which counts the files that it maps too.
+#[derive(Clone, Copy)]
+struct Rise {
+    before: Bytes,
+    /// Without the files that were seen mapped.
+    top: Bytes,
+    /// Also without those that it wrote, and may have unmapped since.
+    top_without_writes: Bytes,
 }
 
 impl Tracked {
@@ -72,16 +81,19 @@ impl Tracked {
         let stat = &reading.stat;
         let mut change =
             Change { new_faults: stat.faults.saturating_sub(self.stat.faults), ..Change::default() };
+        if let Some(io) = reading.io {
+            change.mapped_writes = io.since(std::mem::replace(&mut self.io, io)).mapped_writes();
+        }
         if let Some(status) = reading.status {
-            if status.watermark > self.status.watermark {
-                change.risen = Some((self.size(), status.watermark - status.file.max(self.status.file)));
-            }
+            change.risen = (status.watermark > self.status.watermark).then(|| Rise {
+                before: self.size(),
+                top: status.watermark - status.file.max(self.status.file),
+                top_without_writes: status.watermark
+                    - status.file.max(self.status.file + change.mapped_writes),
+            });
             // What it unmapped may have been what it had freed lazily.
             self.walk.lazily_freed = self.walk.lazily_freed - (self.status.anon - status.anon);
             self.status = status;
-        }
-        if let Some(io) = reading.io {
-            change.mapped_writes = io.since(std::mem::replace(&mut self.io, io)).mapped_writes();
         }
         if !stat.is_fork {
             self.inherited = Bytes::ZERO;
@@ -108,14 +120,17 @@ impl Tracked {
     }
 
     /// The watermark counts mapped files too, so it is believed only as far as faults can have filled it.
-    pub fn excursion(&mut self, change: &Change, faulted: Bytes) -> Option<Excursion> {
-        let ((before, top), after) = (change.risen?, self.size());
-        let top = top - self.inherited - self.walk.lazily_freed;
-        let faulted = before + (faulted - change.mapped_writes);
-        (top >= before.max(after) + Bytes::mib(2) && faulted >= top.times(0.8)).then(|| {
-            self.peak = self.peak.max(top.min(faulted));
-            Excursion { before, top: top.min(faulted), after }
-        })
+    /// `maybe_huge` is by the whole node's huge faults, so it vouches for nothing that a written file explains.
+    pub fn excursion(&mut self, change: &Change, faulted: Bytes, maybe_huge: Bytes) -> Option<Excursion> {
+        let (Rise { before, top, top_without_writes }, after) = (change.risen?, self.size());
+        let believed = |top: Bytes, faulted: Bytes| {
+            let top = top - self.inherited - self.walk.lazily_freed;
+            let filled = before + (faulted - change.mapped_writes);
+            (top >= before.max(after) + Bytes::mib(2) && filled >= top.times(0.8)).then(|| top.min(filled))
+        };
+        let top = believed(top, faulted).max(believed(top_without_writes, faulted + maybe_huge))?;
+        self.peak = self.peak.max(top);
+        Some(Excursion { before, top, after })
     }
 
     /// What the recorder should hear after a reading.

@@ -166,10 +166,10 @@ impl Processes {
                 continue;
             }
             changes.faults_by_the_living += change.new_faults;
-            let faulted = self.machine.pages(change.new_faults)
-                + self.machine.huge_pages(huge_faults.min(change.new_faults));
+            let faulted = self.machine.pages(change.new_faults);
+            let maybe_huge = self.machine.huge_pages(huge_faults.min(change.new_faults));
             let rise = |excursion: &Excursion| excursion.top - excursion.after;
-            if let Some(excursion) = tracked.excursion(&change, faulted)
+            if let Some(excursion) = tracked.excursion(&change, faulted, maybe_huge)
                 && changes.excursion.as_ref().is_none_or(|(_, other)| rise(&excursion) > rise(other))
             {
                 changes.excursion = Some((tracked.holder(excursion.top), excursion));
