@@ -75,7 +75,8 @@ impl Tracker {
             self.look_for_workers(&now, sample);
         }
 
-        let at_kill = self.take_kills(&mut kills, &now, &level, &mut out);
+        self.add_unseen_growth(&mut kills, now.total() + changes.held_by_the_dead, level.vanished);
+        let at_kill = self.take_kills(&kills, &now, &level, &mut out);
         let is_at_kill = at_kill.is_some();
         // Between samples, only a kill or a process's own watermark tells who held the memory.
         let spiker = changes.excursion.filter(|_| level.most > now.total());
@@ -172,23 +173,27 @@ impl Tracker {
         self.workers = (now.total(), if size(&known) > size(&found) { known } else { found });
     }
 
+    /// Inferred victims went on growing after their last sample, by what they faulted in. That may count other jobs' huge
+    /// faults, so it gets only the room that the limit left beside `known`: the survivors now, and the dead as last seen.
+    fn add_unseen_growth(&self, kills: &mut [OomEvent], known: Bytes, faulted: Bytes) {
+        let Some(limit) = self.limits.tightest() else { return };
+        let room = limit - known.max(self.last.1.total());
+        let growth = faulted.min(room).times(1.0 / kills.len().max(1) as f64);
+        for kill in kills.iter_mut().filter(|kill| kill.inferred) {
+            kill.rss_bytes = kill.rss_bytes.map(|sampled| sampled + growth);
+        }
+    }
+
     /// Returns the step at the instant of the kill at which it held the most.
     fn take_kills(
         &mut self,
-        kills: &mut [OomEvent],
+        kills: &[OomEvent],
         now: &Moment,
         level: &Level,
         out: &mut Vec<Message>,
     ) -> Option<Moment> {
         let mut highest: Option<Moment> = None;
         for kill in kills {
-            if let Some((sampled, limit)) =
-                kill.rss_bytes.filter(|_| kill.inferred).zip(self.limits.tightest())
-            {
-                // It went on growing after its last sample, by what it faulted in, and no further than the limit.
-                let room = limit - self.last.1.total();
-                kill.rss_bytes = Some(sampled + level.vanished.min(room));
-            }
             let Some(victim) = self.processes.note_kill(kill, out) else { continue };
             let moment = match highest.take() {
                 Some(first) if kill.collateral => first.with_holder(victim.holder),
