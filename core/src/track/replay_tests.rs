@@ -1,6 +1,6 @@
 //! Samples from real kernels, as `tests/lab/record-tapes.sh` recorded them. Sizes are MiB.
 
-use super::sample::{Opening, Sample};
+use super::sample::{Log, Opening, Sample};
 use super::{Message, Tracker};
 use crate::records::{LimitHit, OomEvent, Row, Totals};
 use crate::units::Bytes;
@@ -27,6 +27,24 @@ fn replay((opening, samples): (Opening, Vec<Sample>)) -> Replay {
     let mut messages: Vec<Message> = samples.iter().flat_map(|sample| tracker.observe(sample)).collect();
     messages.extend(tracker.last_words());
     Replay { messages, totals: tracker.totals() }
+}
+
+/// Another job on the node takes 100 huge pages between any two samples.
+fn beside_a_busy_job((opening, mut samples): (Opening, Vec<Sample>)) -> (Opening, Vec<Sample>) {
+    for (sample, number) in samples.iter_mut().zip(1..) {
+        if let Some(node) = &mut sample.node {
+            node.huge_faults += 100 * number;
+        }
+    }
+    (opening, samples)
+}
+
+fn without_the_log((mut opening, mut samples): (Opening, Vec<Sample>)) -> (Opening, Vec<Sample>) {
+    opening.log = Log::Unreadable;
+    for sample in &mut samples {
+        sample.kills.logged.clear();
+    }
+    (opening, samples)
 }
 
 impl Replay {
@@ -106,15 +124,27 @@ fn a_kill_is_named_and_its_victim_has_one_size() {
 fn without_the_log_the_same_victim_is_inferred() {
     for version in VERSIONS {
         let named = replay(tape(version, "kill")).kills()[0].clone();
-        let (mut opening, mut samples) = tape(version, "kill");
-        opening.log = super::sample::Log::Unreadable;
-        for sample in &mut samples {
-            sample.kills.logged.clear();
-        }
-        let played = replay((opening, samples));
+        let played = replay(without_the_log(tape(version, "kill")));
         let [kill] = played.kills()[..] else { panic!("{:?}", played.kills()) };
         assert_eq!((kill.pid, kill.inferred), (named.pid, true));
         assert!(kill.rss_bytes.unwrap().distance(named.rss_bytes.unwrap()) < Bytes::mib(8), "{kill:?}");
+    }
+}
+
+#[test]
+fn an_inferred_victim_does_not_get_what_the_survivors_or_other_jobs_took() {
+    for version in VERSIONS {
+        let played = replay(without_the_log(beside_a_busy_job(tape(version, "crowd"))));
+        assert_within(played.kills()[0].rss_bytes.unwrap(), 20..50);
+    }
+}
+
+#[test]
+fn other_jobs_huge_faults_do_not_turn_a_scratch_file_into_a_spike() {
+    for version in VERSIONS {
+        let totals = replay(beside_a_busy_job(tape(version, "scratch"))).totals;
+        // The kernel's own records of the file's 150 MiB come and go with it, and are not told from a spike.
+        assert_within(totals.peak.bytes, 20..28);
     }
 }
 
