@@ -119,3 +119,13 @@ fn in_a_pid_namespace_the_victim_is_the_dead_namesake_nearest_in_size() {
     step.see(1.0, 1, &[7]);
     assert_eq!(step.see(1.5, 1, &[]), [(Some(8), 1.0)]);
 }
+
+#[test]
+fn the_kill_of_runs_own_companion_is_not_counted() {
+    let mut step = Step::new(Log::Unreadable);
+    step.kills.tally = Tally::Shared;
+    step.bury(1.0, &[(7, 90)]);
+    let reading = KillReading { counter: Some(2), own: 1, ..KillReading::default() };
+    step.kills.update(1.0, &reading, Bytes::ZERO, &step.processes);
+    assert_eq!(step.kills.count, Some(1));
+}

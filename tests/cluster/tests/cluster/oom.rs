@@ -227,12 +227,10 @@ fn killed_under_run<'a>(home: &'a Home, script: &str) -> Job<'a> {
 #[test]
 fn run_does_not_count_its_companion_which_the_kernel_takes_before_smaller_processes() {
     let home = Home::alice();
-    let job = home
-        .submit(
-            "--mem=100M",
-            "memprofile run -- workload fork=7 take=9 meet=8:all sleep=1 take=5 sleep=2; memprofile check",
-        )
-        .wait();
+    // The companion looks like 16 MiB. Kills of processes this small are counted only once a larger one has ended.
+    let script = "workload fork=9 take=6 meet=10:all sleep=1 take=5 sleep=1 | cat; workload take=30; sleep 1";
+    let job =
+        home.submit("--mem=100M", &format!("memprofile run -- bash -c '{script}'; memprofile check")).wait();
     let by_kernel: u64 =
         job.output().split("this job had ").nth(1).unwrap().split(' ').next().unwrap().parse().unwrap();
     assert!(
