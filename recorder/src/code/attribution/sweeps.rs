@@ -12,6 +12,9 @@ const MOST_SWEEPS: usize = 8;
 /// An instruction this near is taken for the same loop.
 const LOOP_BYTES: u64 = 512;
 
+/// A loop's first store to a page is this near to the edge from which it comes.
+const EDGE_BYTES: u64 = 128;
+
 /// Between two samples of a sweep. A loop that computes as it goes can take long over 26 MiB of huge pages.
 pub const LONGEST_BREAK: u64 = 5000 * MILLISECOND;
 const LONGEST_BREAK_ON_SMALL_PAGES: u64 = 150 * MILLISECOND;
@@ -30,7 +33,12 @@ impl Pages {
 
     /// A sweep meets a huge page at its first bytes, which tells them apart where the kernel does not.
     pub fn is_huge(self, address: u64, page_size: Option<u64>) -> bool {
-        page_size.map_or(address % self.huge < 128, |size| size >= self.huge)
+        page_size.map_or(address % self.huge < EDGE_BYTES, |size| size >= self.huge)
+    }
+
+    /// A copy that runs backwards, as `memcpy` does on some CPUs, meets a huge page at its last bytes.
+    fn is_descent(self, fault: &Fault) -> bool {
+        fault.page_size >= Some(self.huge) && fault.address % self.huge >= self.huge - EDGE_BYTES
     }
 
     pub fn size_at(self, address: u64, page_size: Option<u64>) -> u64 {
@@ -77,6 +85,7 @@ struct End {
     ip: u64,
     time: u64,
     is_huge: bool,
+    is_descent: bool,
     sweep: u64,
     swept: u64,
 }
@@ -111,7 +120,8 @@ impl Sweeps {
         let (sweep, swept) =
             earlier.filter(goes_on).map_or((self.count, bytes), |end| (end.sweep, end.swept + bytes));
         self.ends.truncate(MOST_SWEEPS - 1);
-        self.ends.insert(0, End { page, ip: fault.ip, time: fault.time, is_huge, sweep, swept });
+        let is_descent = pages.is_descent(&fault);
+        self.ends.insert(0, End { page, ip: fault.ip, time: fault.time, is_huge, is_descent, sweep, swept });
         Touch { time: fault.time, ip: fault.ip, sp: fault.sp, range, bytes, is_huge, sweep, swept }
     }
 }
@@ -129,7 +139,8 @@ impl End {
         let skips_huge_pages = to_boundary + page.start % pages.huge <= 2 * PERIOD * pages.small;
         let size = if is_huge || self.is_huge || skips_huge_pages { pages.huge } else { pages.small };
         let far = (fault.weight + 1).saturating_mul(PERIOD * size);
-        (gap <= near || gap <= far && is_same_loop(self.ip, fault.ip)).then_some(self.page.end..page.end)
+        let has_climbed = is_same_loop(self.ip, fault.ip) && !self.is_descent && !pages.is_descent(fault);
+        (gap <= near || gap <= far && has_climbed).then_some(self.page.end..page.end)
     }
 }
 
@@ -160,6 +171,11 @@ mod tests {
     #[test]
     fn huge_pages_between_two_small_edges_are_covered_without_a_sample() {
         assert_eq!(ranges(&[(100 * MIB - 8192, 4096, 1), (118 * MIB + 4096, 4096, 1)])[1], 18 * MIB + 12288);
+    }
+
+    #[test]
+    fn what_a_backward_copy_left_behind_is_not_covered_by_a_later_fault_above_it() {
+        assert_eq!(ranges(&[(102 * MIB - 32, 2 * MIB, 1), (125 * MIB, 4096, 1)]), [2 * MIB, 4096]);
     }
 
     #[test]
