@@ -320,7 +320,7 @@ impl Process {
             page => Some(page),
         };
         let mut probes = census.probe(&mappings, &account.ledger.owners, page)?;
-        self.read_size().filter(|size| !account.is_fall(*size))?;
+        probes.resident = self.read_size().filter(|size| !account.is_fall(*size))?.resident;
         probes.family = self.family;
         probes.free_stack = (!self.free.is_empty())
             .then(|| tools.stacks.label(&self.origin, FREE_INSIDE_MALLOC, String::new()));

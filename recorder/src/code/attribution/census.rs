@@ -44,6 +44,9 @@ pub enum Page {
 pub struct Probes {
     /// The same for a process and its forks.
     pub family: u64,
+    /// Its size just after. It may have grown much since its last reading.
+    #[serde(default)]
+    pub resident: u64,
     /// The stack that stands for free memory.
     pub free_stack: Option<StackId>,
     regions: Vec<Region>,
@@ -140,7 +143,8 @@ impl Census {
 
         // Pages of zeroes look like shared ones, but are not part of the process's size.
         let shared = resident.clone().filter(|(.., page)| *page == Page::Shared).count() as u64;
-        let room = size.saturating_sub((resident.clone().count() as u64 - shared) * self.cell);
+        let room =
+            size.max(probes.resident).saturating_sub((resident.clone().count() as u64 - shared) * self.cell);
         let shared_cell = self.cell.min(room / shared.max(1));
 
         let mut count = Count { free: probes.free_stack.map(|stack| (stack, 0)), ..Count::default() };

@@ -125,6 +125,21 @@ fn a_fork_counts_only_what_it_has_written() {
 }
 
 #[test]
+fn what_a_fork_takes_during_a_census_counts_once() {
+    let mut census = Census::new(2, 200 * MIB);
+    count(&mut census, &mut Ledger::new(200 * MIB, false), &[(0..200, Page::Shared)]);
+    let mut child = Ledger::new(200 * MIB, true);
+    let mappings = [Mapping { range: 0..280 * MIB, backing: Backing::Private, ..Mapping::default() }];
+    let page = |address| Some(if address < 200 * MIB { Page::Shared } else { Page::Exclusive });
+    let mut found = census.probe(&mappings, &child.owners, page).unwrap();
+    found.resident = 280 * MIB;
+    let count = census.count(found, child.resident(), &mut child.owners);
+    child.take_census(count);
+    child.resize(280 * MIB);
+    assert_eq!(child.size() / MIB, 80);
+}
+
+#[test]
 fn shared_memory_is_in_doubt_from_when_a_second_process_touches_it_until_a_census() {
     let mut ledgers = [Ledger::new(0, false), Ledger::new(0, false)];
     ledgers[0].share(100 * MIB);
