@@ -9,6 +9,9 @@ use std::ops::Range;
 /// So many arrays can be filled in one loop.
 const MOST_SWEEPS: usize = 8;
 
+/// A sweep's number begins with its thread's.
+const THREAD_SHIFT: u32 = 40;
+
 /// An instruction this near is taken for the same loop.
 const LOOP_BYTES: u64 = 512;
 
@@ -73,6 +76,12 @@ pub struct Touch {
     pub swept: u64,
 }
 
+impl Touch {
+    pub fn thread(&self) -> u64 {
+        self.sweep >> THREAD_SHIFT
+    }
+}
+
 /// The ends of one thread's latest sweeps, the newest first.
 #[derive(Default)]
 pub struct Sweeps {
@@ -97,7 +106,7 @@ pub fn is_same_loop(ip: u64, other: u64) -> bool {
 impl Sweeps {
     /// Its sweeps get numbers that no other thread's have.
     pub fn of_thread(tid: i32) -> Self {
-        Self { ends: Vec::new(), count: (tid as u64) << 40 }
+        Self { ends: Vec::new(), count: (tid as u64) << THREAD_SHIFT }
     }
     pub fn follow(&mut self, fault: Fault, pages: Pages) -> Touch {
         let is_huge = pages.is_huge(fault.address, fault.page_size);
