@@ -68,7 +68,14 @@ impl Origin {
     }
 }
 
-pub fn words(pid: Pid, file: &str) -> Vec<String> {
+/// A process's arguments that have this ending, as paths from its directory.
+pub fn files_named_by(pid: Pid, ending: &str) -> Vec<PathBuf> {
+    let directory = fs::read_link(format!("/proc/{pid}/cwd")).unwrap_or_default();
+    let named = words(pid, "cmdline").into_iter().filter(|word| word.ends_with(ending));
+    named.map(|word| directory.join(word)).collect()
+}
+
+fn words(pid: Pid, file: &str) -> Vec<String> {
     let mut bytes = Vec::new();
     let _ = File::open(format!("/proc/{pid}/{file}"))
         .map(|file| file.take(LONGEST_COMMAND).read_to_end(&mut bytes));

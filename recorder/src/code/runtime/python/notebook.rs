@@ -82,8 +82,7 @@ impl Cells {
 /// The likeliest first: those that Jupyter or the kernel's parent names, and then those beside it.
 fn notebooks(origin: &Origin) -> Vec<PathBuf> {
     let parent = Stat::read(origin.pid).map(|stat| stat.parent).unwrap_or_default();
-    let parents_directory = std::fs::read_link(format!("/proc/{parent}/cwd")).unwrap_or_default();
-    let named = origin::words(parent, "cmdline").into_iter().map(|word| parents_directory.join(word));
+    let named = origin::files_named_by(parent, ".ipynb");
     let beside = std::fs::read_dir(origin.path_to(Path::new("."))).into_iter().flatten().flatten().take(1000);
     let all = origin.variable("JPY_SESSION_NAME").map(PathBuf::from).into_iter().chain(named);
     let all = all.chain(beside.map(|entry| origin.directory.join(entry.file_name())));

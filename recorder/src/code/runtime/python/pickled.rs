@@ -30,9 +30,7 @@ fn read_scripts(origin: &Origin) -> Vec<Script> {
     let parent_of = |pid: &Pid| Some(Stat::read(*pid)?.parent);
     let mut scripts = Vec::new();
     for pid in std::iter::successors(Some(origin.pid), parent_of).take(MOST_GENERATIONS) {
-        let directory = std::fs::read_link(format!("/proc/{pid}/cwd")).unwrap_or_default();
-        let named = origin::words(pid, "cmdline").into_iter().filter(|word| word.ends_with(".py"));
-        for path in named.take(MOST_SCRIPTS - scripts.len()).map(|word| directory.join(word)) {
+        for path in origin::files_named_by(pid, ".py").into_iter().take(MOST_SCRIPTS - scripts.len()) {
             if let Some(text) = origin.open(&path).and_then(origin::source_text) {
                 scripts.push(Script { path: path.to_string_lossy().into_owned(), text: text.into() });
             }
