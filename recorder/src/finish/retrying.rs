@@ -70,9 +70,10 @@ impl Ending {
         }
     }
 
-    fn has_next_attempt_begun(&self) -> bool {
+    fn has_next_attempt_begun(&mut self) -> bool {
         let destination = &self.recording.destination;
-        self.has_files && attempt_folder(destination.job_folder.as_ref(), destination.attempt + 1).exists()
+        let next = attempt_folder(destination.job_folder.as_ref(), destination.attempt + 1);
+        self.on_disk(FOR_STDERR, move |_| Ok(next.exists())) == Some(true)
     }
 
     fn announce_retry(&mut self, retry: Retry) {
