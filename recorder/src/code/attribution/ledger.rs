@@ -155,16 +155,17 @@ impl Ledger {
 
     /// For a touch that was placed without a stack, unless its memory has gone to another since.
     pub fn correct(&mut self, touch: &Touch, stack: StackId) {
-        let is_unowned = self
-            .owners
-            .below(touch.range.start)
-            .is_some_and(|(range, owner)| !owner.is_known() && range.end >= touch.range.end);
-        if let Some(unknown) = self.held.get_mut(&StackId::UNKNOWN).filter(|_| is_unowned) {
-            let bytes = touch.bytes.min(*unknown);
-            *unknown -= bytes;
-            self.give(touch.range.clone(), bytes, stack);
-            self.is_changed = true;
-        }
+        let last = touch.range.end - 1;
+        let owned = self.owners.below(last).filter(|(range, owner)| !owner.is_known() && range.end > last);
+        let Some(((unowned, _), unknown)) = owned.zip(self.held.get_mut(&StackId::UNKNOWN)) else { return };
+        // With it goes what a census would have given it, had its stack been known then.
+        let reach = if touch.is_huge { REACH } else { 0 };
+        let range = touch.range.start.saturating_sub(reach).max(unowned.start)
+            ..(touch.range.end + reach).min(unowned.end);
+        let bytes = (range.end - range.start).max(touch.bytes).min(*unknown);
+        *unknown -= bytes;
+        self.give(range, bytes, stack);
+        self.is_changed = true;
     }
 
     /// The next census finds its addresses.

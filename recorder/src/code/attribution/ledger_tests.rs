@@ -90,6 +90,18 @@ fn a_sweep_over_huge_pages_has_its_ends_wherever_its_samples_fall_and_whatever_f
 }
 
 #[test]
+fn an_array_of_one_sample_goes_whole_to_a_stack_that_is_learned_after_a_census() {
+    let mut ledger = Ledger::new(0, false);
+    let touch = Touch { range: 24 * MIB..26 * MIB, bytes: 26 * MIB, is_huge: true, ..Touch::default() };
+    ledger.notice(&touch);
+    ledger.place(&touch, StackId::UNKNOWN);
+    ledger.resize(50 * MIB);
+    assert_eq!(held_after(&mut ledger, &[(0..50, Page::Exclusive)]), []);
+    ledger.correct(&touch, StackId(1));
+    assert_eq!(held_after(&mut ledger, &[(0..50, Page::Exclusive)]), [(1, 50)]);
+}
+
+#[test]
 fn memory_that_mremap_moved_keeps_its_stack() {
     let mut ledger = Ledger::new(0, false);
     touch(&mut ledger, 0..100, 1);
