@@ -25,6 +25,8 @@ pub struct Count {
     /// Counted for an older process.
     pub elsewhere: u64,
     pub free: Option<(StackId, u64)>,
+    /// Since the last reading of its size.
+    pub grown_meanwhile: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -147,7 +149,11 @@ impl Census {
             size.max(probes.resident).saturating_sub((resident.clone().count() as u64 - shared) * self.cell);
         let shared_cell = self.cell.min(room / shared.max(1));
 
-        let mut count = Count { free: probes.free_stack.map(|stack| (stack, 0)), ..Count::default() };
+        let mut count = Count {
+            free: probes.free_stack.map(|stack| (stack, 0)),
+            grown_meanwhile: probes.resident.saturating_sub(size),
+            ..Count::default()
+        };
         for (region, address, page) in resident {
             let bytes = if page == Page::Shared { shared_cell } else { self.cell };
             let is_first = match page {

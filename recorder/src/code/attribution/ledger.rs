@@ -200,7 +200,7 @@ impl Ledger {
     }
 
     pub fn take_census(&mut self, count: Count) {
-        let Count { owned, mut holes, elsewhere, free } = count;
+        let Count { owned, mut holes, elsewhere, free, grown_meanwhile } = count;
         let unseen = self.unseen();
         let mut lost = std::mem::replace(&mut self.held, owned);
         for (stack, bytes) in &mut lost {
@@ -214,6 +214,9 @@ impl Ledger {
         // What no sample saw goes first, so that no neighbour takes it by accident.
         let rest = unseen.saturating_sub(polled.iter().map(|(_, bytes)| bytes).sum());
         let has_polled = !polled.is_empty();
+        if let Some((_, latest)) = polled.last_mut() {
+            *latest += grown_meanwhile;
+        }
         polled.sort_by_key(|(_, bytes)| Reverse(*bytes));
         polled.push((if has_polled { StackId::UNKNOWN } else { StackId::JUST_BEFORE }, rest));
         holes.sort_by_cached_key(|hole| Reverse(hole.bytes()));

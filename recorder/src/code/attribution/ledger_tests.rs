@@ -21,6 +21,15 @@ fn touch(ledger: &mut Ledger, mib: Range<u64>, stack: u32) {
 
 /// In one mapping of 64 TiB. Gives the number of probes.
 fn count(census: &mut Census, ledger: &mut Ledger, pages: &[(Range<u64>, Page)]) -> u64 {
+    count_while_growing(census, ledger, pages, 0)
+}
+
+fn count_while_growing(
+    census: &mut Census,
+    ledger: &mut Ledger,
+    pages: &[(Range<u64>, Page)],
+    mib: u64,
+) -> u64 {
     let mappings = [Mapping { range: 0..64 << 40, backing: Backing::Private, ..Mapping::default() }];
     let probes = Cell::new(0);
     let page = |address: u64| {
@@ -32,7 +41,8 @@ fn count(census: &mut Census, ledger: &mut Ledger, pages: &[(Range<u64>, Page)])
                 .map_or(Page::Absent, |(_, page)| *page),
         )
     };
-    let found = census.probe(&mappings, &ledger.owners, page).unwrap();
+    let mut found = census.probe(&mappings, &ledger.owners, page).unwrap();
+    found.resident = ledger.resident() + mib * MIB;
     let count = census.count(found, ledger.resident(), &mut ledger.owners);
     ledger.take_census(count);
     probes.get()
@@ -141,14 +151,21 @@ fn what_a_fork_takes_during_a_census_counts_once() {
     let mut census = Census::new(2, 200 * MIB);
     count(&mut census, &mut Ledger::new(200 * MIB, false), &[(0..200, Page::Shared)]);
     let mut child = Ledger::new(200 * MIB, true);
-    let mappings = [Mapping { range: 0..280 * MIB, backing: Backing::Private, ..Mapping::default() }];
-    let page = |address| Some(if address < 200 * MIB { Page::Shared } else { Page::Exclusive });
-    let mut found = census.probe(&mappings, &child.owners, page).unwrap();
-    found.resident = 280 * MIB;
-    let count = census.count(found, child.resident(), &mut child.owners);
-    child.take_census(count);
+    count_while_growing(&mut census, &mut child, &[(0..200, Page::Shared), (200..280, Page::Exclusive)], 80);
     child.resize(280 * MIB);
     assert_eq!(child.size() / MIB, 80);
+}
+
+#[test]
+fn what_a_polled_line_takes_during_a_census_is_its_own() {
+    let mut ledger = Ledger::new(0, false);
+    touch(&mut ledger, 400..500, 1);
+    ledger.resize(140 * MIB);
+    ledger.place_polled(StackId(2), 40 * MIB);
+    let pages = [(0..60, Page::Exclusive), (400..500, Page::Exclusive)];
+    count_while_growing(&mut Census::new(1, 160 * MIB), &mut ledger, &pages, 20);
+    ledger.resize(160 * MIB);
+    assert!(ledger.held().any(|held| held == (StackId(2), 60 * MIB)));
 }
 
 #[test]
