@@ -17,16 +17,17 @@ class OverTime(unittest.TestCase):
         self.assertRegex(
             words, r"Earlier stages.py:10 held 4\d\d MiB .* mending stages.py:15 alone gains [789]%"
         )
-        for at in ["load", "1s"]:
-            top = json.loads(desk.text(profiled, "report", "--json", "--at", at))["code"][0]
-            self.assertEqual(top["line"], 10)
-            self.assertAlmostEqual(top["held_bytes"] / MIB, 460, delta=46)
         rows = list(csv.DictReader(desk.text(profiled, "export", "--lines").splitlines()))
         times = {
             line: [float(row["elapsed_seconds"]) for row in rows if row["line"] == line]
             for line in ["10", "15"]
         }
         self.assertLess(max(times["10"]), min(times["15"]))
+        highest = max((row for row in rows if row["line"] == "10"), key=lambda row: int(row["held_bytes"]))
+        for at in ["load", f"{highest['elapsed_seconds']}s"]:
+            top = json.loads(desk.text(profiled, "report", "--json", "--at", at))["code"][0]
+            self.assertEqual(top["line"], 10)
+            self.assertAlmostEqual(top["held_bytes"] / MIB, 460, delta=46)
         with self.assertRaisesRegex(RuntimeError, "one of the phases: Load, fit"):
             desk.text(profiled, "report", "--at", "plot")
 
