@@ -185,7 +185,25 @@ impl Ledger {
         since.grown += grown;
         since.touched += touched;
         since.unseen = (since.unseen + grown).saturating_sub(touched);
-        self.is_changed |= std::mem::replace(&mut self.resident, resident) != resident;
+        let before = std::mem::replace(&mut self.resident, resident);
+        self.is_changed |= before != resident;
+        if resident < before && self.since.freed > 3 * resident {
+            self.forget_what_must_have_been_freed();
+        }
+    }
+
+    /// An array that is far larger than what is left of the process has gone. The next line may fill its addresses
+    /// before a census can show that.
+    fn forget_what_must_have_been_freed(&mut self) {
+        while let Some(range) = self.owners.longest() {
+            let bytes = range.end - range.start;
+            if bytes < 4 * self.resident.max(MIB) || bytes - bytes / 16 > self.since.freed {
+                return;
+            }
+            self.owners.remove(range, |loser, bytes| {
+                self.held.entry(loser).and_modify(|held| *held = held.saturating_sub(bytes));
+            });
+        }
     }
 
     /// Takes how much of it is shared memory.

@@ -69,6 +69,23 @@ fn what_was_freed_is_blamed_on_nothing_even_when_read_fills_its_addresses() {
 }
 
 #[test]
+fn an_array_that_must_have_been_freed_keeps_nothing_although_its_addresses_are_filled_before_a_census() {
+    let mut ledger = Ledger::new(10 * MIB, false);
+    touch(&mut ledger, 0..400, 1);
+    ledger.resize(10 * MIB);
+    ledger.resize(310 * MIB);
+    assert_eq!(held_after(&mut ledger, &[(0..300, Page::Exclusive)]), []);
+}
+
+#[test]
+fn what_a_line_keeps_beside_the_array_that_it_frees_stays_its_own() {
+    let mut ledger = Ledger::new(10 * MIB, false);
+    touch(&mut ledger, 0..440, 1);
+    ledger.resize(50 * MIB);
+    assert_eq!(held_after(&mut ledger, &[(0..40, Page::Exclusive)]), [(1, 40)]);
+}
+
+#[test]
 fn a_sweep_over_huge_pages_leaves_nothing_to_the_array_that_was_there_before() {
     for length in [100, 126] {
         let mut ledger = Ledger::new(0, false);

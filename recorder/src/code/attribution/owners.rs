@@ -66,6 +66,10 @@ impl Owners {
         }
     }
 
+    pub fn longest(&self) -> Option<Range<u64>> {
+        self.ranges.iter().map(|(start, (end, _))| *start..*end).max_by_key(|range| range.end - range.start)
+    }
+
     pub fn rename(&mut self, from: StackId, to: StackId) {
         self.ranges.values_mut().filter(|(_, stack)| *stack == from).for_each(|(_, stack)| *stack = to);
     }
