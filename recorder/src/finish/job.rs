@@ -55,6 +55,7 @@ impl Ending {
                 .as_ref()
                 .is_some_and(|record| self.takes_comment(record, self.summary().header.by_default));
         let (mut job, is_kept) = self.whole_job(is_stopped && self.summary().header.step == StepId::Batch);
+        // The report is written first and corrected after, so that a slow controller cannot cost the job its report.
         if is_bounded_by_the_site(&job) && known.is_some() && self.record_changed_bounds(&job) {
             job = self.whole_job(false).0;
         }

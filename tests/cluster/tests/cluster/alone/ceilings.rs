@@ -48,11 +48,11 @@ fn above_the_most_for_a_cpu_the_advice_and_the_retry_leave_srun_working() {
         ("-c1 -n2 -N1", "--mem-per-cpu=150M", side_by_side),
     ];
     for (shape, request, script) in cases {
-        let retried = home.submit(&format!("{shape} {request} --mem-profile-oom=retry"), script);
-        home.await_file(&format!("{}/report.txt", retried.folder()));
-        let first = home.report(&retried.id).text("suggested_option").to_owned();
+        let retry = format!("{shape} {request} --mem-profile-oom=retry --open-mode=append");
+        let retried = home.submit(&retry, script).wait();
+        let output = retried.output();
+        let (first, _) = output.split_once("next time: ").and_then(|(_, rest)| rest.split_once(';')).unwrap();
         home.batch(&format!("{shape} {first}"), script).assert_succeeded();
-        let retried = retried.wait();
         retried.assert_succeeded();
         assert!(retried.option().starts_with(&request[..request.len() - 4]), "{}", retried.text());
         assert!(retried.report().mib("suggested_mem_bytes") < 480.0, "{}", retried.text());
