@@ -221,12 +221,14 @@ impl Events {
         bell.sample_type = wake_fields as u64;
         bell.set_task((!is_inherited).into());
         bell.set_sample_id_all(0);
-        let bell = open(&mut bell, tid, cpu)?;
 
         // These add a record for each fork, exec and exit.
         attr.set_comm(1);
         attr.set_comm_exec(1);
-        let descriptors = [open(&mut attr, tid, cpu)?, deep, bell];
+        let shallow = open(&mut attr, tid, cpu)?;
+        // The newest event fires first. Many kernels make a record as large as those before it of the same fault, and
+        // the bell has room only for a small one.
+        let descriptors = [shallow, deep, open(&mut bell, tid, cpu)?];
         for (event, buffer) in descriptors.iter().zip([&ring.samples, &ring.samples, &ring.bell]) {
             // SAFETY: the call takes two descriptors, and both are open.
             checked(unsafe { ioctls::SET_OUTPUT(event.as_raw_fd(), buffer.owner.as_raw_fd()) })?;

@@ -2,6 +2,7 @@
 
 use memprofile_cluster::admin::root;
 use memprofile_cluster::{Home, assert_has, assert_near, has_cgroups};
+use memprofile_core::faults::events::{Events, Ring, Scope, Start, WAKE_RECORD_BYTES};
 use std::os::unix::fs::MetadataExt;
 
 #[test]
@@ -122,4 +123,17 @@ fn a_kill_that_the_script_outlives_is_named_and_reaches_sacct() {
     assert_has!(job.output(), "memprofile: Killed workload", "Done");
     assert_has!(job.text(), "ran out of memory", "The script still exited 0", "at least", "--mem=100M");
     assert!(report.mib("suggested_mem_bytes") >= 150.0);
+}
+
+#[test]
+fn this_kernel_writes_wake_records_that_fit_the_room_which_the_recorder_leaves() {
+    let this_thread = 0;
+    let ring = Ring::open(Scope::Thread(this_thread), 1).unwrap();
+    let events = Events::open(this_thread, &ring, Start::OnRequest).unwrap();
+    events.enable().unwrap();
+    std::hint::black_box(vec![1_u8; 100 << 20]);
+    drop(events);
+    // SAFETY: the first record follows the page of counters, and no more are written.
+    let [_, _, _, length] = unsafe { ring.bell.mapping().add(4096).cast::<[u16; 4]>().read() };
+    assert_eq!(u64::from(length), WAKE_RECORD_BYTES);
 }
