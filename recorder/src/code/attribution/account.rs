@@ -98,17 +98,15 @@ impl Account {
         let touch = thread.sweeps.follow(fault, pages);
         self.ledger.notice(&touch);
         self.has_new_samples = true;
-        let stack = match source {
-            StackSource::Reading(fallback) => return thread.join.touched(touch, fallback),
-            StackSource::SampleForNow(stack) => {
-                thread.join.passed(touch.clone());
-                stack
+        match source {
+            StackSource::Reading(fallback) => thread.join.touched(touch, fallback),
+            StackSource::SampleForNow(stack) => thread.join.touched_outside(touch, stack),
+            StackSource::Sample(stack) => {
+                self.ledger.place(&touch, stack);
+                count(tallies, stack, touch.bytes);
+                self.latest = Some((stack, fault.time));
             }
-            StackSource::Sample(stack) => stack,
-        };
-        self.ledger.place(&touch, stack);
-        count(tallies, stack, touch.bytes);
-        self.latest = Some((stack, fault.time));
+        }
     }
 
     pub(super) fn take_stack(&mut self, tid: i32, time: u64, stack: StackId) {

@@ -28,6 +28,8 @@ pub struct Join {
     readings: VecDeque<ReadStack>,
     /// Each with the stack that it gets if no reading fits.
     waiting: VecDeque<(Touch, StackId)>,
+    /// The same, of a thread that was outside its interpreter at the last reading.
+    outside: Vec<(Touch, StackId)>,
     latest: Option<Touch>,
     /// Of the lessons, when `unexplained` was last gone through.
     lessons_version: u64,
@@ -80,9 +82,10 @@ impl Join {
         self.waiting.push_back((touch, fallback));
     }
 
-    /// For a touch that has its stack already. The next may be Python's again, so it still calls for a stack.
-    pub fn passed(&mut self, touch: Touch) {
-        self.latest = Some(touch);
+    /// `stack` is the sample's own. It stands, unless the next reading finds the thread in its interpreter.
+    pub fn touched_outside(&mut self, touch: Touch, stack: StackId) {
+        self.latest = Some(touch.clone());
+        self.outside.push((touch, stack));
     }
 
     /// The time of the latest touch, if no stack has been read since.
@@ -92,7 +95,7 @@ impl Join {
     }
 
     pub fn is_waiting(&self) -> bool {
-        !self.waiting.is_empty()
+        !self.waiting.is_empty() || !self.outside.is_empty()
     }
 
     pub fn read(&mut self, time: u64, stack: StackId) {
@@ -112,6 +115,12 @@ impl Join {
         lessons: &mut Lessons,
         mut place: impl FnMut(&Touch, StackId, Placement),
     ) {
+        if self.readings.back().is_some_and(|reading| reading.stack.is_known()) {
+            self.waiting.extend(self.outside.drain(..));
+        }
+        for (touch, stack) in self.outside.drain(..) {
+            place(&touch, stack, Placement::First);
+        }
         self.explain_earlier_touches(lessons, &mut place);
         let second_latest = self.readings.iter().nth_back(1).map_or(0, |reading| reading.cause.time);
         let mut sweep = (0, 0);
@@ -202,9 +211,11 @@ mod tests {
     enum Step {
         /// The sweep, and its MiB.
         Touch(u64, u64),
+        /// The sweep, and the sample's own stack.
+        Outside(u64, u32),
         Read(u32),
     }
-    use Step::{Read, Touch as Touched};
+    use Step::{Outside, Read, Touch as Touched};
 
     /// Takes steps with their milliseconds.
     fn stacks(steps: &[(u64, Step)]) -> Vec<StackId> {
@@ -215,6 +226,10 @@ mod tests {
                 Touched(sweep, mib) => {
                     let touch = Touch { time, bytes: mib << 20, is_huge: mib > 1, sweep, ..Touch::default() };
                     join.touched(touch, StackId::UNKNOWN);
+                }
+                Outside(sweep, stack) => {
+                    let touch = Touch { time, bytes: 26 << 20, is_huge: true, sweep, ..Touch::default() };
+                    join.touched_outside(touch, StackId(stack));
                 }
                 Read(stack) => join.read(time, StackId(stack)),
             }
@@ -243,6 +258,18 @@ mod tests {
         let second = [(3, Touched(2, 26)), (9, Read(8)), (10, Touched(2, 26))];
         let steps: Vec<_> = first.into_iter().chain(second).collect();
         assert_eq!(stacks(&steps), [StackId(7), StackId(7), StackId(8), StackId(8)]);
+    }
+
+    #[test]
+    fn a_sweep_that_began_while_the_interpreter_was_thought_idle_has_its_line() {
+        let steps = [(0, Outside(1, 3)), (9, Outside(1, 3)), (20, Read(7)), (21, Touched(1, 26))];
+        assert_eq!(stacks(&steps), [StackId(7); 3]);
+    }
+
+    #[test]
+    fn a_thread_that_stays_outside_the_interpreter_keeps_its_samples_stacks() {
+        let steps = [(0, Outside(1, 3)), (9, Outside(1, 4)), (20, Read(StackId::UNKNOWN.0))];
+        assert_eq!(stacks(&steps), [StackId(3), StackId(4)]);
     }
 
     #[test]
