@@ -1,5 +1,6 @@
 //! The last minute at the full rate, and the time around the peak.
 
+use crate::growth;
 use crate::records::{Holder, PeakDetail};
 use crate::units::Bytes;
 use std::collections::VecDeque;
@@ -42,7 +43,9 @@ impl History {
         let before = lately.clone().filter(|(then, _)| *then < high.0);
         let low = before.reduce(|a, b| if b.1 <= a.1 + Bytes::mib(1) { b } else { a })?;
         let rise: Vec<(f64, Bytes)> = lately.filter(|(then, _)| (low.0..=high.0).contains(then)).collect();
-        Some(Bytes(crate::growth::rate(&rise)?.round() as u64))
+        // Two jumps with a pause between them have no steady rate, but they are growth.
+        let rate = growth::rate(&rise)?.max(growth::rate(&[low, high])?);
+        Some(Bytes(rate.round() as u64))
     }
 
     /// Returns the peak when it is news, as it always is at a kill. `holders` were seen at about that time.
@@ -93,6 +96,15 @@ mod tests {
             history.add(t, Bytes::mib(mib));
         }
         assert_eq!(history.growth_per_second(11.2, Bytes::mib(150)), Some(Bytes::mib(100)));
+    }
+
+    #[test]
+    fn a_pause_between_two_jumps_does_not_hide_their_growth() {
+        let mut history = History::default();
+        for (t, mib) in [(0.0, 0), (0.05, 40), (1.0, 40), (1.9, 40)] {
+            history.add(t, Bytes::mib(mib));
+        }
+        assert_eq!(history.growth_per_second(2.0, Bytes::mib(100)), Some(Bytes::mib(50)));
     }
 
     #[test]
