@@ -16,6 +16,8 @@ use std::time::{Duration, Instant};
 
 /// For the requeue and the new size together, however slow or busy the controller is.
 const PATIENCE: Duration = Duration::from_secs(200);
+/// An array's elements share their user's few calls a second, so the last of them waits for all the others.
+const PATIENCE_UNDER_A_RATE_LIMIT: Duration = Duration::from_secs(400);
 
 const AFTER_A_SILENCE: Duration = Duration::from_secs(2);
 const AFTER_A_RATE_LIMIT: Duration = Duration::from_millis(200);
@@ -56,6 +58,7 @@ pub struct Requeue<'a> {
 impl<'a> Requeue<'a> {
     pub fn new(job: &'a JobReport, conf: &'a Conf, most: Option<Bytes>) -> Self {
         let most = most.map(|bytes| Bound { bytes, source: "--mem-profile-max allows" });
+        let patience = if has_rate_limit(conf) { PATIENCE_UNDER_A_RATE_LIMIT } else { PATIENCE };
         Self {
             job,
             conf,
@@ -63,12 +66,12 @@ impl<'a> Requeue<'a> {
             bounds: None,
             was_revived: false,
             asked: None,
-            deadline: Instant::now() + PATIENCE,
+            deadline: Instant::now() + patience,
         }
     }
 
     pub fn is_rate_limited(&self) -> bool {
-        self.conf.has_flag("slurmctldparameters", "rl_enable")
+        has_rate_limit(self.conf)
     }
 
     /// What the job is to ask for, as far as that can be told without Slurm.
@@ -337,6 +340,10 @@ impl<'a> Requeue<'a> {
         let reason = format!("Slurm would not start it with {} ({})", asked.option(), record.reason);
         (is_stuck && self.cancel()).then(|| Retry { reason: Some(reason), ..Retry::default() })
     }
+}
+
+fn has_rate_limit(conf: &Conf) -> bool {
+    conf.has_flag("slurmctldparameters", "rl_enable")
 }
 
 fn cancel(id: &str) -> bool {

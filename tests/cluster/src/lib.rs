@@ -26,12 +26,17 @@ pub fn configuration() -> String {
 }
 
 #[track_caller]
-pub fn until<T>(what: &str, mut found: impl FnMut() -> Option<T>) -> T {
+pub fn until<T>(what: &str, found: impl FnMut() -> Option<T>) -> T {
+    within(Duration::from_secs(240), what, found)
+}
+
+#[track_caller]
+pub fn within<T>(patience: Duration, what: &str, mut found: impl FnMut() -> Option<T>) -> T {
     let began = Instant::now();
     loop {
         match found() {
             Some(found) => return found,
-            None => assert!(began.elapsed() < Duration::from_secs(240), "gave up waiting for {what}"),
+            None => assert!(began.elapsed() < patience, "gave up waiting for {what}"),
         }
         std::thread::sleep(Duration::from_millis(100).max(began.elapsed() / 20));
     }

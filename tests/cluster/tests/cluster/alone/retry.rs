@@ -2,7 +2,8 @@
 
 use super::assert_nodes_are_clean;
 use memprofile_cluster::admin::{Undo, plugin_arguments, processes, reconfigure, root};
-use memprofile_cluster::{Home, Job, assert_has, until, word_after};
+use memprofile_cluster::{Home, Job, assert_has, until, within, word_after};
+use std::time::Duration;
 
 /// Where there are no cgroups, this is what ends a job that is over its limit.
 pub const POLLING: &str = "slurm.conf:JobAcctGatherParams=OverMemoryKill slurm.conf:JobAcctGatherFrequency=1";
@@ -149,8 +150,11 @@ fn assert_forty_come_back(settings: &str) {
     home.out("mkdir met");
     let script = "[ $SLURM_RESTART_COUNT ] || workload meet=40:met take=30 sleep=600 || exit; echo $SLURM_MEM_PER_NODE >had-$SLURM_ARRAY_TASK_ID";
     let array = submit(&home, "--array=1-40 --mem=20M --mem-profile-code=off", script);
+    // A requeue may take 400 s under a rate limit, and Slurm then keeps the job back.
+    within(Duration::from_secs(600), "forty second attempts", || {
+        (1..=40).all(|index| home.has(&format!("had-{index}"))).then_some(())
+    });
     for index in 1..=40 {
-        home.await_file(&format!("had-{index}"));
         // Under a rate limit, the call that confirms the requeue can be answered after the job has run again.
         let first = until("the first attempt's report of its retry", || {
             let text = home.read(&format!("memprofile-{}_{index}/report.txt", array.id));
