@@ -1,7 +1,7 @@
 //! `--mem-profile-oom=retry`. A requeued job waits 16 s here, so each test has several jobs under way at once.
 
 use super::assert_nodes_are_clean;
-use memprofile_cluster::admin::{Undo, plugin_arguments, processes, reconfigure, root};
+use memprofile_cluster::admin::{Undo, plugin_arguments, processes, reconfigure, recorders, root};
 use memprofile_cluster::{Home, Job, assert_has, until, within, word_after};
 use std::time::Duration;
 
@@ -165,6 +165,9 @@ fn assert_forty_come_back(settings: &str) {
         assert_eq!(said, home.out(&format!("cat had-{index}")) + "M");
     }
     array.wait();
+    // A starved slurmstepd can end before it has seen to its recorder's cgroup. The node's next step removes that.
+    until("the recorders' end", || recorders().is_empty().then_some(()));
+    home.out("srun -N2 --mem=50M --mem-profile=1s true");
     assert_nodes_are_clean();
 }
 
