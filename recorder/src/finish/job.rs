@@ -88,7 +88,7 @@ impl Ending {
     fn record_changed_bounds(&mut self, job: &JobReport) -> bool {
         let info = self.recording.info.clone();
         // Under a rate limit, a retry has better uses for its first calls.
-        if info.retries() && self.recording.conf.has_flag("slurmctldparameters", "rl_enable") {
+        if info.retries() && self.recording.conf.has_rate_limit() {
             return false;
         }
         let deadline = self.by(FOR_THE_SUMMARY);

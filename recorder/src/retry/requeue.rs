@@ -58,7 +58,7 @@ pub struct Requeue<'a> {
 impl<'a> Requeue<'a> {
     pub fn new(job: &'a JobReport, conf: &'a Conf, most: Option<Bytes>) -> Self {
         let most = most.map(|bytes| Bound { bytes, source: "--mem-profile-max allows" });
-        let patience = if has_rate_limit(conf) { PATIENCE_UNDER_A_RATE_LIMIT } else { PATIENCE };
+        let patience = if conf.has_rate_limit() { PATIENCE_UNDER_A_RATE_LIMIT } else { PATIENCE };
         Self {
             job,
             conf,
@@ -71,7 +71,7 @@ impl<'a> Requeue<'a> {
     }
 
     pub fn is_rate_limited(&self) -> bool {
-        has_rate_limit(self.conf)
+        self.conf.has_rate_limit()
     }
 
     /// What the job is to ask for, as far as that can be told without Slurm.
@@ -340,10 +340,6 @@ impl<'a> Requeue<'a> {
         let reason = format!("Slurm would not start it with {} ({})", asked.option(), record.reason);
         (is_stuck && self.cancel()).then(|| Retry { reason: Some(reason), ..Retry::default() })
     }
-}
-
-fn has_rate_limit(conf: &Conf) -> bool {
-    conf.has_flag("slurmctldparameters", "rl_enable")
 }
 
 fn cancel(id: &str) -> bool {

@@ -94,6 +94,10 @@ impl Conf {
         self.get(key).is_some_and(|flags| flags.split(',').any(|each| each.eq_ignore_ascii_case(flag)))
     }
 
+    pub fn has_rate_limit(&self) -> bool {
+        self.has_flag("slurmctldparameters", "rl_enable")
+    }
+
     /// Whether this is just what a job that asks for nothing gets.
     pub fn is_default(&self, request: Request, partition: Option<&str>) -> bool {
         let key = match request.per {
