@@ -79,7 +79,8 @@ stored! {
         pub stack_bytes: Bytes,
         pub stack_limit_bytes: Option<Bytes>,
         pub mappings: u32,
-        /// Its largest private and writable mapping, touched or not, and all its others together.
+        /// Its largest private and writable mapping, touched or not, and all its others together. The kernel joins
+        /// neighbouring mappings, so it is the least that this one was seen to be.
         pub reserved_bytes: Bytes,
         pub otherwise_reserved_bytes: Bytes,
         /// Files in RAM that have no name, and that it had open.

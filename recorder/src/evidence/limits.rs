@@ -20,6 +20,9 @@ const MANY_MAPPINGS: u32 = 5000;
 const MUCH_UNLINKED: Bytes = Bytes::mib(8);
 const SHARE_OF_THE_NODE: f64 = 0.045;
 
+/// The kernel lists neighbouring mappings as one. Sizes that differ by up to this share are of the same reservation.
+const SHARE_OF_NEIGHBOURS: f64 = 0.2;
+
 /// One system call, which cannot block.
 fn limit(pid: Pid, resource: libc::__rlimit_resource_t) -> Option<Bytes> {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
@@ -43,17 +46,17 @@ pub fn extent_without_mappings(pid: Pid) -> Extent {
 
 pub struct Limits {
     node_bytes: Bytes,
-    /// Each process's address space when its mappings were last listed.
-    listed_at: HashMap<Pid, u64>,
+    /// The address space above which each process's mappings are to be listed again.
+    list_above: HashMap<Pid, Bytes>,
 }
 
 impl Limits {
     pub fn new() -> Self {
-        Self { node_bytes: node::memory().unwrap_or_default(), listed_at: HashMap::new() }
+        Self { node_bytes: node::memory().unwrap_or_default(), list_above: HashMap::new() }
     }
 
     pub fn forget(&mut self, pid: Pid) {
-        self.listed_at.remove(&pid);
+        self.list_above.remove(&pid);
     }
 
     pub fn measure(&mut self, pid: Pid, may_share: bool) -> Option<(Option<AddressSpace>, Option<Extent>)> {
@@ -68,21 +71,34 @@ impl Limits {
             threads: field(&status, "Threads").unwrap_or(1) as u32,
             thread_stack_bytes: extent.stack_limit_bytes,
         });
-        // Each mapping takes a page or more, so a list is worth reading only after the address space has grown.
-        let reserved = size("VmSize")?.0;
-        let listed_at = self.listed_at.entry(pid).or_default();
-        if reserved > *listed_at + Bytes::pages(MANY_MAPPINGS.into()).0 {
-            *listed_at = reserved;
-            take_mappings(&mut extent);
-        }
+        self.take_mappings_if_due(&mut extent, size("VmSize")?);
         if may_share {
             extent.unlinked_bytes = unlinked_files(pid);
         }
         let is_notable = extent.stack_bytes >= DEEP_STACK
             || extent.mappings >= MANY_MAPPINGS
-            || extent.reserved_bytes >= self.node_bytes.times(SHARE_OF_THE_NODE)
+            || self.has_reserved_much(&extent)
             || extent.unlinked_bytes >= MUCH_UNLINKED;
         Some((space, is_notable.then_some(extent)))
+    }
+
+    /// Each mapping takes a page or more, so a list is worth reading only after the address space has grown.
+    /// But a large reservation may have had a buffer beside it, and is measured each time while the list is short.
+    fn take_mappings_if_due(&mut self, extent: &mut Extent, address_space: Bytes) {
+        let growth = Bytes::pages(MANY_MAPPINGS.into());
+        if address_space <= self.list_above.get(&extent.pid).copied().unwrap_or(growth) {
+            return;
+        }
+        take_mappings(extent);
+        if self.has_reserved_much(extent) && extent.mappings < MANY_MAPPINGS {
+            self.forget(extent.pid);
+        } else {
+            self.list_above.insert(extent.pid, address_space + growth);
+        }
+    }
+
+    fn has_reserved_much(&self, extent: &Extent) -> bool {
+        extent.reserved_bytes >= self.node_bytes.times(SHARE_OF_THE_NODE)
     }
 }
 
@@ -131,10 +147,7 @@ pub fn keep_extent(evidence: &mut Evidence, mut new: Extent) {
         new.stack_limit_bytes = new.stack_limit_bytes.or(known.stack_limit_bytes);
         new.mappings = new.mappings.max(known.mappings);
         new.unlinked_bytes = new.unlinked_bytes.max(known.unlinked_bytes);
-        if known.reserved_bytes > new.reserved_bytes {
-            new.reserved_bytes = known.reserved_bytes;
-            new.otherwise_reserved_bytes = known.otherwise_reserved_bytes;
-        }
+        keep_reservation(&mut new, &known);
         if new.pool_threads == 0 {
             new.pool_threads = known.pool_threads;
             new.outside_pool_bytes = known.outside_pool_bytes;
@@ -145,4 +158,72 @@ pub fn keep_extent(evidence: &mut Evidence, mut new: Extent) {
     }
     kept.truncate(MOST_EXTENTS - 1);
     kept.insert(0, new);
+}
+
+/// The largest reservation, at the least that it was seen to be. The rest was its neighbours'.
+fn keep_reservation(new: &mut Extent, known: &Extent) {
+    let difference = new.reserved_bytes.distance(known.reserved_bytes);
+    let is_the_same = difference <= known.reserved_bytes.times(SHARE_OF_NEIGHBOURS);
+    if is_the_same && known.reserved_bytes < new.reserved_bytes {
+        new.reserved_bytes = known.reserved_bytes;
+        new.otherwise_reserved_bytes += difference;
+    } else if !is_the_same && known.reserved_bytes > new.reserved_bytes {
+        new.reserved_bytes = known.reserved_bytes;
+        new.otherwise_reserved_bytes = known.otherwise_reserved_bytes;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::io::{BufRead, BufReader, Write};
+    use std::process::{Command, Stdio};
+
+    /// The reservation and the rest that are kept after looks which found these, all in MiB.
+    fn kept_of(looks: &[(u64, u64)]) -> (Bytes, Bytes) {
+        let mut evidence = Evidence::default();
+        for (reserved, otherwise) in looks {
+            let extent = Extent {
+                reserved_bytes: Bytes::mib(*reserved),
+                otherwise_reserved_bytes: Bytes::mib(*otherwise),
+                ..Extent::default()
+            };
+            keep_extent(&mut evidence, extent);
+        }
+        (evidence.extents[0].reserved_bytes, evidence.extents[0].otherwise_reserved_bytes)
+    }
+
+    #[test]
+    fn the_largest_reservation_is_kept_without_its_neighbours() {
+        assert_eq!(kept_of(&[(2064, 5), (2000, 9)]), (Bytes::mib(2000), Bytes::mib(9)));
+        assert_eq!(kept_of(&[(2000, 5), (2064, 9)]), (Bytes::mib(2000), Bytes::mib(73)));
+        assert_eq!(kept_of(&[(300, 5), (2000, 305)]), (Bytes::mib(2000), Bytes::mib(305)));
+        assert_eq!(kept_of(&[(2000, 5), (300, 9), (0, 0)]), (Bytes::mib(2000), Bytes::mib(5)));
+    }
+
+    #[test]
+    fn a_reservation_is_measured_again_after_the_buffer_beside_it_has_gone() {
+        // One mapping that shrinks looks the same, and does not depend on where the kernel puts the buffer.
+        let program = "import mmap\n\
+            table = mmap.mmap(-1, (1024 + 64) << 20, mmap.MAP_PRIVATE)\n\
+            input('\\n')\ntable.resize(1024 << 20)\ninput('\\n')";
+        let mut python = Command::new("python3");
+        let mut child =
+            python.args(["-uc", program]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let (pid, mut prompts) =
+            (Pid(child.id() as i32), BufReader::new(child.stdout.take().unwrap()).lines());
+        let mut limits = Limits { node_bytes: Bytes::mib(2048), ..Limits::new() };
+        let mut evidence = Evidence::default();
+        let mut look = || {
+            prompts.next().unwrap().unwrap();
+            let (_, extent) = limits.measure(pid, false).unwrap();
+            extent.into_iter().for_each(|extent| keep_extent(&mut evidence, extent));
+            writeln!(child.stdin.as_ref().unwrap()).unwrap();
+            evidence.extents[0].reserved_bytes
+        };
+        let (with_buffer, without) = (look(), look());
+        assert!(child.wait().unwrap().success());
+        assert!(with_buffer >= Bytes::mib(1024 + 64), "{with_buffer}");
+        assert!((Bytes::mib(1024)..Bytes::mib(1032)).contains(&without), "{without}");
+    }
 }

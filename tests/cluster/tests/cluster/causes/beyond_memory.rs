@@ -6,11 +6,13 @@ use memprofile_cluster::{Home, assert_has, word_after};
 #[test]
 fn a_table_or_a_pool_that_goes_by_the_node_fits_once_it_is_told_of_the_job() {
     let home = Home::alice();
+    // While the first buffer lives, the kernel lists it and the table as one mapping.
     home.write(
         "table.py",
         "import mmap, os, sys, time\n\
          room = int(sys.argv[1]) << 20 if sys.argv[1:] else os.sysconf('SC_PHYS_PAGES') * 4096 * 3 // 4\n\
          table = mmap.mmap(-1, room, mmap.MAP_PRIVATE)\n\
+         first = bytes([1]) * (1 << 23)\ntime.sleep(1.2)\ndel first\n\
          for block in range(30):\n\
          \x20   start = block % (room >> 23) << 23\n    table[start : start + (1 << 23)] = bytes([1]) * (1 << 23)\n    time.sleep(0.1)",
     );
