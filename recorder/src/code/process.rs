@@ -306,7 +306,8 @@ impl Process {
         tools: &mut Tools,
     ) -> Option<Probes> {
         let mappings = self.read_maps(tools)?;
-        if may_walk_heaps && clock::now() >= self.next_heap_walk {
+        let is_time_to_walk = may_walk_heaps && clock::now() >= self.next_heap_walk;
+        if is_time_to_walk {
             self.walk_heaps(&mappings, tools);
         } else if account.ledger.changed() > account.ledger.size() / 4 {
             self.free.clear();
@@ -322,6 +323,7 @@ impl Process {
         let mut probes = census.probe(&mappings, &account.ledger.owners, page)?;
         probes.resident = self.read_size().filter(|size| !account.is_fall(*size))?.resident;
         probes.family = self.family;
+        probes.has_skipped_heaps = !is_time_to_walk && heap::has_large_heap(&mappings);
         probes.free_stack = (!self.free.is_empty())
             .then(|| tools.stacks.label(&self.origin, FREE_INSIDE_MALLOC, String::new()));
         Some(probes)

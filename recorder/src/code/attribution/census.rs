@@ -27,6 +27,7 @@ pub struct Count {
     pub free: Option<(StackId, u64)>,
     /// Since the last reading of its size.
     pub grown_meanwhile: u64,
+    pub has_skipped_heaps: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,6 +52,9 @@ pub struct Probes {
     pub resident: u64,
     /// The stack that stands for free memory.
     pub free_stack: Option<StackId>,
+    /// It has large heaps, and there was no time to walk them.
+    #[serde(default)]
+    pub has_skipped_heaps: bool,
     regions: Vec<Region>,
     empty: Vec<Range<u64>>,
 }
@@ -152,6 +156,7 @@ impl Census {
         let mut count = Count {
             free: probes.free_stack.map(|stack| (stack, 0)),
             grown_meanwhile: probes.resident.saturating_sub(size),
+            has_skipped_heaps: probes.has_skipped_heaps,
             ..Count::default()
         };
         for (region, address, page) in resident {

@@ -31,6 +31,8 @@ pub struct Ledger {
     was_huge: bool,
     is_sampled: bool,
     is_changed: bool,
+    /// What had changed before censuses that skipped its heaps.
+    changed_earlier: u64,
     since: SinceCensus,
 }
 
@@ -77,8 +79,9 @@ impl Ledger {
         self.since.freed
     }
 
+    /// Since the last census that skipped nothing.
     pub fn changed(&self) -> u64 {
-        self.since.grown.max(self.since.touched) + self.since.freed
+        self.changed_earlier + self.since.grown.max(self.since.touched) + self.since.freed
     }
 
     /// Growth that no sample stands for, if it is more than sampling leaves behind anyway.
@@ -218,7 +221,8 @@ impl Ledger {
     }
 
     pub fn take_census(&mut self, count: Count) {
-        let Count { owned, mut holes, elsewhere, free, grown_meanwhile } = count;
+        let Count { owned, mut holes, elsewhere, free, grown_meanwhile, has_skipped_heaps } = count;
+        self.changed_earlier = if has_skipped_heaps { self.changed() } else { 0 };
         let unseen = self.unseen();
         let mut lost = std::mem::replace(&mut self.held, owned);
         for (stack, bytes) in &mut lost {

@@ -1,12 +1,14 @@
 //! The census and the ledger together, on address spaces that are made up.
 
-use super::census::Census;
-use super::census::Page;
+use super::census::{Census, Page, Probes};
 use super::ledger::{Ledger, overlap};
+use super::observation::Observation;
 use super::stack_id::StackId;
-use super::sweeps::Touch;
+use super::sweeps::{Pages, Touch};
+use super::{Attribution, CensusReason};
 use crate::code::MIB;
 use crate::maps::{Backing, Mapping};
+use memprofile_core::units::Pid;
 use std::cell::Cell;
 use std::ops::Range;
 
@@ -219,4 +221,20 @@ fn a_tebibyte_in_one_process_or_in_128_takes_few_probes_and_few_claims() {
         }
         assert!(probes < 60_000, "{probes}");
     }
+}
+
+#[test]
+fn a_census_that_skipped_the_heaps_is_followed_by_one_at_rest() {
+    let (pid, resident) = (Pid(1), 400 * MIB);
+    let mut attribution = Attribution::new(Pages { small: 4096, huge: 2 * MIB });
+    attribution.observe(Observation::Started { pid, start_ticks: 0, resident, is_fork: false });
+    let mut reason_after_census = |has_skipped_heaps| {
+        let mut probes = Probes::default();
+        probes.has_skipped_heaps = has_skipped_heaps;
+        attribution.observe(Observation::Census { time: 1, cell: MIB, probes: vec![(pid, probes)] });
+        attribution.reason_for_census(true)
+    };
+    assert!(matches!(reason_after_census(true), Some(CensusReason::AtRest)));
+    assert!(matches!(reason_after_census(true), Some(CensusReason::AtRest)));
+    assert!(reason_after_census(false).is_none());
 }

@@ -49,7 +49,7 @@ const FRESH_FAULT: u64 = 2 * SECOND;
 pub enum CensusReason {
     NewHighInDoubt,
     UnsampledGrowth,
-    /// The step rests, and much has changed since the last census.
+    /// The step rests, and much has changed since the last whole census.
     AtRest,
     /// What is shown over time may be wrong.
     InDoubt,
