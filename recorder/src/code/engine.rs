@@ -202,23 +202,26 @@ impl Engine {
 
     /// The sampler has seen it start or grow.
     fn watch(&mut self, pid: Pid) {
-        let has_samples = self.small.contains_key(&pid) || self.processes.contains_key(&pid);
         let is_sampling = self.tools.access.method() != CodeMethod::Polling;
         let Some(stat) = proc::living(pid).filter(|_| !self.pace.allowance.is_spent()) else { return };
         if self.tools.access.is_per_thread() {
             self.newcomers.add_family(pid, clock::now());
-        } else if is_sampling
-            && !has_samples
-            && stat.faults > FAULTS_WITHOUT_EVENTS
-            && self.uncovered.is_new(pid)
-        {
-            self.cover(pid);
+        } else if is_sampling && stat.faults > FAULTS_WITHOUT_EVENTS && !self.has_samples(pid) {
+            // Its samples may still be in the rings, and a second set of events would count each fault twice.
+            self.take_samples();
+            if !self.has_samples(pid) && self.uncovered.is_new(pid) {
+                self.cover(pid);
+            }
         }
         // Without samples, or with none from system calls, even a small process must be watched for growth.
         let size = || SizeFile::open(pid).and_then(|file| file.read());
         if !is_sampling || size().is_some_and(|size| size.resident > SIZE_TO_MATTER) {
             self.track(pid);
         }
+    }
+
+    fn has_samples(&self, pid: Pid) -> bool {
+        self.small.contains_key(&pid) || self.processes.contains_key(&pid)
     }
 
     fn cover(&mut self, pid: Pid) {
@@ -481,4 +484,33 @@ pub fn prepare_thread() {
     };
     // SAFETY: the structure is as large as it says, and outlives the call.
     unsafe { libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0) };
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::faults::access::Access;
+    use super::*;
+    use std::io::Read;
+    use std::process::{Command, Stdio};
+
+    #[test]
+    fn a_process_whose_samples_are_still_unread_gets_no_second_set_of_events() {
+        let mut access = Access::to_children();
+        let program = "held = [str(i) for i in range(200_000)]; print(flush=True); open(0).read()";
+        let mut python = Command::new("python3");
+        let mut child =
+            python.args(["-c", program]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let pid = Pid(child.id() as i32);
+        access.follow(pid);
+        assert_eq!(access.refusal(), None);
+        child.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
+        assert!(proc::living(pid).unwrap().faults > FAULTS_WITHOUT_EVENTS);
+
+        let descriptors = access.descriptors();
+        let tools = Tools { access, ..Tools::default() };
+        let mut engine = Engine::new(tools, Symbolizer::start(Default::default()), Arc::default());
+        engine.watch(pid);
+        child.wait().unwrap();
+        assert_eq!(engine.tools.access.descriptors(), descriptors);
+    }
 }
