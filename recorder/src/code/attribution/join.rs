@@ -23,6 +23,9 @@ pub const LONGEST_WAIT: u64 = 30 * MILLISECOND;
 const SMALL_SWEEP: u64 = 8 << 20;
 const SAME_PHASE: u64 = 300 * MILLISECOND;
 
+/// A sweep of this much is an array, whose end is often its line's end too.
+const ARRAY_SWEEP: u64 = 1 << 20;
+
 #[derive(Default)]
 pub struct Join {
     readings: VecDeque<ReadStack>,
@@ -100,7 +103,10 @@ impl Join {
 
     pub fn read(&mut self, time: u64, stack: StackId) {
         let Some(cause) = self.latest.clone() else { return };
-        let trust = if time <= cause.time + AT_ONCE { Trust::Prompt } else { Trust::Late };
+        // On a busy node, the recorder often gets the CPU just as the thread goes to sleep at its next line.
+        let may_have_ended_line = !cause.is_huge && cause.swept >= ARRAY_SWEEP;
+        let is_prompt = time <= cause.time + AT_ONCE && !may_have_ended_line;
+        let trust = if is_prompt { Trust::Prompt } else { Trust::Late };
         if self.readings.len() == MOST_READINGS {
             self.readings.pop_front();
         }
@@ -224,7 +230,8 @@ mod tests {
             let time = time * MILLISECOND;
             match *step {
                 Touched(sweep, mib) => {
-                    let touch = Touch { time, bytes: mib << 20, is_huge: mib > 1, sweep, ..Touch::default() };
+                    let (bytes, is_huge) = (mib << 20, mib > 1);
+                    let touch = Touch { time, bytes, is_huge, sweep, swept: bytes, ..Touch::default() };
                     join.touched(touch, StackId::UNKNOWN);
                 }
                 Outside(sweep, stack) => {
@@ -242,6 +249,14 @@ mod tests {
     fn the_line_after_a_sweep_is_not_blamed_for_its_end() {
         let steps = [(0, Touched(1, 26)), (1, Read(7)), (5, Touched(1, 26)), (6, Read(8))];
         assert_eq!(stacks(&steps), [StackId(7); 2]);
+    }
+
+    #[test]
+    fn a_stack_that_is_read_just_after_an_array_was_filled_may_be_the_next_lines() {
+        let seen = [(0, Touched(1, 1)), (0, Read(7)), (1, Touched(1, 1))];
+        let missed = [(60, Touched(2, 1)), (61, Touched(2, 1)), (61, Read(8))];
+        let steps: Vec<_> = seen.into_iter().chain(missed).collect();
+        assert_eq!(stacks(&steps), [StackId(7); 4]);
     }
 
     #[test]
