@@ -66,8 +66,12 @@ impl Ledger {
 
     /// Its part of the step's memory. A copy on write adds to that, although the process does not grow.
     pub fn size(&self) -> u64 {
-        let copied = self.since.touched.saturating_sub(self.since.grown);
-        self.resident.saturating_sub(self.elsewhere.saturating_sub(copied))
+        self.resident.saturating_sub(self.elsewhere - self.copied())
+    }
+
+    /// An estimate from the samples, which can be too high by what one sample of huge pages stands for.
+    pub fn copied(&self) -> u64 {
+        self.since.touched.saturating_sub(self.since.grown).min(self.elsewhere)
     }
 
     /// By how much [`Self::held`] may be wrong.

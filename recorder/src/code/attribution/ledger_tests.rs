@@ -2,9 +2,9 @@
 
 use super::census::{Census, Page, Probes};
 use super::ledger::{Ledger, overlap};
-use super::observation::Observation;
+use super::observation::{Observation, Size, StackSource};
 use super::stack_id::StackId;
-use super::sweeps::{Pages, Touch};
+use super::sweeps::{Fault, Pages, Touch};
 use super::{Attribution, CensusReason};
 use crate::code::MIB;
 use crate::maps::{Backing, Mapping};
@@ -237,4 +237,40 @@ fn a_census_that_skipped_the_heaps_is_followed_by_one_at_rest() {
     assert!(matches!(reason_after_census(true), Some(CensusReason::AtRest)));
     assert!(matches!(reason_after_census(true), Some(CensusReason::AtRest)));
     assert!(reason_after_census(false).is_none());
+}
+
+#[test]
+fn a_census_corrects_a_peak_in_which_a_fork_seemed_to_have_copied_pages() {
+    let (parent, fork) = (Pid(1), Pid(2));
+    let mut attribution = Attribution::new(Pages { small: 4096, huge: 2 * MIB });
+    for pid in [parent, fork] {
+        attribution.observe(Observation::Started {
+            pid,
+            start_ticks: 0,
+            resident: 600 * MIB,
+            is_fork: pid == fork,
+        });
+    }
+    // One sample stands for 26 MiB, of which the fork has taken 6.
+    let fault = Fault { address: 600 * MIB, page_size: Some(2 * MIB), weight: 1, ..Fault::default() };
+    attribution.observe(Observation::Fault {
+        pid: fork,
+        tid: 2,
+        fault,
+        source: StackSource::Sample(StackId(1)),
+    });
+    let size = Size { resident: 606 * MIB, shared: 0 };
+    attribution.observe(Observation::Sizes { time: 1, sizes: vec![(fork, Some(size))] });
+    attribution.observe(Observation::Tick { time: 1, is_hurried: false });
+    assert_eq!(attribution.peak.size() / MIB, 626);
+
+    let probe = |(pid, mib): (Pid, u64)| {
+        let mappings = [Mapping { range: 0..mib * MIB, backing: Backing::Private, ..Mapping::default() }];
+        let page = |address| Some(if address < 600 * MIB { Page::Shared } else { Page::Exclusive });
+        let owners = &attribution.account(pid).unwrap().ledger.owners;
+        (pid, Census::with_cell(MIB).probe(&mappings, owners, page).unwrap())
+    };
+    let probes = [(parent, 600), (fork, 606)].map(probe).into();
+    attribution.observe(Observation::Census { time: 2, cell: MIB, probes });
+    assert_eq!(attribution.peak.size() / MIB, 606);
 }

@@ -67,6 +67,8 @@ pub struct Attribution {
     pub version: u64,
     /// The most that the step has held. `peak` may be of a later moment that was nearly as high.
     high: u64,
+    /// The same without what may have been counted twice. A census need only reach this to become the peak.
+    sure_high: u64,
     has_lost_a_process: bool,
     last_census: u64,
 }
@@ -83,6 +85,7 @@ impl Attribution {
             moments: Moments::default(),
             version: 0,
             high: 0,
+            sure_high: 0,
             has_lost_a_process: false,
             last_census: 0,
         }
@@ -238,9 +241,10 @@ impl Attribution {
 
     fn keep_snapshot(&mut self, now: u64) {
         let size = self.size();
-        let is_near_high = size >= self.high - self.high / 100;
-        let is_changed = self.has_lost_a_process || self.ledgers().any(Ledger::is_changed);
         let has_been_counted = self.last_census == now;
+        let high = if has_been_counted { self.sure_high } else { self.high };
+        let is_near_high = size >= high - high / 100;
+        let is_changed = self.has_lost_a_process || self.ledgers().any(Ledger::is_changed);
         if !is_changed
             || !(is_near_high || has_been_counted || self.moments.wants(now, size))
             || self.is_in_doubt()
@@ -253,7 +257,9 @@ impl Attribution {
         self.moments.add(&snapshot);
         self.version += 1;
         if is_near_high {
+            let unsure = self.ledgers().map(Ledger::copied).sum::<u64>() + ledger::overlap(self.ledgers());
             self.high = self.high.max(size);
+            self.sure_high = self.sure_high.max(size.saturating_sub(unsure));
             self.peak = snapshot;
         }
     }
