@@ -15,7 +15,12 @@ until_true() {
 # Until the job's own report, or the stand-in's log, has a line that matches.
 await() { until_true reports "$1"; }
 await_log() { until_true grep -qs "$1" "$state.log"; }
-reports() { { memprofile report && memprofile export && memprofile export --processes; } 2>/dev/null | grep -E "$1" >/dev/null; }
+
+# The report lists the job's command lines, so the pattern must be in none of them.
+reports() {
+    { memprofile report && memprofile export && memprofile export --processes; } 2>/dev/null |
+        grep -E -f <(echo "$1") >/dev/null
+}
 
 # Until the GPUs have been watched for most of the step's time, and for more than 2 s.
 await_watch() { until_true is_watched; }
