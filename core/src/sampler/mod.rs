@@ -14,3 +14,4 @@ mod thread;
 pub use crate::track::{Growth, Message, Signal};
 pub use handle::{Baseline, Sampling, Subject};
 pub use host::{Host, Loss};
+pub use source::Surroundings;

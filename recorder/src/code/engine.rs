@@ -13,6 +13,7 @@ use super::faults::newcomers::Newcomers;
 use super::faults::record::Record;
 use super::faults::ring;
 use super::faults::uncovered::Uncovered;
+use super::near_limit::NearLimit;
 use super::pace::{Effort, Pace};
 use super::proc::{self, SizeFile};
 use super::process::{Process, Tools};
@@ -62,6 +63,8 @@ pub struct Engine {
     /// For each ring, the samples that it lost just now.
     lost: FxHashMap<usize, u64>,
     pace: Pace,
+    /// Found at the first census, which most steps never have.
+    near_limit: Option<NearLimit>,
     version: Arc<AtomicU64>,
     census: Effort,
     poll: Effort,
@@ -93,6 +96,7 @@ impl Engine {
             orphaned: Vec::new(),
             lost: FxHashMap::default(),
             pace: Pace::new(clock::now()),
+            near_limit: None,
             version,
             census: Effort::default(),
             poll: Effort::default(),
@@ -430,6 +434,12 @@ impl Engine {
         if now < self.pace.next_census(self.census, reason) || self.pace.allowance.is_spent() {
             return;
         }
+        if self.near_limit.is_none() {
+            self.near_limit = self.processes.keys().find_map(|pid| NearLimit::of(*pid));
+        }
+        if self.near_limit.as_mut().is_some_and(|limit| limit.may_kill_soon(now)) {
+            return;
+        }
         let start = clock::spent();
         self.observe(Observation::Tick { time: now, is_hurried: true });
         let mut accounts: Vec<&Account> = self.attribution.accounts().collect();
@@ -490,7 +500,9 @@ pub fn prepare_thread() {
 mod tests {
     use super::super::faults::access::Access;
     use super::*;
-    use std::io::Read;
+    use memprofile_core::kernel::cgroup::{Cgroup, Version};
+    use memprofile_core::kernel::hierarchy::Position;
+    use std::io::{Read, Write};
     use std::process::{Command, Stdio};
 
     #[test]
@@ -512,5 +524,39 @@ mod tests {
         engine.watch(pid);
         child.wait().unwrap();
         assert_eq!(engine.tools.access.descriptors(), descriptors);
+    }
+
+    #[test]
+    fn a_census_waits_while_a_kill_may_be_near() {
+        let folder = tempfile::tempdir().unwrap();
+        let write = |name: &str, text: String| std::fs::write(folder.path().join(name), text).unwrap();
+        write("memory.max", (150 * MIB).to_string());
+        write("memory.current", (145 * MIB).to_string());
+        write("memory.stat", "anon 0\nfile 0\nshmem 0\n".into());
+        let cgroup = Cgroup { version: Version::V2, path: folder.path().into() };
+
+        let program = "print(flush=True); input(); held = b'x' * (60 << 20); print(flush=True); input()";
+        let mut python = Command::new("python3");
+        let mut child =
+            python.args(["-c", program]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let (mut input, mut output) = (child.stdin.take().unwrap(), child.stdout.take().unwrap());
+        let mut engine = Engine::new(Tools::default(), Symbolizer::start(Default::default()), Arc::default());
+        engine.near_limit = Some(NearLimit::at(&Position { cgroup: cgroup.clone(), root: cgroup }));
+        output.read_exact(&mut [0]).unwrap();
+        engine.track(Pid(child.id() as i32));
+        input.write_all(b"\n").unwrap();
+        output.read_exact(&mut [0]).unwrap();
+        let now = clock::now() + SECOND;
+        engine.read_sizes(now, true);
+        engine.observe(Observation::Tick { time: now, is_hurried: true });
+
+        engine.take_census_if_due(now, false);
+        let when_nearly_full = engine.census.time;
+        write("memory.current", (100 * MIB).to_string());
+        engine.take_census_if_due(now, false);
+        input.write_all(b"\n").unwrap();
+        child.wait().unwrap();
+        assert_eq!(when_nearly_full, 0);
+        assert_ne!(engine.census.time, 0);
     }
 }

@@ -16,6 +16,7 @@ mod heap;
 mod memory;
 mod module;
 mod native;
+mod near_limit;
 mod origin;
 mod pace;
 mod pagemap;

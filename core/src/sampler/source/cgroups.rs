@@ -165,7 +165,7 @@ impl Slurmstepds {
     }
 }
 
-/// The cgroups with a limit that hold `memprofile run` and its children.
+/// The cgroups with a limit that hold a process.
 #[derive(Default)]
 pub struct Surroundings(Vec<Gauges>);
 

@@ -6,6 +6,8 @@ mod members;
 mod processes;
 mod watched;
 
+pub use cgroups::Surroundings;
+
 use crate::kernel::cgroup::Version;
 use crate::kernel::hierarchy::{Position, StepCgroups};
 use crate::kernel::node::{self, VmStat};
@@ -16,7 +18,7 @@ use crate::settings::Oom;
 use crate::step_info::StepInfo;
 use crate::track::sample::{Census, Log, Machine, Opening, Sample};
 use crate::units::{Bytes, Pid, seconds, unix_now};
-use cgroups::{Metered, Surroundings};
+use cgroups::Metered;
 use kills::KillSource;
 use members::Scope;
 use processes::{Processes, Wanted};
