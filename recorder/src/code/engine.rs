@@ -63,7 +63,7 @@ pub struct Engine {
     /// For each ring, the samples that it lost just now.
     lost: FxHashMap<usize, u64>,
     pace: Pace,
-    /// Found at the first census, which most steps never have.
+    /// Found at the first census.
     near_limit: Option<NearLimit>,
     version: Arc<AtomicU64>,
     census: Effort,
@@ -435,7 +435,8 @@ impl Engine {
             return;
         }
         if self.near_limit.is_none() {
-            self.near_limit = self.processes.keys().find_map(|pid| NearLimit::of(*pid));
+            let living = self.processes.keys().copied().find(|pid| proc::living(*pid).is_some());
+            self.near_limit = living.and_then(NearLimit::of);
         }
         if self.near_limit.as_mut().is_some_and(|limit| limit.may_kill_soon(now)) {
             return;
@@ -499,9 +500,8 @@ pub fn prepare_thread() {
 #[cfg(test)]
 mod tests {
     use super::super::faults::access::Access;
+    use super::super::near_limit::tests::Job;
     use super::*;
-    use memprofile_core::kernel::cgroup::{Cgroup, Version};
-    use memprofile_core::kernel::hierarchy::Position;
     use std::io::{Read, Write};
     use std::process::{Command, Stdio};
 
@@ -528,20 +528,14 @@ mod tests {
 
     #[test]
     fn a_census_waits_while_a_kill_may_be_near() {
-        let folder = tempfile::tempdir().unwrap();
-        let write = |name: &str, text: String| std::fs::write(folder.path().join(name), text).unwrap();
-        write("memory.max", (150 * MIB).to_string());
-        write("memory.current", (145 * MIB).to_string());
-        write("memory.stat", "anon 0\nfile 0\nshmem 0\n".into());
-        let cgroup = Cgroup { version: Version::V2, path: folder.path().into() };
-
+        let job = Job::holding(145);
         let program = "print(flush=True); input(); held = b'x' * (60 << 20); print(flush=True); input()";
         let mut python = Command::new("python3");
         let mut child =
             python.args(["-c", program]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let (mut input, mut output) = (child.stdin.take().unwrap(), child.stdout.take().unwrap());
         let mut engine = Engine::new(Tools::default(), Symbolizer::start(Default::default()), Arc::default());
-        engine.near_limit = Some(NearLimit::at(&Position { cgroup: cgroup.clone(), root: cgroup }));
+        engine.near_limit = Some(job.near_limit());
         output.read_exact(&mut [0]).unwrap();
         engine.track(Pid(child.id() as i32));
         input.write_all(b"\n").unwrap();
@@ -552,7 +546,7 @@ mod tests {
 
         engine.take_census_if_due(now, false);
         let when_nearly_full = engine.census.time;
-        write("memory.current", (100 * MIB).to_string());
+        job.hold(100);
         engine.take_census_if_due(now, false);
         input.write_all(b"\n").unwrap();
         child.wait().unwrap();

@@ -9,9 +9,13 @@ use memprofile_core::sampler::Surroundings;
 use memprofile_core::track::headroom::Headroom;
 use memprofile_core::units::Pid;
 
+/// After so long without a look, the job may have left its limit and be on its way back to it.
+const LONGEST_GAP: u64 = SECOND / 2;
+
 pub struct NearLimit {
     cgroups: Surroundings,
     headroom: Headroom,
+    last_look: u64,
 }
 
 impl NearLimit {
@@ -21,11 +25,57 @@ impl NearLimit {
     }
 
     pub fn at(position: &Position) -> Self {
-        Self { cgroups: Surroundings::of(position), headroom: Headroom::default() }
+        Self { cgroups: Surroundings::of(position), headroom: Headroom::default(), last_look: 0 }
     }
 
     /// By the sampler's rule, so a job that lives near its limit is still read.
     pub fn may_kill_soon(&mut self, now: u64) -> bool {
+        if now > self.last_look + LONGEST_GAP {
+            self.headroom = Headroom::default();
+        }
+        self.last_look = now;
         !self.headroom.permits(now as f64 / SECOND as f64, self.cgroups.room(), false)
+    }
+}
+
+#[cfg(test)]
+pub mod tests {
+    use super::super::clock::MILLISECOND;
+    use super::*;
+    use memprofile_core::kernel::cgroup::{Cgroup, Version};
+
+    /// Files like those of a cgroup with a limit of 150 MiB.
+    pub struct Job(tempfile::TempDir);
+
+    impl Job {
+        pub fn holding(mib: u64) -> Self {
+            let job = Self(tempfile::tempdir().unwrap());
+            job.write("memory.max", &(150 << 20).to_string());
+            job.write("memory.stat", "anon 0\nfile 0\nshmem 0\n");
+            job.hold(mib);
+            job
+        }
+
+        pub fn hold(&self, mib: u64) {
+            self.write("memory.current", &(mib << 20).to_string());
+        }
+
+        pub fn near_limit(&self) -> NearLimit {
+            let cgroup = Cgroup { version: Version::V2, path: self.0.path().into() };
+            NearLimit::at(&Position { cgroup: cgroup.clone(), root: cgroup })
+        }
+
+        fn write(&self, name: &str, text: &str) {
+            std::fs::write(self.0.path().join(name), text).unwrap();
+        }
+    }
+
+    #[test]
+    fn only_a_job_that_was_seen_to_stay_near_its_limit_lives_there() {
+        let job = Job::holding(145);
+        let mut limit = job.near_limit();
+        let milliseconds = [0, 9000, 9300, 9600, 20_000];
+        let waits = milliseconds.map(|time| limit.may_kill_soon(time * MILLISECOND));
+        assert_eq!(waits, [true, true, true, false, true]);
     }
 }
