@@ -118,16 +118,20 @@ pub fn leave_out_shared_inputs(jobs: &mut [JobReport]) -> HashSet<u32> {
             arrays.entry(array.to_owned()).or_default().push(job);
         }
     }
+    // A class of sizes or a rerun can be an array of one. Those with the same largest file are taken for one batch.
+    let (singles, batches): (Vec<_>, Vec<_>) = arrays.into_values().partition(|elements| elements.len() == 1);
+    let mut pooled: HashMap<Option<u32>, Vec<&mut JobReport>> = HashMap::new();
+    for job in singles.into_iter().flatten() {
+        let largest = job.fingerprints.iter().max_by_key(|file| file.bytes);
+        pooled.entry(largest.map(|file| file.hash)).or_default().push(job);
+    }
     let mut left_out = HashSet::new();
-    for elements in arrays.into_values() {
-        let shared = shared_inputs(elements.iter().map(|job| &**job));
-        // Elements that read nothing else differ by their options, and it is the batches that differ by their input.
-        if elements.iter().flat_map(|job| &job.fingerprints).any(|file| !shared.contains(&file.hash)) {
-            for job in elements {
-                job.leave_out_shared(&shared);
-            }
-            left_out.extend(shared);
-        }
+    for elements in batches {
+        left_out.extend(leave_out_of_batch(elements, &HashSet::new()));
+    }
+    let of_batches = left_out.clone();
+    for elements in pooled.into_values() {
+        left_out.extend(leave_out_of_batch(elements, &of_batches));
     }
     let shared = shared_inputs(&*jobs);
     for job in jobs {
@@ -135,6 +139,21 @@ pub fn leave_out_shared_inputs(jobs: &mut [JobReport]) -> HashSet<u32> {
     }
     left_out.extend(shared);
     left_out
+}
+
+/// `known` is what other batches share. Returns what it has left out.
+fn leave_out_of_batch(elements: Vec<&mut JobReport>, known: &HashSet<u32>) -> HashSet<u32> {
+    let mut shared = shared_inputs(elements.iter().map(|job| &**job));
+    let files = || elements.iter().flat_map(|job| &job.fingerprints).map(|file| file.hash);
+    shared.extend(files().filter(|hash| known.contains(hash)));
+    // Elements that read nothing else differ by their options, and it is the batches that differ by their input.
+    if files().all(|hash| shared.contains(&hash)) {
+        return HashSet::new();
+    }
+    for job in elements {
+        job.leave_out_shared(&shared);
+    }
+    shared
 }
 
 #[cfg(test)]
@@ -166,16 +185,35 @@ mod tests {
         assert_eq!(jobs.map(|job| job.input_bytes.unwrap().whole_mib()), [10, 20]);
     }
 
+    /// Each element names its batch's directory of 90 MiB, and its own file in it.
+    fn inputs_of<const N: usize>(elements: [(&str, &str, u64); N]) -> [u64; N] {
+        let mut jobs = elements.map(|(id, batch, mib)| JobReport {
+            job: id.into(),
+            ..reading(&[(batch, 90, 1.0), (&format!("{batch}/{id}"), mib, 1.0)])
+        });
+        leave_out_shared_inputs(&mut jobs);
+        jobs.map(|job| job.input_bytes.unwrap().whole_mib())
+    }
+
     #[test]
     fn so_it_has_when_each_batch_has_a_directory_of_its_own() {
-        let mut jobs = [("7_1", "/d", 10), ("7_2", "/d", 20), ("9_1", "/e", 30), ("9_2", "/e", 40)].map(
-            |(id, batch, mib)| JobReport {
-                job: id.into(),
-                ..reading(&[(batch, 90, 1.0), (&format!("{batch}/{id}"), mib, 1.0)])
-            },
-        );
-        leave_out_shared_inputs(&mut jobs);
-        assert_eq!(jobs.map(|job| job.input_bytes.unwrap().whole_mib()), [10, 20, 30, 40]);
+        let elements = [("7_1", "/d", 10), ("7_2", "/d", 20), ("9_1", "/e", 30), ("9_2", "/e", 40)];
+        assert_eq!(inputs_of(elements), [10, 20, 30, 40]);
+    }
+
+    #[test]
+    fn and_when_a_batch_is_split_into_arrays_of_one_element() {
+        let all_alone = [("5_1", "/d", 1), ("6_2", "/d", 2), ("7_1", "/e", 3), ("8_2", "/e", 4)];
+        assert_eq!(inputs_of(all_alone), [1, 2, 3, 4]);
+        let beside_a_class = [
+            ("5_1", "/d", 1),
+            ("5_2", "/d", 2),
+            ("5_3", "/d", 3),
+            ("7_1", "/e", 4),
+            ("7_2", "/e", 5),
+            ("8_3", "/e", 60),
+        ];
+        assert_eq!(inputs_of(beside_a_class), [1, 2, 3, 4, 5, 60]);
     }
 
     #[test]

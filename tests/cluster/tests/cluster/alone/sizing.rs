@@ -87,4 +87,6 @@ fn by_cgroup_the_commands_of_the_walk_through_lead_from_a_kill_to_none() {
     assert!(arrays.len() > 2, "{transcript}");
     home.out(&format!("memprofile check {}", arrays[1..].join(",")));
     assert_eq!(home.out("cat slurm-*.out | grep -cx '[0-9]*'"), "10", "{transcript}");
+    // The classes of one element must not pass their whole directory off as their input.
+    assert_has!(home.out("memprofile suggest count --input week2/4.seq 2>&1"), "3.0 times their input");
 }
