@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # test.sh [CONFIGURATION...]: `make test`. `host` stands for the tests that need no Slurm, `packages` for the
-# checks of what is released, `slow` for the few that CI has no time for, and `others` for all the rest.
+# checks of the rpm, `slow` for those that CI has no time for, and `others` for all the rest.
 set -euo pipefail
 shopt -s inherit_errexit
 # shellcheck source=tests/lab/common.sh
@@ -27,7 +27,7 @@ plan() {
         together basics:: peaks::with_a_watermark::all_twelve victim:: oom::a_kill oom::abort oom::check oom::which \
             oom::nothing jobs::each_ workflows::env workflows::rerun unharmed::a_job_ended unharmed::no_descriptor
         alone python::the_first_screen site::by_default limits::each_moment limits::a_pid_namespace recorder::a_job_with_one code::in_a_guest
-        alone retry::by_cgroup_an_ rescue::by_cgroup ceilings::above beyond_memory:: every_job::a_job_
+        alone retry::by_cgroup_an_ rescue::by_cgroup ceilings::above beyond_memory::too_many_mappings every_job::a_job_
         contained
         ;;
     native)
@@ -44,20 +44,23 @@ plan() {
         ;;
     22.05-v2)
         together basics::a_kill totals::by_cgroup workflows:: python::with_enough picture::a_job_under
-        alone site::files_oom site::the_nodes_epilog kernel:: limits::a_kill_by_numa faults::a_killed tmpfs_container packages:: retry::by_cgroup_an_array retry::by_cgroup_with ceilings::slurm_accepts the_walk_through
+        alone site::files_oom site::the_nodes_epilog kernel:: limits::a_kill_by_numa faults::a_killed tmpfs_container packages:: retry::by_cgroup_an_array retry::by_cgroup_with ceilings::slurm_accepts
         ;;
     24.11)
         together basics:: peaks::with_a_watermark::at_least_ten advice:: oom:: figures::a_scratch figures::lazily totals::steps_together \
-            totals::overlapping unharmed::suspending typed::at_a_kill causes::by_cgroup causes::java causes::programs \
-            --skip a_rank_that_leaks --skip a_sorts_setting --skip oom::a_kill --skip oom::abort --skip oom::check --skip oom::which --skip oom::nothing
+            totals::overlapping unharmed::suspending typed::at_a_kill causes::by_cgroup causes::programs \
+            --skip every_case_runs --skip bwa_is_killed --skip a_rank_that_leaks --skip a_sorts_setting --skip oom::a_kill --skip oom::abort --skip oom::check --skip oom::which --skip oom::nothing
         alone a_rank_that_leaks site::by_default site::a_cancelled filesystems:: recorder:: \
             limits::a_job_above daemons::a_restart every_job::an_array code::with_r_ gpus:: oom::forty --skip recorder::a_job_with_one --skip when_the_node_dies
         ;;
     linux-5.10) together peaks::without_a_watermark basics::a_kill ;;
     slow)
-        together totals::reclaimable a_sorts_setting
+        together totals::reclaimable a_sorts_setting every_case_runs causes::java bwa_is_killed
         alone site::a_job_of_scrontabs when_the_node_dies python::ten_times_of_ten under_a_rate_limit retry::by_cgroup_a_java sizing::the_first_batch \
-            growth_of_a_fifth
+            growth_of_a_fifth beyond_memory::
+        # The walk-through shows Python's lines, which Yama hides.
+        echo 'echo 0 >/proc/sys/kernel/yama/ptrace_scope'
+        alone the_walk_through
         ;;
     esac
 }
@@ -133,8 +136,12 @@ for name; do
         set -e
         case $name in
         host) on_host ;;
-        packages) "$repository/packaging/check.sh" ;;
-        slow) "$repository/tests/code/run.sh" pythons && in_lab slow ;;
+        packages) "$repository/packaging/check.sh" rpm ;;
+        slow)
+            "$repository/packaging/check.sh" installs
+            "$repository/tests/code/run.sh" pythons
+            in_lab slow
+            ;;
         *) in_lab "$name" ;;
         esac
     )
