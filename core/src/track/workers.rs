@@ -13,13 +13,7 @@ const MOST_GENERATIONS: usize = 4;
 /// `unseen` is what the cgroup holds beyond the sum of the processes. A fork that copies a page does not grow, so
 /// that is where its copies show.
 pub fn find(live: &BTreeMap<Pid, Tracked>, unseen: Bytes) -> Option<Workers> {
-    let candidates = live.values().filter(|it| it.status.anon >= SMALLEST && !it.has_departed);
-    // A pool's parent is the same program as its workers.
-    let is_same_program =
-        |it: &&Tracked| live.get(&it.stat.parent).is_some_and(|up| up.stat.name == it.stat.name);
-    let parents: BTreeSet<Pid> =
-        candidates.clone().filter(is_same_program).map(|it| it.stat.parent).collect();
-    let candidates: Vec<&Tracked> = candidates.filter(|it| !parents.contains(&it.pid)).collect();
+    let candidates = possible_workers(live);
     let inherited: Bytes = candidates.iter().map(|it| it.inherited).sum();
     let size = |it: &Tracked| it.own() + unseen.min(inherited).times(it.inherited.fraction_of(inherited));
 
@@ -59,6 +53,26 @@ pub fn find(live: &BTreeMap<Pid, Tracked>, unseen: Bytes) -> Option<Workers> {
         largest_bytes: size(largest),
         copied_bytes: pool.iter().map(copied).sum(),
     })
+}
+
+/// Without the parents of pools, which are the same program as their workers.
+fn possible_workers(live: &BTreeMap<Pid, Tracked>) -> Vec<&Tracked> {
+    let large = live.values().filter(|it| it.status.anon >= SMALLEST && !it.has_departed);
+    let mut offspring: BTreeMap<Pid, Vec<&Tracked>> = BTreeMap::new();
+    for it in large.clone() {
+        if live.get(&it.stat.parent).is_some_and(|up| up.stat.name == it.stat.name) {
+            offspring.entry(it.stat.parent).or_default().push(it);
+        }
+    }
+    let mut left_out = BTreeSet::new();
+    for (parent, children) in offspring {
+        match children[..] {
+            // A command that a worker starts is a copy of that worker until its exec.
+            [only] if only.stat.is_fork && only.own() < SMALLEST => left_out.insert(only.pid),
+            _ => left_out.insert(parent),
+        };
+    }
+    large.filter(|it| !left_out.contains(&it.pid)).collect()
 }
 
 /// Whether a worker has since become so large that the pool's figures no longer describe it.
@@ -148,6 +162,23 @@ mod tests {
         let forks = [(2, 1, "R", 20, 0), (3, 2, "R", 80, 20), (4, 2, "R", 80, 20), (5, 2, "R", 30, 20)];
         assert_eq!(pool(&forks, 0), Some((2, 3, 130, 0)));
         assert_eq!(pool(&[forks[0], forks[1], forks[3]], 0), None);
+    }
+
+    #[test]
+    fn a_worker_that_is_starting_a_command_is_still_a_worker() {
+        let parent = (2, 1, "py", 100, 0);
+        let copying = [3, 4, 5].map(|pid| (pid, 2, "py", 100, 100));
+        let allocating = [3, 4, 5].map(|pid| (pid, 2, "py", 180, 100));
+        let spawned = [3, 4, 5].map(|pid| (pid, 2, "py", 80, 0));
+        for (workers, unseen, copied) in [(copying, 240, 240), (allocating, 0, 0), (spawned, 0, 0)] {
+            let mut processes = [&[parent], &workers[..]].concat();
+            for (pid, _, name, anon, _) in workers {
+                processes.push((pid + 10, pid, name, anon, anon));
+                let (found_parent, count, total, found_copied) = pool(&processes, unseen).unwrap();
+                assert_eq!((found_parent, count), (2, 3), "{processes:?}");
+                assert!(total.abs_diff(240) <= 1 && found_copied.abs_diff(copied) <= 1, "{processes:?}");
+            }
+        }
     }
 
     #[test]
