@@ -188,3 +188,17 @@ fn lazily_freed_pages_are_not_in_the_peak() {
         assert_within(totals.before_lazy_free_bytes.unwrap(), 48..60);
     }
 }
+
+#[track_caller]
+fn assert_three_workers_copied(played: Replay) {
+    let workers = played.totals.workers.unwrap();
+    assert_eq!(workers.count, 3);
+    assert_within(workers.copied_bytes, 125..138);
+}
+
+#[test]
+fn workers_have_copied_their_parents_pages_although_they_are_starting_commands() {
+    for version in VERSIONS {
+        assert_three_workers_copied(replay(tape(version, "copies")));
+    }
+}
