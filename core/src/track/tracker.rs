@@ -37,6 +37,8 @@ pub struct Tracker {
     warning_share: Option<f64>,
     /// What the step held when they were looked for, which is at each new high.
     workers: (Bytes, Option<Workers>),
+    /// Their copies show only in a sample that has read every process, which the one at the high may not have.
+    owes_a_look_for_copies: bool,
 }
 
 impl Tracker {
@@ -56,6 +58,7 @@ impl Tracker {
             has_warned: false,
             warning_share: opening.warning_share,
             workers: Default::default(),
+            owes_a_look_for_copies: false,
         }
     }
 
@@ -71,7 +74,10 @@ impl Tracker {
         let now = Moment { kinds: level.kinds, holders: self.processes.sums.holders.clone() };
 
         let mut kills = self.kills.update(t, &sample.kills, level.vanished, &self.processes);
-        if now.total() > self.workers.0.times(1.01) {
+        let can_look_again = self.owes_a_look_for_copies
+            && sample.census.skipped.is_empty()
+            && now.total() > self.workers.0.times(0.99);
+        if now.total() > self.workers.0.times(1.01) || can_look_again {
             self.look_for_workers(&now, sample);
         }
 
@@ -160,7 +166,9 @@ impl Tracker {
 
     fn look_for_workers(&mut self, now: &Moment, sample: &Sample) {
         let anon = now.kinds.anon_bytes + now.kinds.swap_bytes.unwrap_or_default();
-        let mut found = self.processes.workers(sample.census.skipped.is_empty().then_some(anon));
+        let has_read_all = sample.census.skipped.is_empty();
+        self.owes_a_look_for_copies = !has_read_all;
+        let mut found = self.processes.workers(has_read_all.then_some(anon));
         if self.kills.count > Some(0) {
             workers::count_the_victim(&mut found, self.workers.1.as_ref());
         }
