@@ -36,7 +36,7 @@ fn main() -> ExitCode {
         Command::Doctor => commands::doctor::run(),
         Command::Retry(args) => commands::retry::run(args),
         Command::Flush { job_id } => {
-            memprofile_report::requests::flush_job(job_id).map(|()| ExitCode::SUCCESS).map_err(Into::into)
+            memprofile_core::requests::flush_job(job_id).map(|()| ExitCode::SUCCESS).map_err(Into::into)
         }
         Command::Reap(args) => commands::reap::run(args),
         Command::Record(args) => commands::record::run(args),

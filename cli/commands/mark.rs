@@ -1,6 +1,6 @@
 use crate::args::MarkArgs;
+use memprofile_core::requests::Request;
 use memprofile_core::text::from_bytes;
-use memprofile_report::requests::Request;
 use std::process::ExitCode;
 
 /// Always succeeds, so that a script can keep its marks wherever it runs.

@@ -103,6 +103,24 @@ pub fn is_software(path: &Path) -> bool {
         || ["conda-meta", "pyvenv.cfg"].iter().any(|name| path.join(name).exists())
 }
 
+/// A file in few characters, so that a comment can tell which ones its job read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Fingerprint {
+    pub hash: u32,
+    pub bytes: Bytes,
+}
+
+impl Fingerprint {
+    /// FNV-1a of the path, cut to 24 bits. Comments keep it, so it must never change.
+    pub fn of(input: &Input) -> Self {
+        let hash = input
+            .path
+            .bytes()
+            .fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
+        Self { hash: hash >> 8, bytes: input.bytes }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,6 +1,6 @@
 //! The recorder's side of a job's requests.
 
-use memprofile_report::requests::{LONGEST_MARK, Request};
+use memprofile_core::requests::{LONGEST_MARK, Request};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendFlags, SocketAddrAny, recvmsg, sendto,
 };

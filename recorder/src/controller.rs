@@ -2,11 +2,11 @@
 
 use memprofile_core::records::Stop;
 use memprofile_core::units::{Bytes, StepId};
-use memprofile_report::comment::Token;
-use memprofile_report::slurm::accounting;
-use memprofile_report::slurm::command::{self, Error, Failure};
-use memprofile_report::slurm::conf::Conf;
 use memprofile_report::store::open_regular;
+use memprofile_slurm::accounting;
+use memprofile_slurm::comment::Token;
+use memprofile_slurm::conf::Conf;
+use memprofile_slurm::{Failure, Refusal, command};
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileExt;
@@ -51,7 +51,7 @@ pub struct JobRecord {
 
 impl JobRecord {
     /// `id` is a raw id, or an element's `123_4`.
-    pub fn ask(id: &str, deadline: Instant) -> Result<Self, Error> {
+    pub fn ask(id: &str, deadline: Instant) -> Result<Self, Failure> {
         let arguments = [
             "--noheader",
             "--states=all",
@@ -67,7 +67,8 @@ impl JobRecord {
         ];
         let text: String =
             command::output("squeue", &arguments, deadline)?.into_iter().map(char::from).collect();
-        Self::parse(&text, id).ok_or_else(|| Error::new(Failure::UnknownJob, "squeue does not know the job"))
+        Self::parse(&text, id)
+            .ok_or_else(|| Failure::Refused(Refusal::NoSuchJob, "squeue does not know the job".into()))
     }
 
     fn parse(text: &str, wanted: &str) -> Option<Self> {
@@ -125,7 +126,7 @@ impl JobRecord {
         let arguments =
             ["--local".into(), "update".into(), format!("JobId={}", self.exact_id).into(), comment];
         match command::output("scontrol", &arguments, deadline) {
-            Err(why) if why.failure != Failure::UnchangeableJob => Err(why.to_string()),
+            Err(why) if !why.is(Refusal::Unchangeable) => Err(why.to_string()),
             _ => Ok(()),
         }
     }
@@ -185,7 +186,7 @@ fn tail(messages: &Path) -> String {
 }
 
 /// `job` is as users write it, since an array's own id would reach all its elements.
-pub fn signal_step(job: &str, step: StepId, signal: i32, deadline: Instant) -> Result<(), Error> {
+pub fn signal_step(job: &str, step: StepId, signal: i32, deadline: Instant) -> Result<(), Failure> {
     let target = match step {
         StepId::Batch => vec!["--batch".to_owned(), job.to_owned()],
         step => vec![format!("{job}.{step}")],
@@ -194,7 +195,7 @@ pub fn signal_step(job: &str, step: StepId, signal: i32, deadline: Instant) -> R
 }
 
 /// slurm.conf, with the partitions as the controller has them now.
-pub fn live_conf(deadline: Instant) -> Result<Conf, Error> {
+pub fn live_conf(deadline: Instant) -> Result<Conf, Failure> {
     let mut conf = Conf::find().unwrap_or_default();
     conf.replace_partitions(&command::text(
         "scontrol",

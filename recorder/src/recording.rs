@@ -12,13 +12,13 @@ use crate::write::timeline::Timeline;
 use memprofile_core::destination::Destination;
 use memprofile_core::records::layout::Marker;
 use memprofile_core::records::{Holder, Mark, OomEvent, PeakDetail, Process, Record, Totals};
+use memprofile_core::requests::Request;
 use memprofile_core::sampler::{Message, Signal};
 use memprofile_core::settings::Files as Keep;
 use memprofile_core::step_info::StepInfo;
 use memprofile_core::units::{Pid, format_seconds, unix_now};
-use memprofile_report::requests::Request;
-use memprofile_report::slurm::conf::Conf;
-use memprofile_report::slurm::site;
+use memprofile_slurm::conf::Conf;
+use memprofile_slurm::site;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -215,7 +215,7 @@ impl Recording {
                     }
                     self.timeline.add(Record::Mark(Mark {
                         t,
-                        text: memprofile_core::text::shorten(text, memprofile_report::requests::LONGEST_MARK),
+                        text: memprofile_core::text::shorten(text, memprofile_core::requests::LONGEST_MARK),
                     }));
                 }
                 Request::Mark(_) | Request::Terminate | Request::Warn | Request::Adopt | Request::Count => {}

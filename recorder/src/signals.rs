@@ -9,12 +9,12 @@ use crate::recording::{Recording, after};
 use crate::wording;
 use memprofile_core::records::layout::Marker;
 use memprofile_core::records::{Record, Warning};
+use memprofile_core::requests::Request;
 use memprofile_core::sampler::Signal;
 use memprofile_core::settings::Oom;
 use memprofile_core::step_info::StepInfo;
 use memprofile_core::units::StepId;
-use memprofile_report::requests::Request;
-use memprofile_report::slurm::conf::Conf;
+use memprofile_slurm::conf::Conf;
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 

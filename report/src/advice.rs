@@ -1,8 +1,8 @@
 //! What to request next time. The report, the comment, the log, `usage`, `suggest` and a retry all ask [`suggest`].
 
 use memprofile_core::records::{Per, Request, Site};
+pub use memprofile_core::suggestion::{Basis, Ceiling, Grounds, Suggestion, Tasks, ceiling};
 use memprofile_core::units::Bytes;
-use memprofile_core::{stored, words};
 
 /// Runs of one job differ a little.
 pub(crate) const MARGIN: f64 = 1.15;
@@ -12,107 +12,6 @@ const LEAST_OVERHEAD: Bytes = Bytes::mib(32);
 
 const AFTER_A_KILL: f64 = 1.5;
 const AFTER_A_KILL_WHILE_GROWING: f64 = 2.0;
-
-/// An option to paste, and what it comes to on a node.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Suggestion {
-    pub per: Per,
-    pub each: Bytes,
-    pub per_node: Bytes,
-    /// Above MaxMemPerCPU, `--mem` brings more CPUs. Unless `--cpus-per-task` rises with them, every srun fails.
-    pub cpus_per_task: Option<u32>,
-    pub grounds: Grounds,
-}
-
-/// The tasks on a node of a job that has `--cpus-per-task`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Tasks {
-    pub count: u32,
-    pub cpus_each: u32,
-}
-
-impl Tasks {
-    /// What each needs for so much on the node, if that is more than it has.
-    pub fn cpus_for(self, per_node: Bytes, site: Site) -> Option<u32> {
-        let cpus = per_node.whole_mib().div_ceil(site.max_per_cpu_bytes?.whole_mib().max(1)) as u32;
-        Some(cpus.div_ceil(self.count.max(1))).filter(|cpus| *cpus > self.cpus_each)
-    }
-}
-
-stored! {
-    /// Why the suggestion is what it is.
-    #[derive(Copy)]
-    pub struct Grounds {
-        pub basis: Basis,
-        /// What held it down, and what it would have been on a node.
-        pub ceiling: Option<Ceiling>,
-        pub wanted_bytes: Option<Bytes>,
-    }
-}
-
-words! {
-    #[derive(Default)]
-    pub enum Basis {
-        /// The peak, and room to spare.
-        #[default]
-        Peak,
-        /// A step up from a limit that ran out.
-        Kill,
-        /// The request, as the job did not finish its work.
-        Unfinished,
-        JavaHeap,
-        /// Files that it reads again and again.
-        Cache,
-        AddressSpace,
-        /// What one of its steps asks for.
-        StepRequest,
-        /// A step has only some of the job's CPUs, and so only that share of its memory.
-        StepShare,
-        /// What a finding of the diagnosis calls for.
-        Finding,
-        /// What earlier runs needed for an input of this size.
-        Input,
-        /// The job's comment, which does not say why.
-        Comment,
-    }
-
-    pub enum Ceiling {
-        NodeSize,
-        MaxMemPerNode,
-        /// Times all the CPUs of a node.
-        MaxMemPerCpu,
-    }
-}
-
-impl Ceiling {
-    /// Follows "all that".
-    pub fn source(self) -> &'static str {
-        match self {
-            Self::NodeSize => "a node offers here",
-            Self::MaxMemPerNode => "the site's MaxMemPerNode allows",
-            Self::MaxMemPerCpu => "the site's MaxMemPerCPU allows on a node",
-        }
-    }
-}
-
-impl Suggestion {
-    pub fn option(&self) -> String {
-        let cpus = self.cpus_per_task.map(|cpus| format!(" --cpus-per-task={cpus}")).unwrap_or_default();
-        format!("{}={}{cpus}", self.per.option(), self.each.slurm_size())
-    }
-
-    /// One that is enough for all. Where their forms differ, only `--mem` can be.
-    pub fn covering(all: impl IntoIterator<Item = Self>) -> Option<Self> {
-        all.into_iter().reduce(|a, b| {
-            let key = |it: &Self| (it.per_node, it.grounds.wanted_bytes, it.grounds.basis == Basis::Kill);
-            let larger = if key(&b) > key(&a) { b } else { a };
-            match a.per == b.per {
-                true => Self { each: a.each.max(b.each), ..larger },
-                false => Self { per: Per::Node, each: larger.per_node, ..larger },
-            }
-        })
-    }
-}
 
 /// What is known of a job or a step on one node.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -245,17 +144,6 @@ fn may_be_traded(outcome: &Outcome) -> bool {
         && request.per == Per::Cpu
         && request.count > 1
         && request.each_bytes > most.times(0.5)
-}
-
-/// The most that the site gives a job on one node.
-pub fn ceiling(site: Site) -> Option<(Bytes, Ceiling)> {
-    let by_cpus = site.max_per_cpu_bytes.zip(site.node_cpus).map(|(each, cpus)| each.times(cpus.into()));
-    let all = [
-        (site.node_bytes, Ceiling::NodeSize),
-        (site.max_per_node_bytes, Ceiling::MaxMemPerNode),
-        (by_cpus, Ceiling::MaxMemPerCpu),
-    ];
-    all.into_iter().filter_map(|(bytes, ceiling)| Some((bytes?, ceiling))).min()
 }
 
 fn under_ceiling(wanted: Suggestion, count: u32, outcome: &Outcome) -> Suggestion {

@@ -2,16 +2,13 @@
 
 pub mod advice;
 pub mod code;
-pub mod comment;
 pub mod credentials;
 pub mod diagnosis;
 pub mod finding;
 pub mod history;
 pub mod output;
-pub mod requests;
 pub mod rerun;
 pub mod retry;
-pub mod slurm;
 pub mod store;
 pub mod summary;
 pub mod usage;

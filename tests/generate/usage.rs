@@ -5,7 +5,7 @@ use memprofile_core::records::site_log::LogLine;
 use memprofile_core::records::{EndReason, FORMAT, Kind};
 use memprofile_core::units::{Bytes, StepId};
 use memprofile_report::advice::{self, Outcome, Shortage};
-use memprofile_report::comment::Token;
+use memprofile_slurm::comment::Token;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, BufWriter, Write};
 

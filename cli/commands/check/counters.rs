@@ -2,8 +2,8 @@
 
 use memprofile_core::kernel::cgroup::{Cgroup, Version};
 use memprofile_core::kernel::hierarchy::Position;
+use memprofile_core::requests::Request;
 use memprofile_core::units::Pid;
-use memprofile_report::requests::Request;
 
 #[derive(Clone, Copy)]
 pub struct Counted {

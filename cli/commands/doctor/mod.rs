@@ -9,7 +9,7 @@ use anyhow::Result;
 use finding::{Finding, Grade, broken};
 use memprofile_core::text::inert;
 use memprofile_report::output;
-use memprofile_report::slurm::{conf::Conf, plugstack};
+use memprofile_slurm::{conf::Conf, plugstack};
 use std::process::ExitCode;
 
 pub fn run() -> Result<ExitCode> {

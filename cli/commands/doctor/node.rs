@@ -5,7 +5,7 @@ use memprofile_core::kernel::cgroup::Version;
 use memprofile_core::kernel::hierarchy::Position;
 use memprofile_core::kernel::kmsg::KernelLog;
 use memprofile_core::units::Pid;
-use memprofile_report::slurm::conf::Conf;
+use memprofile_slurm::conf::Conf;
 use std::fs;
 
 pub fn of_slurm(conf: &Conf) -> Vec<Finding> {

@@ -3,7 +3,7 @@
 use super::finding::{Finding, broken, good, limited};
 use super::library::Library;
 use memprofile_core::settings::{Settings, only_root_can_change};
-use memprofile_report::slurm::{command, conf::Conf, plugstack};
+use memprofile_slurm::{command, conf::Conf, plugstack};
 use std::path::Path;
 use std::time::{Duration, Instant};
 

@@ -89,6 +89,9 @@ stored! {
         /// The bounds as the controller has them, which `scontrol update` can make differ from slurm.conf's.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub site: Option<Site>,
+        /// Another step has told this script of a kill, which that step's files may never show.
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        pub was_told_of_a_kill: bool,
     }
 
     /// What `--mem-profile-oom=retry` or `memprofile retry` did after an attempt.

@@ -11,12 +11,12 @@ use memprofile_core::records::{JobFacts, Record};
 use memprofile_core::sampler::Signal;
 use memprofile_core::settings::Files as Keep;
 use memprofile_core::units::StepId;
-use memprofile_report::comment::{has_users_text, without_advice};
-use memprofile_report::slurm::command::{Error, Failure};
-use memprofile_report::slurm::site;
 use memprofile_report::summary::JobReport;
 use memprofile_report::views::terminal::{self, Look};
 use memprofile_report::{diagnosis, store};
+use memprofile_slurm::Failure;
+use memprofile_slurm::comment::{has_users_text, without_advice};
+use memprofile_slurm::site;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
@@ -24,7 +24,7 @@ const POLL: Duration = Duration::from_millis(25);
 const FOR_SIBLINGS: Duration = Duration::from_millis(500);
 
 /// The answer is `None` where it was not worth a call.
-pub type Question = Promise<Option<Result<JobRecord, Error>>>;
+pub type Question = Promise<Option<Result<JobRecord, Failure>>>;
 
 impl Ending {
     /// Without a comment to set, the controller is asked only if it may have been what ended the step.
@@ -40,7 +40,7 @@ impl Ending {
     }
 
     pub(super) fn report_the_job(&mut self, question: Option<Question>) {
-        let no_answer = || Some(Err(Error::new(Failure::Silence, "squeue did not answer in time")));
+        let no_answer = || Some(Err(Failure::Unknown("squeue did not answer in time".into())));
         let question = question.or_else(|| self.ask_slurm());
         let record = question
             .and_then(|question| question.by(self.by(FOR_THE_JOBS_STATE + 100)).unwrap_or_else(no_answer));
@@ -79,7 +79,11 @@ impl Ending {
         if stopped.is_some() && self.summary().stopped.is_none()
             || lacks_deadline && time_limit_seconds.is_some()
         {
-            self.recording.timeline.add(Record::Job(JobFacts { stopped, time_limit_seconds, site: None }));
+            self.recording.timeline.add(Record::Job(JobFacts {
+                stopped,
+                time_limit_seconds,
+                ..JobFacts::default()
+            }));
             self.save_summary(FOR_THE_REPORT);
         }
     }
@@ -157,7 +161,7 @@ impl Ending {
         })
     }
 
-    pub(super) fn comment(&mut self, record: Result<JobRecord, Error>, job: &JobReport) {
+    pub(super) fn comment(&mut self, record: Result<JobRecord, Failure>, job: &JobReport) {
         if !self.recording.info.settings.comment {
             return;
         }

@@ -3,9 +3,9 @@
 use super::{FOR_A_CALL, Requeue};
 use memprofile_core::records::Retry;
 use memprofile_core::units::Bytes;
-use memprofile_report::slurm::command;
 use memprofile_report::summary::JobReport;
 use memprofile_report::{retry, store};
+use memprofile_slurm::command;
 use std::time::{Duration, Instant};
 
 /// Fewer do not show what the rest will do.

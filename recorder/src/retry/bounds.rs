@@ -4,10 +4,10 @@ use crate::controller::{self, JobRecord};
 use memprofile_core::units::Bytes;
 use memprofile_report::advice::{self};
 use memprofile_report::retry::Bound;
-use memprofile_report::slurm::command::{self, Error};
-use memprofile_report::slurm::conf::Conf;
-use memprofile_report::slurm::site;
 use memprofile_report::summary::JobReport;
+use memprofile_slurm::conf::Conf;
+use memprofile_slurm::site;
+use memprofile_slurm::{Failure, command};
 use std::time::Instant;
 
 const DEEPEST_ACCOUNT: usize = 10;
@@ -27,7 +27,7 @@ pub fn of_job(
     record: &JobRecord,
     wanted: Bytes,
     deadline: Instant,
-) -> Result<Bounds, Error> {
+) -> Result<Bounds, Failure> {
     let conf = controller::live_conf(deadline)?;
     let mut bounds = Bounds { has_all_limits: true, ..Bounds::default() };
     bounds.add_partitions(job, record, &conf);
@@ -59,7 +59,7 @@ impl Bounds {
         conf: &Conf,
         wanted: Bytes,
         deadline: Instant,
-    ) -> Result<(), Error> {
+    ) -> Result<(), Failure> {
         // A job that waits has no nodes any more.
         let seen = job.nodes.iter().map(|node| node.node.as_str()).collect::<Vec<_>>().join(",");
         let nodes = if record.nodes.is_empty() { &seen } else { &record.nodes };
@@ -90,7 +90,7 @@ impl Bounds {
         record: &JobRecord,
         conf: &Conf,
         deadline: Instant,
-    ) -> Result<(), Error> {
+    ) -> Result<(), Failure> {
         let partitions = conf.entries("partitionname");
         let of_partitions = partitions
             .iter()
@@ -108,7 +108,7 @@ impl Bounds {
         let of_accounts =
             limits_of_accounts(&record.account, conf.get("clustername").unwrap_or_default(), deadline);
         if of_accounts.is_none() && Instant::now() >= deadline {
-            return Err(Error::new(command::Failure::Silence, "sacctmgr did not answer in time"));
+            return Err(Failure::Unknown("sacctmgr did not answer in time".into()));
         }
         self.are_in_doubt = true;
         self.has_all_limits = of_accounts.is_some();

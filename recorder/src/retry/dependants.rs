@@ -1,11 +1,11 @@
 //! Slurm does not look again at a dependency that has failed, even when the job is requeued. This states it anew.
 
-use memprofile_report::slurm::accounting;
-use memprofile_report::slurm::command::{self, Error};
+use memprofile_slurm::accounting;
+use memprofile_slurm::{Failure, command};
 use std::time::Instant;
 
 /// `job` had ended, and waits again. Returns the user's jobs that now wait for it.
-pub fn mend(job: &str, deadline: Instant) -> Result<Vec<String>, Error> {
+pub fn mend(job: &str, deadline: Instant) -> Result<Vec<String>, Failure> {
     let question =
         ["--noheader", "--local", "--me", "--states=pending", "--Format=JobArrayID:|,Dependency:|"];
     let mut mended = Vec::new();

@@ -13,8 +13,8 @@ pub use requeue::Requeue;
 use crate::controller::{JobRecord, State};
 use memprofile_core::records::Retry;
 use memprofile_report::retry;
-use memprofile_report::slurm::command::{Error, Failure};
 use memprofile_report::summary::JobReport;
+use memprofile_slurm::{Failure, Refusal};
 use std::time::{Duration, Instant};
 
 /// Root ends a recorder that is still there so long after its step.
@@ -93,9 +93,9 @@ pub enum Way {
     NotNow,
 }
 
-pub fn way_for(job: &JobReport) -> Result<Way, Error> {
+pub fn way_for(job: &JobReport) -> Result<Way, Failure> {
     let record = match JobRecord::ask(&job.job, Instant::now() + FOR_A_CALL) {
-        Err(why) if why.failure == Failure::UnknownJob => return Ok(Way::Submit),
+        Err(why) if why.is(Refusal::NoSuchJob) => return Ok(Way::Submit),
         other => other?,
     };
     // Ids come round again, and the folder may be another cluster's.

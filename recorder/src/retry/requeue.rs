@@ -7,10 +7,10 @@ use memprofile_core::records::{Per, Retry};
 use memprofile_core::units::Bytes;
 use memprofile_report::advice::{self, Suggestion};
 use memprofile_report::retry::{self, Bound};
-use memprofile_report::slurm::command::{self, Error, Failure};
-use memprofile_report::slurm::conf::Conf;
-use memprofile_report::slurm::site;
 use memprofile_report::summary::JobReport;
+use memprofile_slurm::conf::Conf;
+use memprofile_slurm::site;
+use memprofile_slurm::{Failure, Refusal, command};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -155,7 +155,7 @@ impl<'a> Requeue<'a> {
         &mut self,
         next: Suggestion,
         mut state: State,
-    ) -> Result<(JobRecord, Option<Error>), String> {
+    ) -> Result<(JobRecord, Option<Failure>), String> {
         loop {
             let id = self.job.job.as_str();
             // `Incomplete` leaves alone a job that has been cancelled meanwhile, and says nothing of that.
@@ -169,7 +169,7 @@ impl<'a> Requeue<'a> {
             let record = self.record().map_err(|why| {
                 format!("{why}; if Slurm has requeued the job all the same, it may have its old memory")
             })?;
-            let has_ended = refusal.as_ref().is_some_and(|why| why.failure == Failure::UnchangeableJob);
+            let has_ended = refusal.as_ref().is_some_and(|why| why.is(Refusal::Unchangeable));
             if record.restarts >= self.job.attempt && !has_ended && record.state != State::Cancelled {
                 return Ok((record, refusal));
             }
@@ -180,7 +180,7 @@ impl<'a> Requeue<'a> {
                 _ if !record.may_requeue => {
                     return Err("Slurm may not requeue it; submit it with --requeue".into());
                 }
-                (now, Err(why)) if now == state && why.failure != Failure::Silence => {
+                (now, Err(why)) if now == state && !why.may_pass() => {
                     return Err(why.to_string());
                 }
                 _ if Instant::now() > self.deadline => return Err("Slurm did not requeue it in time".into()),
@@ -191,15 +191,15 @@ impl<'a> Requeue<'a> {
         }
     }
 
-    fn record(&self) -> Result<JobRecord, Error> {
+    fn record(&self) -> Result<JobRecord, Failure> {
         self.persist(|deadline| JobRecord::ask(&self.job.job, deadline))
     }
 
-    fn set_memory(&self, next: Suggestion) -> Result<(), Error> {
+    fn set_memory(&self, next: Suggestion) -> Result<(), Failure> {
         self.set_memory_of(&self.job.job, next)
     }
 
-    pub(super) fn set_memory_of(&self, ids: &str, next: Suggestion) -> Result<(), Error> {
+    pub(super) fn set_memory_of(&self, ids: &str, next: Suggestion) -> Result<(), Failure> {
         let words =
             [vec!["update".into(), format!("JobId={ids}")], self.partitions_for(next), self.change(next)?]
                 .concat();
@@ -207,13 +207,13 @@ impl<'a> Requeue<'a> {
     }
 
     /// A client that the rate limit stops sleeps longer each time, and so may miss the two minutes. We ask again soon.
-    fn scontrol(&self, words: &[&str]) -> Result<(), Error> {
+    fn scontrol(&self, words: &[&str]) -> Result<(), Failure> {
         let verbose = self.is_rate_limited().then_some("-v");
         let arguments: Vec<&str> =
             ["--local"].into_iter().chain(verbose).chain(words.iter().copied()).collect();
         loop {
             match command::output("scontrol", &arguments, Instant::now() + FOR_A_CALL) {
-                Err(why) if why.failure == Failure::RateLimited && Instant::now() < self.deadline => {
+                Err(why) if why.is(Refusal::RateLimited) && Instant::now() < self.deadline => {
                     sleep(AFTER_A_RATE_LIMIT)
                 }
                 other => return other.map(drop),
@@ -222,12 +222,10 @@ impl<'a> Requeue<'a> {
     }
 
     /// For calls that can safely be made twice.
-    fn persist<T>(&self, call: impl Fn(Instant) -> Result<T, Error>) -> Result<T, Error> {
+    fn persist<T>(&self, call: impl Fn(Instant) -> Result<T, Failure>) -> Result<T, Failure> {
         loop {
             match call(Instant::now() + FOR_A_CALL) {
-                Err(why) if why.failure == Failure::Silence && Instant::now() < self.deadline => {
-                    sleep(AFTER_A_SILENCE)
-                }
+                Err(why) if why.may_pass() && Instant::now() < self.deadline => sleep(AFTER_A_SILENCE),
                 other => return other,
             }
         }
@@ -249,7 +247,7 @@ impl<'a> Requeue<'a> {
     }
 
     /// The words for `scontrol update`.
-    fn change(&self, next: Suggestion) -> Result<Vec<String>, Error> {
+    fn change(&self, next: Suggestion) -> Result<Vec<String>, Failure> {
         let mib = next.each.whole_mib();
         match next.per {
             Per::Node => {
@@ -280,7 +278,7 @@ impl<'a> Requeue<'a> {
     }
 
     /// Slurm 22.05 takes memory for GPUs only together with the request for them, and spells them its own way.
-    fn change_for_gpus(&self, mib: u64) -> Result<Vec<String>, Error> {
+    fn change_for_gpus(&self, mib: u64) -> Result<Vec<String>, Failure> {
         let format = "--Format=tres-per-job:|,tres-per-node:|,tres-per-socket:|,tres-per-task:|";
         let question = ["--noheader", "--local", "--states=all", format, "--jobs", &self.job.job];
         let asked = self.persist(|deadline| command::text("squeue", &question, deadline))?;

@@ -1,11 +1,11 @@
 //! The earlier runs that a folder or a job name stands for.
 
 use crate::output;
-use crate::slurm::accounting;
 use crate::store::{self, NoAnswer};
 use crate::summary::JobReport;
 use anyhow::{Result, bail, ensure};
 use memprofile_core::records::Site;
+use memprofile_slurm::accounting;
 use std::ffi::OsStr;
 use std::path::Path;
 

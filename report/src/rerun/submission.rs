@@ -1,8 +1,8 @@
 //! How a job was submitted, read back from the line that accounting keeps.
 
-use crate::slurm::accounting;
 use crate::summary::JobReport;
 use memprofile_core::text::shell_word;
+use memprofile_slurm::accounting;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 

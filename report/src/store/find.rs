@@ -147,7 +147,7 @@ impl Found {
 fn default_job() -> Result<Named> {
     owner::become_epilogs_user()?;
     if let Some(folder) = env::var_os(variable::DIR).filter(|folder| !folder.is_empty()) {
-        crate::requests::ask_for_fresh_files();
+        memprofile_core::requests::ask_for_fresh_files();
         return Ok(Named::Folders(vec![folder.into()]));
     }
     if let Some(id) = search::current_job() {

@@ -1,14 +1,14 @@
 //! The report of a job that has no folder, from its comment in accounting.
 
 use crate::advice::{self, Basis, Grounds, Outcome, Suggestion};
-use crate::comment::Token;
 use crate::finding::Finding;
-use crate::slurm::accounting::{self, Accounted};
-use crate::slurm::conf::Conf;
-use crate::slurm::site;
 use crate::summary::{EndReason, Figures, JobReport, Source};
 use memprofile_core::records::{FORMAT, Header, Per, Request, Site};
 use memprofile_core::units::Bytes;
+use memprofile_slurm::accounting::{self, Accounted};
+use memprofile_slurm::comment::Token;
+use memprofile_slurm::conf::Conf;
+use memprofile_slurm::site;
 use std::sync::LazyLock;
 
 /// Why accounting has no answer for a job that it knows.

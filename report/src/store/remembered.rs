@@ -3,8 +3,8 @@
 use super::folders;
 use super::from_comment::{self, NoAnswer};
 use super::job_id::{JobId, Member, Wanted};
-use crate::slurm::accounting;
 use crate::summary::JobReport;
+use memprofile_slurm::accounting;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::io::ErrorKind;
 use std::path::PathBuf;

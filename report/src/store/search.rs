@@ -3,11 +3,11 @@
 use super::folders::{self, Directory};
 use super::job_id::{JobId, Member, Wanted};
 use super::owner;
-use crate::slurm::command::{self, Failure};
-use crate::slurm::job_directories::{self, Listed};
-use crate::slurm::{conf::Conf, plugstack};
 use anyhow::Result;
 use memprofile_core::settings::Files;
+use memprofile_slurm::job_directories::{self, Listed};
+use memprofile_slurm::{Failure, Outcome, Refusal, command};
+use memprofile_slurm::{conf::Conf, plugstack};
 use std::collections::{BTreeMap, HashMap};
 use std::env;
 use std::ffi::OsString;
@@ -30,7 +30,7 @@ pub struct Search {
     /// The raw ids of the user's own jobs that run.
     running: Vec<u32>,
     /// Why Slurm could not say more.
-    unanswered: Vec<command::Error>,
+    unanswered: Vec<Failure>,
 }
 
 impl Search {
@@ -59,14 +59,14 @@ impl Search {
         let current = [current_raw_id(), current_job().map(|id| id.number)];
         if jobs.iter().any(|job| current.contains(&Some(job.id.number))) {
             owner::become_epilogs_user()?;
-            crate::requests::ask_for_fresh_files();
+            memprofile_core::requests::ask_for_fresh_files();
         }
         let mut found = vec![Vec::new(); jobs.len()];
         let missing = self.look(jobs, &mut found);
         for id in missing.iter().take(MOST_SCONTROL_CALLS) {
             self.learn(job_directories::from_scontrol(id));
             // A controller that is down would be waited for again each time.
-            if self.unanswered.iter().any(|why| why.failure != Failure::UnknownJob) {
+            if self.unanswered.iter().any(|why| !why.is(Refusal::NoSuchJob)) {
                 break;
             }
         }
@@ -146,7 +146,7 @@ impl Search {
         folders
     }
 
-    fn learn(&mut self, answer: Result<Vec<Listed>, command::Error>) {
+    fn learn(&mut self, answer: Outcome<Vec<Listed>>) {
         match answer {
             Ok(jobs) => {
                 let element = |job: &Listed| Some((job.raw_id?, JobId::parse(job.element.as_ref()?)?));

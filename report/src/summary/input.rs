@@ -1,28 +1,11 @@
 //! What a job's memory may depend on: the files that it named, less those that every run reads alike.
 
 use super::JobReport;
+use memprofile_core::input::Fingerprint;
 use memprofile_core::records::Input;
 use memprofile_core::units::Bytes;
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path;
-
-/// A file in few characters, so that a comment can tell which ones its job read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Fingerprint {
-    pub hash: u32,
-    pub bytes: Bytes,
-}
-
-impl Fingerprint {
-    /// FNV-1a of the path, cut to 24 bits. Comments keep it, so it must never change.
-    pub fn of(input: &Input) -> Self {
-        let hash = input
-            .path
-            .bytes()
-            .fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193));
-        Self { hash: hash >> 8, bytes: input.bytes }
-    }
-}
 
 impl JobReport {
     pub(super) fn take_inputs(&mut self) {

@@ -3,11 +3,11 @@
 use super::overlay::{Layer, each_stretch};
 use super::{EndReason, Figures, Fingerprint, Focus, GpuTotal, NodeSummary, Phase};
 use crate::advice::{Outcome, Shortage, Suggestion, Tasks};
-use crate::comment::Token;
 use crate::finding::Finding;
 use memprofile_core::records::{CodeLine, Conclusion, FORMAT, Input, Peak, Per, Request, Retry, Row, Stop};
 use memprofile_core::units::{Bytes, StepId};
 use memprofile_core::{stored, words};
+use memprofile_slurm::comment::Token;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Counters of one job's cgroup and of its only step differ by this much without meaning anything.

@@ -3,9 +3,9 @@
 use super::content::Fact;
 use super::verdict::{Tone, Verdict};
 use super::words::{clip, duration};
-use crate::slurm::accounting::{self, Accounted};
 use memprofile_core::records::EndReason;
 use memprofile_core::units::Bytes;
+use memprofile_slurm::accounting::{self, Accounted};
 
 pub fn verdict(job: &Accounted, max_rss: Option<Bytes>) -> Verdict {
     let (tone, outcome) = match (accounting::end_reason(&job.state), job.exit_code) {

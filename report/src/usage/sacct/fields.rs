@@ -2,11 +2,11 @@
 
 use super::header::{Column, Header};
 use super::records::Record;
-use crate::comment::Token;
-use crate::slurm::accounting;
 use memprofile_core::records::EndReason;
 use memprofile_core::text::{from_bytes, shorten};
 use memprofile_core::units::Bytes;
+use memprofile_slurm::accounting;
+use memprofile_slurm::comment::Token;
 use std::borrow::Cow;
 
 const TOKEN_OPENING: &str = "memprofile[";

@@ -1,6 +1,6 @@
 //! What the accounting database remembers of jobs.
 
-use super::command;
+use crate::{Outcome, command};
 use memprofile_core::records::EndReason;
 use memprofile_core::units::Bytes;
 use std::hash::{BuildHasher, RandomState};
@@ -63,7 +63,7 @@ pub fn unix_time(text: &str) -> f64 {
 }
 
 /// `selection` is sacct's options.
-pub fn jobs(selection: &[&str]) -> Result<Vec<Accounted>, command::Error> {
+pub fn jobs(selection: &[&str]) -> Outcome<Vec<Accounted>> {
     let fields = [
         "JobID",
         "JobIDRaw",
@@ -121,10 +121,7 @@ pub fn submission(job: &str, name: Option<&str>) -> Option<[String; 2]> {
 }
 
 /// A name or comment can hold anything but a random delimiter, which `--parsable` also puts after the last field.
-fn records<const N: usize>(
-    selection: &[&str],
-    fields: [&str; N],
-) -> Result<Vec<[String; N]>, command::Error> {
+fn records<const N: usize>(selection: &[&str], fields: [&str; N]) -> Outcome<Vec<[String; N]>> {
     let delimiter = format!("|{:016x}|", RandomState::new().hash_one(()));
     let (delimited, format) = (format!("--delimiter={delimiter}"), format!("--format={}", fields.join(",")));
     let arguments =

@@ -1,6 +1,6 @@
 //! The plugin's lines in plugstack.conf.
 
-use super::conf::Conf;
+use crate::conf::Conf;
 use memprofile_core::settings::Settings;
 use std::path::{Path, PathBuf};
 

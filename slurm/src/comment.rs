@@ -1,9 +1,8 @@
 //! The token in the job's comment: `memprofile[peak=3175M limit=4096M oom=0 suggest=3700M]`.
 
-use crate::advice::Tasks;
-use crate::finding::Kind;
-use crate::summary::Fingerprint;
-use memprofile_core::records::Per;
+use memprofile_core::input::Fingerprint;
+use memprofile_core::records::{Kind, Per};
+use memprofile_core::suggestion::Tasks;
 use memprofile_core::text::shorten;
 use memprofile_core::units::Bytes;
 use std::fmt;

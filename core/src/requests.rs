@@ -1,6 +1,6 @@
 //! What a job's own processes ask of their step's recorder, over a datagram socket on the node.
 
-use memprofile_core::variable;
+use crate::variable;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
 use std::io::{self, IoSlice, Write};
 use std::mem::MaybeUninit;
@@ -68,7 +68,7 @@ impl Request {
         socket.set_write_timeout(Some(PATIENCE))?;
         socket.set_read_timeout(Some(PATIENCE))?;
         let text = match self {
-            Self::Mark(text) => format!("M{}", memprofile_core::text::shorten(text, LONGEST_MARK)),
+            Self::Mark(text) => format!("M{}", crate::text::shorten(text, LONGEST_MARK)),
             Self::Flush => "F".to_owned(),
             Self::Terminate => "T".to_owned(),
             Self::Warn => "W".to_owned(),
@@ -104,7 +104,7 @@ pub fn hand_over(timeline: &[u8], script_socket: &str, patience: Duration) -> io
 /// Makes the recorders of a job on this node write what they have. `job_id` is Slurm's raw id.
 pub fn flush_job(job_id: u32) -> io::Result<()> {
     let (sockets, start) = (std::fs::read("/proc/net/unix")?, format!("memprofile-{job_id}-"));
-    let sockets = memprofile_core::text::from_bytes(&sockets);
+    let sockets = crate::text::from_bytes(&sockets);
     let names = sockets.lines().filter_map(|line| line.rsplit_once(" @")).map(|(_, name)| name);
     for name in
         names.filter(|name| name.strip_prefix(&start).is_some_and(|rest| rest.split('-').count() == 2))

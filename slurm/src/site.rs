@@ -1,8 +1,8 @@
 //! What slurm.conf lets a job ask for.
 
-use super::conf::Conf;
-use crate::advice;
+use crate::conf::Conf;
 use memprofile_core::records::{Header, Site};
+use memprofile_core::suggestion::ceiling;
 use memprofile_core::units::Bytes;
 use std::collections::HashSet;
 
@@ -19,7 +19,7 @@ struct Kind<'a> {
 pub fn of_job(conf: &Conf, partition: Option<&str>, header: &Header) -> Site {
     let named = header.asked.partitions.iter().map(|name| of_partition(conf, Some(name), header));
     let sites = named.chain([of_partition(conf, partition, header)]);
-    let room = |site: &Site| advice::ceiling(*site).map_or(Bytes(u64::MAX), |(most, _)| most);
+    let room = |site: &Site| ceiling(*site).map_or(Bytes(u64::MAX), |(most, _)| most);
     match conf.has_flag("enforcepartlimits", "all") {
         true => sites.min_by_key(room),
         false => sites.max_by_key(room),

@@ -1,6 +1,6 @@
 //! Where Slurm says that a job's output file and work directory are.
 
-use super::command;
+use crate::{Outcome, command};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -18,7 +18,7 @@ pub struct Listed {
 }
 
 /// As the controller knows them.
-pub fn from_scontrol(job: &str) -> Result<Vec<Listed>, command::Error> {
+pub fn from_scontrol(job: &str) -> Outcome<Vec<Listed>> {
     let text = ask("scontrol", &["show", "job", job])?;
     let records = text.split("\n\n").map(|record| {
         let field =
@@ -46,7 +46,7 @@ pub fn from_scontrol(job: &str) -> Result<Vec<Listed>, command::Error> {
 }
 
 /// The same from the accounting database, which remembers longer and takes a list of jobs.
-pub fn from_sacct(jobs: &str) -> Result<Vec<Listed>, command::Error> {
+pub fn from_sacct(jobs: &str) -> Outcome<Vec<Listed>> {
     let query = |extra: &[&str]| ask("sacct", &[&["-nXP", "--delimiter=\x1f", "-j", jobs], extra].concat());
     // sacct knows the output file since Slurm 24.05.
     let text = query(&["-o", "JobIDRaw,JobID,WorkDir,StdOut", "--expand-patterns"])
@@ -64,7 +64,7 @@ pub fn from_sacct(jobs: &str) -> Result<Vec<Listed>, command::Error> {
     Ok(records.collect())
 }
 
-fn ask(program: &str, arguments: &[&str]) -> Result<String, command::Error> {
+fn ask(program: &str, arguments: &[&str]) -> Outcome<String> {
     command::text(program, arguments, Instant::now() + PATIENCE)
 }
 
