@@ -10,6 +10,7 @@ pub mod kernel;
 pub mod records;
 pub mod requests;
 pub mod sampler;
+pub mod seen;
 pub mod settings;
 pub mod step_info;
 pub mod suggestion;

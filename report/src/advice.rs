@@ -1,6 +1,7 @@
 //! What to request next time. The report, the comment, the log, `usage`, `suggest` and a retry all ask [`suggest`].
 
 use memprofile_core::records::{Per, Request, Site};
+use memprofile_core::seen::Seen;
 pub use memprofile_core::suggestion::{Basis, Ceiling, Grounds, Suggestion, Tasks, ceiling};
 use memprofile_core::units::Bytes;
 
@@ -16,7 +17,8 @@ const AFTER_A_KILL_WHILE_GROWING: f64 = 2.0;
 /// What is known of a job or a step on one node.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Outcome {
-    pub peak: Option<Bytes>,
+    /// On a floor, the request is never lowered.
+    pub peak: Seen<Bytes>,
     /// Where earlier runs show how much they differ.
     pub margin: Option<f64>,
     /// What slurmstepd held under the same limit.
@@ -97,7 +99,8 @@ pub fn shows_the_need(peak: Bytes, limit: Option<Bytes>, too_little: Bytes) -> b
 pub fn suggest(outcome: &Outcome) -> Option<Suggestion> {
     let Outcome { overhead, request, limit, ref shortages, ref needs, site, .. } = *outcome;
     // Where no sample saw anything, a limit that ran out is still a floor.
-    let peak = outcome.peak.or((!shortages.is_empty() && limit.is_some()).then_some(Bytes::ZERO))?;
+    let peak =
+        outcome.peak.at_least().or((!shortages.is_empty() && limit.is_some()).then_some(Bytes::ZERO))?;
     // Nobody knows how much a killed process wanted, so this is a step up from what was too little.
     let step_up = |shortage: &Shortage| {
         let too_little = shortage.limit.or(limit).unwrap_or(peak);
@@ -120,7 +123,9 @@ pub fn suggest(outcome: &Outcome) -> Option<Suggestion> {
         Form::NotBelow => Some((to_ask(need.bytes).min(had?), need.basis)),
         Form::Request => Some((Bytes::mib(need.bytes.whole_mib().div_ceil(count.into())), need.basis)),
     };
-    let all = [plain].into_iter().chain(shortages.iter().map(step_up)).chain(needs.iter().copied());
+    let kept = (!outcome.peak.is_all()).then(|| Need::whole_request(Basis::Unfinished));
+    let all =
+        [plain].into_iter().chain(shortages.iter().map(step_up)).chain(kept).chain(needs.iter().copied());
     let (each, basis) = all.filter_map(each_for).reduce(|a, b| if b.0 > a.0 { b } else { a })?;
 
     let grounds = Grounds { basis, ..Grounds::default() };
@@ -187,7 +192,7 @@ mod tests {
     fn outcome(peak: u64, per: Per, each: u64, count: u32) -> Outcome {
         let request = Request { per, each_bytes: Bytes::mib(each), count, site_default: false };
         Outcome {
-            peak: Some(Bytes::mib(peak)),
+            peak: Seen::All(Bytes::mib(peak)),
             request: Some(request),
             limit: Some(request.total()),
             ..Outcome::default()
@@ -217,7 +222,7 @@ mod tests {
 
     #[test]
     fn without_a_peak_only_a_limit_that_ran_out_gives_a_suggestion() {
-        let unseen = Outcome { peak: None, ..outcome(0, Per::Node, 200, 1) };
+        let unseen = Outcome { peak: Seen::Nothing, ..outcome(0, Per::Node, 200, 1) };
         assert_eq!(suggest(&unseen), None);
         assert_eq!(option(Outcome { shortages: vec![Shortage::default()], ..unseen }), "--mem=300M");
     }
@@ -234,11 +239,9 @@ mod tests {
     }
 
     #[test]
-    fn a_request_that_is_kept_is_neither_lowered_nor_rounded_but_may_be_raised() {
-        let unfinished = |peak| Outcome {
-            needs: vec![Need::whole_request(Basis::Unfinished)],
-            ..outcome(peak, Per::Cpu, 333, 2)
-        };
+    fn on_a_floor_the_request_is_neither_lowered_nor_rounded_but_may_be_raised() {
+        let unfinished =
+            |peak| Outcome { peak: Seen::AtLeast(Bytes::mib(peak)), ..outcome(peak, Per::Cpu, 333, 2) };
         assert_eq!(option(unfinished(30)), "--mem-per-cpu=333M");
         assert_eq!(option(unfinished(660)), "--mem-per-cpu=400M");
         assert_eq!(option(Outcome { request: None, limit: None, ..unfinished(30) }), "--mem=70M");

@@ -4,6 +4,7 @@ use crate::advice::Suggestion;
 use crate::finding::Kind;
 use crate::summary::{Figures, JobReport, NodeReport};
 use memprofile_core::records::{LimitHit, Per};
+use memprofile_core::seen::Seen;
 use memprofile_core::units::{Bytes, StepId};
 
 /// The most that a retry may ask for on each node, and what says so.
@@ -16,7 +17,12 @@ pub struct Bound {
 
 /// Whether a user who asked for retries is owed one, or a word on why there is none.
 pub fn is_due(job: &JobReport) -> bool {
-    job.figures.ran_out() || !job.has_finished_its_work() && refusal(job).is_some()
+    let has_failed = match job.kills() {
+        Seen::All(_) => !job.has_finished_its_work(),
+        // A job that was not seen to finish may still have finished, and must not run twice.
+        Seen::AtLeast(_) | Seen::Nothing => job.figures.exit_code > Some(0) || job.has_a_failed_step(),
+    };
+    job.figures.ran_out() || has_failed && refusal(job).is_some()
 }
 
 /// What the next attempt would ask for, or why there is to be none.

@@ -124,7 +124,8 @@ impl Token {
                 let token = Self {
                     peak: self.peak.max(earlier.peak),
                     limit: self.limit.max(earlier.limit),
-                    oom_kills: self.oom_kills.max(earlier.oom_kills),
+                    // That an earlier step had no kill says nothing of what came after it.
+                    oom_kills: self.oom_kills.max(earlier.oom_kills.filter(|kills| *kills > 0)),
                     suggestion: self.suggestion.max(earlier.suggestion),
                     nodes: self.nodes,
                     gpu: self.gpu.max(earlier.gpu),
@@ -240,6 +241,13 @@ mod tests {
     fn a_later_token_replaces_the_earlier_and_lowers_nothing() {
         let comment = token(100, 1).written_into(&format!("a {} b", token(300, 0))).unwrap();
         assert_eq!(comment, format!("a {} b", token(300, 1)));
+    }
+
+    #[test]
+    fn kills_that_are_not_known_keep_an_earlier_kill_but_not_an_earlier_zero() {
+        let unknown = Token { oom_kills: None, ..token(100, 0) };
+        assert_eq!(unknown.written_into(&token(100, 0).to_string()), Some(unknown.to_string()));
+        assert_eq!(unknown.written_into(&token(100, 2).to_string()), Some(token(100, 2).to_string()));
     }
 
     #[test]

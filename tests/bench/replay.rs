@@ -1,6 +1,7 @@
 //! Replays histories under `memprofile suggest --input`, under `suggest` without sizes, and under Ponder's rule.
 //! docs/requests.md has the method. Arguments are files of real runs, with lines of `name,input bytes,peak bytes`.
 
+use memprofile_core::seen::Seen;
 use memprofile_core::units::Bytes;
 use memprofile_report::advice::{self, Basis, Outcome, Shortage};
 use memprofile_report::history::{self, Ending, History, Mib, Run, in_mib};
@@ -50,8 +51,12 @@ fn remembered(number: usize, request: f64, task: Task) -> Run {
     let size = |mib: f64| Bytes::mib(1).times(mib);
     let (is_killed, limit, peak) = (task.need > request, size(request), size(task.need.min(request)));
     let shortages = Vec::from_iter(is_killed.then(Shortage::default));
-    let own =
-        advice::suggest(&Outcome { peak: Some(peak), limit: Some(limit), shortages, ..Outcome::default() });
+    let own = advice::suggest(&Outcome {
+        peak: Seen::All(peak),
+        limit: Some(limit),
+        shortages,
+        ..Outcome::default()
+    });
     Run {
         submission: number as u32,
         ending: Ending::of(is_killed, true),

@@ -41,6 +41,20 @@ fn check_goes_by_the_comment_and_by_slurms_own_state() {
 }
 
 #[test]
+fn a_comment_without_a_count_of_kills_lowers_no_request() {
+    let desk = Desk::new();
+    for (comment, option) in [(CALM.to_owned(), "--mem=380M"), (CALM.replace(" oom=0", ""), "--mem=1G")] {
+        desk.with_sacct(&[&[("Comment", &comment), ("JobName", "fit")]]);
+        assert_eq!(desk.json("7")["suggested_option"], option);
+        assert_eq!(desk.out("memprofile suggest fit").trim(), option);
+        let export = "JobID|User|State|ElapsedRaw|NNodes|AllocTRES|JobName|Comment\n";
+        let jobs = [7, 8].map(|id| format!("{id}|bob|COMPLETED|60|1|mem=1G|fit|{comment}\n")).concat();
+        std::fs::write(desk.path("export"), export.to_owned() + &jobs).unwrap();
+        assert_has(&desk.out("memprofile usage --sacct export --by name --json"), &[option]);
+    }
+}
+
+#[test]
 fn a_damaged_or_forged_comment_gets_a_message_and_stays_text() {
     let desk = Desk::new();
     for (comment, words) in [

@@ -46,6 +46,16 @@ fn a_missing_node_makes_the_report_incomplete() {
 }
 
 #[test]
+fn a_step_whose_files_cannot_be_read_keeps_the_request() {
+    let desk = Desk::with("nodes 4 0.02");
+    assert_eq!(desk.json("")["suggestion_grounds"]["basis"], "peak");
+    desk.out("cd memprofile-*; echo damaged >1.node003.jsonl");
+    let job = desk.json("");
+    assert_eq!(job["suggested_mem_bytes"], job["limit_bytes"]);
+    assert_eq!(desk.sh("memprofile check").status, 2);
+}
+
+#[test]
 fn a_newer_format_is_refused() {
     for file in [SUMMARY, TIMELINE] {
         let ran = Desk::with("oom").sh(&format!(

@@ -3,6 +3,7 @@
 use clap::{Parser, ValueEnum};
 use memprofile_core::records::site_log::LogLine;
 use memprofile_core::records::{EndReason, FORMAT, Kind};
+use memprofile_core::seen::Seen;
 use memprofile_core::units::{Bytes, StepId};
 use memprofile_report::advice::{self, Outcome, Shortage};
 use memprofile_slurm::comment::Token;
@@ -70,8 +71,12 @@ impl Job {
 
     fn suggestion(&self) -> Option<Bytes> {
         let shortages = Vec::from_iter(self.killed.then(Shortage::default));
-        let outcome =
-            Outcome { peak: Some(self.peak), limit: Some(self.request), shortages, ..Outcome::default() };
+        let outcome = Outcome {
+            peak: Seen::All(self.peak),
+            limit: Some(self.request),
+            shortages,
+            ..Outcome::default()
+        };
         advice::suggest(&outcome).map(|suggestion| suggestion.per_node)
     }
 

@@ -5,6 +5,7 @@ mod counters;
 use crate::args::JobArgs;
 use anyhow::{Result, bail};
 use counters::Counted;
+use memprofile_core::seen::Seen;
 use memprofile_core::text::count;
 use memprofile_core::units::StepId;
 use memprofile_core::variable;
@@ -97,22 +98,26 @@ impl Findings {
         let id = job.component.as_ref().unwrap_or(&job.job);
         let name = step.map_or_else(|| format!("job {id}"), |step| format!("step {id}.{step}"));
         let name = memprofile_core::text::inert(&name);
-        match job.figures.oom_kills {
-            Some(kills @ 1..) => self.kills.push(format!("{name} had {}", count(kills, "OOM kill"))),
+        match job.kills() {
+            Seen::All(kills @ 1..) | Seen::AtLeast(kills @ 1..) => {
+                self.kills.push(format!("{name} had {}", count(kills, "OOM kill")))
+            }
             _ if job.figures.stopped_at_warning => {
                 self.kills.push(format!("{name} stopped when it was warned of its limit"))
             }
             _ if job.figures.ran_out() => {
                 self.kills.push(format!("Slurm ended {name} for going over its memory limit"))
             }
-            None => self.doubts.push(format!("cannot tell: OOM kills could not be counted where {name} ran")),
-            Some(_) if job.figures.complete => {}
-            Some(_) if job.figures.running => {
+            Seen::All(0) => {}
+            Seen::AtLeast(0) if job.figures.running => {
                 self.doubts.push(format!("cannot tell: {name} shows no kill so far, but is still running"))
             }
-            Some(_) => self
+            Seen::AtLeast(0) if !job.figures.complete => self
                 .doubts
                 .push(format!("cannot tell: {name} shows no kill so far, but its report is incomplete")),
+            Seen::AtLeast(0) | Seen::Nothing => {
+                self.doubts.push(format!("cannot tell: OOM kills could not be counted where {name} ran"))
+            }
         }
     }
 }

@@ -37,7 +37,6 @@ mod unused_nodes;
 pub use java_heap::heap_follows_limit;
 pub use output::last_word_of_memory;
 
-use crate::advice::{Basis, Need};
 use crate::finding::Kind;
 use crate::summary::{JobReport, NodeSummary, RowSource};
 use ruling::Ruling;
@@ -95,7 +94,10 @@ const EXPLAINS: [(Kind, Kind); 14] = [
 
 /// One attempt of a job, with its diagnosis and its suggestions.
 pub fn report(summaries: Vec<NodeSummary>, rows: RowSource) -> JobReport {
-    let mut job = JobReport::new(summaries, rows);
+    diagnosed(JobReport::new(summaries, rows))
+}
+
+pub(crate) fn diagnosed(mut job: JobReport) -> JobReport {
     let mut needs = Vec::new();
     let rulings: Vec<Ruling> = RULES.iter().filter_map(|rule| rule(&job)).collect();
     let kinds: Vec<Kind> =
@@ -110,11 +112,6 @@ pub fn report(summaries: Vec<NodeSummary>, rows: RowSource) -> JobReport {
     // Whatever caused the kill, results that were cut short must be warned of.
     if let Some(place) = job.diagnosis.iter().position(|finding| finding.kind == Kind::HiddenKill) {
         job.diagnosis[place.min(MOST_SHOWN - 1)..=place].rotate_right(1);
-    }
-    // A script may exit 0 after the program that it is for has failed.
-    let is_failure = |kind| matches!(kind, Kind::AddressSpaceLimit | Kind::TmpfsFull | Kind::StackLimit);
-    if job.diagnosis.iter().any(|finding| is_failure(finding.kind)) {
-        needs.push((None, Need::whole_request(Basis::Unfinished)));
     }
     job.suggest(&needs);
     job

@@ -5,6 +5,7 @@ use super::margin::{self, RECENT, margin, since_the_last_drop};
 use super::run::{Ending, Mib, Run, in_mib};
 use crate::advice::{self, Basis, Need, Outcome, Suggestion};
 use indexmap::IndexMap;
+use memprofile_core::seen::Seen;
 use memprofile_core::text::count;
 use memprofile_core::units::Bytes;
 use std::fmt;
@@ -93,7 +94,10 @@ impl History {
             Some((fit, input)) => self.by_size(fit, input),
             None => self.by_peaks(input.map(in_mib)),
         };
-        outcome.peak = outcome.peak.or(outcome.needs.first().map(|_| Bytes::ZERO));
+        // The runs that left only floors are among the needs, each with its own request.
+        if outcome.peak == Seen::Nothing && !outcome.needs.is_empty() {
+            outcome.peak = Seen::All(Bytes::ZERO);
+        }
         let Outcome { peak, margin, needs, .. } = outcome;
         let mut suggestion = advice::suggest(&Outcome { peak, margin, needs, ..form })?;
         if by_size.is_some() && suggestion.grounds.basis == Basis::Peak {
@@ -115,7 +119,12 @@ impl History {
         let peak = highest.map(|peak| peak.times(self.growth_beyond_the_inputs(peak, input)));
         let is_new_input = input.is_some() && self.fitted_runs < RECENT;
         let peak = peak.map(|peak| if is_new_input { peak + FOR_A_NEW_INPUT } else { peak });
-        Outcome { peak, margin: self.margin(input.is_some()), needs, ..Outcome::default() }
+        Outcome {
+            peak: Seen::new(peak, true),
+            margin: self.margin(input.is_some()),
+            needs,
+            ..Outcome::default()
+        }
     }
 
     /// A few runs say little of another input, so that margin shrinks as they add up.
@@ -158,7 +167,7 @@ impl History {
             }
         }
         Outcome {
-            peak: Some(Bytes::mib(1).times(fit.need(input))),
+            peak: Seen::All(Bytes::mib(1).times(fit.need(input))),
             margin: Some(1.0),
             needs,
             ..Outcome::default()

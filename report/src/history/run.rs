@@ -63,7 +63,7 @@ impl Run {
         Self {
             submission: submission.finish() as u32,
             place: Self::place_in(&job.job),
-            ending: Ending::of(figures.ran_out(), job.has_finished_its_work()),
+            ending: Ending::of(figures.ran_out(), job.has_fitted()),
             peak: figures.peak_bytes.map(Mib::new),
             limit: figures.too_little().or(figures.limit_bytes).map(Mib::new),
             suggestion: figures.suggested_mem_bytes.map(Mib::new),

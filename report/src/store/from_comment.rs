@@ -93,7 +93,7 @@ pub fn report(job: &Accounted) -> Result<JobReport, NoAnswer> {
         ..JobReport::default()
     };
     // Release 0.1 told a job that had not finished to ask for less.
-    let floor = allocated.filter(|_| !report.has_finished_its_work());
+    let floor = allocated.filter(|_| !report.peak().is_all());
     let suggestion = token.suggestion.map(|size| size.max(floor.unwrap_or_default())).map(|per_node| {
         let grounds = Grounds { basis: basis(&report, per_node, floor), ..Grounds::default() };
         let cpus_per_task = token.tasks.and_then(|tasks| tasks.cpus_for(per_node, site_of(job)));
@@ -111,7 +111,7 @@ pub fn site_of(job: &Accounted) -> Site {
 
 /// The comment does not say what decided its suggestion.
 fn basis(job: &JobReport, suggested: Bytes, floor: Option<Bytes>) -> Basis {
-    let (peak, limit) = (job.figures.peak_bytes, job.figures.limit_bytes);
+    let (peak, limit) = (job.peak(), job.figures.limit_bytes);
     let plain = advice::suggest(&Outcome { peak, limit, request: job.request, ..Outcome::default() });
     match plain {
         _ if job.figures.ran_out() => Basis::Kill,

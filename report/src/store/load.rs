@@ -220,12 +220,13 @@ fn load_attempt(
         for summary in &mut summaries {
             summary.totals.job_peak = None;
             summary.totals.job_oom_kills = None;
+            summary.was_told_of_a_kill = false;
             summary.totals.limits.job_bytes = summary.totals.limits.tightest();
             summary.header.job_request = summary.header.step_request.or(summary.header.job_request);
             summary.header.job_nodes = summary.header.step_nodes;
         }
     }
-    let mut job = diagnosis::report(summaries, &|summary| {
+    let mut job = JobReport::new(summaries, &|summary| {
         Some(rows_in(folder, summary).0).filter(|rows| !rows.is_empty())
     });
     job.warnings = warnings
@@ -233,6 +234,7 @@ fn load_attempt(
         .chain(job.warnings.iter().map(|text| format!("{}: {text}", folder.display())))
         .collect();
     job.figures.complete &= !lost_parts;
+    let mut job = diagnosis::diagnosed(job);
     if listing.has_retry {
         let path = folder.join(RETRY);
         match open_regular(&path).and_then(|file| Ok(serde_json::from_reader(BufReader::new(file))?)) {

@@ -132,7 +132,7 @@ impl Change {
         let code_measure = if is_old(&before) || is_old(&after) { Measure::Grown } else { Measure::Held };
         // Where the lower one is only a floor, it may as well have been the higher.
         let peaks = before.figures.peak_bytes.zip(after.figures.peak_bytes);
-        let peaks = peaks.filter(|(from, to)| !if to < from { &after } else { &before }.peak_is_a_floor());
+        let peaks = peaks.filter(|(from, to)| if to < from { &after } else { &before }.has_fitted());
         let mut code = matched(lines(&before, code_measure), lines(&after, code_measure));
         let is_timing = have_same_processes(&before, &after);
         for line in code.iter_mut().filter(|line| is_timing && line.before_source.is_none()) {

@@ -1,6 +1,9 @@
+//! The figures that a job, a step and a node have in common, and how those of parts add up.
+
 use super::NodeSummary;
 use crate::advice::{self, Grounds, Shortage, Suggestion};
 use memprofile_core::records::{EndReason, LimitHit, OomEvent, Stop, Usage};
+use memprofile_core::seen::Seen;
 use memprofile_core::stored;
 use memprofile_core::units::Bytes;
 
@@ -37,6 +40,9 @@ stored! {
         #[serde(skip)]
         pub suggestion: Option<Suggestion>,
         pub oom_kills: Option<u64>,
+        /// Whether `oom_kills` lacks a step or node where kills could not be counted.
+        #[serde(skip)]
+        pub has_uncounted_part: bool,
         /// The first kills; `oom_kills` counts them all.
         pub oom_events: Vec<OomEvent>,
         /// Whether Slurm's `OverMemoryKill` ended it, which is no kill by the kernel.
@@ -109,6 +115,7 @@ impl Figures {
             max_rss_bytes: most(|part| part.max_rss_bytes),
             limit_bytes: parts.clone().max_by_key(|part| part.peak_bytes).and_then(|part| part.limit_bytes),
             oom_kills: parts.clone().filter_map(|part| part.oom_kills).reduce(u64::saturating_add),
+            has_uncounted_part: parts.clone().any(|part| part.oom_kills.is_none() || part.has_uncounted_part),
             oom_events: events.into_iter().take(MOST_MERGED_EVENTS).cloned().collect(),
             over_memory_kill: parts.clone().any(|part| part.over_memory_kill),
             usage: parts.clone().filter_map(|part| part.usage).reduce(Usage::plus),
@@ -156,11 +163,10 @@ impl Figures {
 
     /// Whether this later run of the same work shows what one that ran out needed.
     pub(crate) fn shows_the_need_of(&self, earlier: &Self) -> bool {
-        let both = self.peak_bytes.zip(earlier.too_little());
-        let has_fitted = self.has_finished_its_work() && !self.ran_out();
-        has_fitted
-            && both
-                .is_some_and(|(peak, too_little)| advice::shows_the_need(peak, self.limit_bytes, too_little))
+        match (self.peak(), earlier.too_little()) {
+            (Seen::All(peak), Some(too_little)) => advice::shows_the_need(peak, self.limit_bytes, too_little),
+            _ => false,
+        }
     }
 
     /// After a kill the peak is only a floor.

@@ -29,6 +29,9 @@ stored! {
         pub signal: Option<i32>,
         pub aborted: bool,
         pub terminated: bool,
+        /// Whether a step on another node told this script of a kill.
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        pub was_told_of_a_kill: bool,
         pub warning: Option<Warning>,
         pub stopped: Option<Stop>,
         /// As the controller had it at the end. The evidence has slurm.conf's.
@@ -225,6 +228,7 @@ impl Fold {
                 summary.stopped = summary.stopped.or(facts.stopped);
                 summary.time_limit_seconds = facts.time_limit_seconds.or(summary.time_limit_seconds);
                 summary.site = facts.site.or(summary.site);
+                summary.was_told_of_a_kill |= facts.was_told_of_a_kill;
             }
             Record::Evidence(evidence) => summary.evidence = Some(*evidence),
             Record::Header(_) | Record::Mark(_) | Record::Note { .. } | Record::Unknown => {}

@@ -5,6 +5,7 @@ use super::{EndReason, Figures, Fingerprint, Focus, GpuTotal, NodeSummary, Phase
 use crate::advice::{Outcome, Shortage, Suggestion, Tasks};
 use crate::finding::Finding;
 use memprofile_core::records::{CodeLine, Conclusion, FORMAT, Input, Peak, Per, Request, Retry, Row, Stop};
+use memprofile_core::seen::Seen;
 use memprofile_core::units::{Bytes, StepId};
 use memprofile_core::{stored, words};
 use memprofile_slurm::comment::Token;
@@ -175,6 +176,7 @@ impl JobReport {
         let retry = job.parts().find_map(|part| part.details.retry.clone());
         job.retry = retry;
         job.total_the_nodes(rows);
+        job.take_word_of_a_kill();
         job.gpus = job.total_the_gpus(rows);
         job.gpu_peak_bytes = job.fullest_gpu().and_then(|gpu| gpu.peak_bytes);
         job.command = job.main_command();
@@ -272,12 +274,18 @@ impl JobReport {
         // sbatch refuses --mem beside a script's --mem-per-cpu, so the form matters where the user chose one.
         let is_chosen = self.request.is_some_and(|request| !request.site_default);
         let in_form = self.figures.suggestion.filter(|it| is_chosen && it.per != Per::Node);
-        let (seen, all) = (self.nodes_seen(), self.nodes_allocated);
+        let (mut seen, all) = (self.nodes_seen(), self.nodes_allocated);
+        // `oom` must keep the earlier attempts' kills, so only `nodes` can say that this attempt's are not known.
+        if self.retried_oom_kills > 0 && matches!(self.kills(), Seen::AtLeast(0) | Seen::Nothing) {
+            seen = seen.min(all.saturating_sub(1));
+        }
         let attempts = self.earlier_attempts.iter().map(|attempt| &attempt.figures).chain([&self.figures]);
+        let kills = attempts.clone().map(Figures::kills);
+        let counted = kills.clone().filter_map(Seen::at_least).fold(0, u64::saturating_add);
         Token {
-            peak: attempts.clone().filter_map(|figures| figures.peak_bytes).max(),
+            peak: attempts.filter_map(|figures| figures.peak().at_least()).max(),
             limit: self.figures.limit_bytes,
-            oom_kills: attempts.filter_map(|figures| figures.oom_kills).reduce(u64::saturating_add),
+            oom_kills: (counted > 0 || kills.clone().all(|kills| kills.is_all())).then_some(counted),
             suggestion: self.figures.suggested_mem_bytes,
             nodes: (seen < all).then_some((seen, all)),
             suggestion_each: in_form.map(|suggestion| (suggestion.per, suggestion.each)),
@@ -338,6 +346,21 @@ impl JobReport {
         };
     }
 
+    /// A step that told the script of its kill may have left no files that show it.
+    fn take_word_of_a_kill(&mut self) {
+        if self.figures.oom_kills > Some(0) || !self.parts().any(|part| part.details.was_told_of_a_kill) {
+            return;
+        }
+        self.figures.oom_kills = Some(1);
+        if matches!(self.figures.end_reason, EndReason::Exit | EndReason::Signal) {
+            self.figures.end_reason = EndReason::Oom;
+        }
+        self.figures.mark_incomplete();
+        for node in &mut self.nodes {
+            node.outcome.shortages.push(Shortage::default());
+        }
+    }
+
     fn total_the_nodes(&mut self, rows: RowSource) {
         let mut by_node: BTreeMap<_, Vec<&NodeReport>> = BTreeMap::new();
         for part in self.steps.iter().flat_map(|step| &step.nodes) {
@@ -373,7 +396,8 @@ impl JobReport {
             let as_typed = request.and_then(|request| request.as_typed(typed_per_cpu));
             let unexplained = parts.iter().filter_map(|part| part.details.totals.unexplained_bytes).max();
             let outcome = Outcome {
-                peak: peak.map(|peak| peak.bytes.max(unexplained.unwrap_or_default())),
+                // One node cannot show that the job needs no more.
+                peak: Seen::new(peak.map(|peak| peak.bytes.max(unexplained.unwrap_or_default())), false),
                 overhead,
                 request: as_typed.or(request),
                 is_as_typed: as_typed.is_some(),

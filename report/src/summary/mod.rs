@@ -14,6 +14,7 @@ pub mod overlay;
 mod overview;
 mod ranks;
 mod running;
+mod seen;
 mod suggestion;
 mod warned;
 

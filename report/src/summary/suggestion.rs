@@ -1,16 +1,10 @@
 //! Puts what is known of a job, of each step and of each node before [`advice::suggest`].
 
-use super::{EndReason, Figures, JobReport, NOISE, NodeReport};
+use super::{JobReport, NOISE, NodeReport};
 use crate::advice::{self, Basis, Need, Outcome, Suggestion};
 use memprofile_core::records::{Extent, Request, Site};
+use memprofile_core::seen::Seen;
 use memprofile_core::units::{Bytes, StepId};
-
-impl Figures {
-    /// Otherwise its peak is only a floor.
-    pub fn has_finished_its_work(&self) -> bool {
-        self.complete && self.end_reason == EndReason::Exit && self.exit_code == Some(0)
-    }
-}
 
 impl NodeReport {
     pub fn extents(&self) -> impl Iterator<Item = &Extent> {
@@ -35,7 +29,6 @@ impl NodeReport {
     fn outcome(&self) -> Outcome {
         let header = &self.details.header;
         Outcome {
-            peak: self.figures.peak_bytes,
             overhead: self.details.totals.overhead_bytes,
             request: header.step_request.or(header.job_request),
             limit: self.details.first_limits().tightest(),
@@ -51,15 +44,11 @@ impl JobReport {
         let site = self.site();
         for step in &mut self.steps {
             let own = needs.iter().filter(|(of, _)| *of == Some(step.step)).map(|(_, need)| *need);
-            let unfinished = !step.figures.has_finished_its_work();
-            let own: Vec<Need> =
-                own.chain(unfinished.then(|| Need::whole_request(Basis::Unfinished))).collect();
+            let own: Vec<Need> = own.collect();
             for part in &mut step.nodes {
-                part.figures.suggest(advice::suggest(&Outcome {
-                    needs: own.clone(),
-                    site,
-                    ..part.outcome()
-                }));
+                let peak = Seen::new(part.figures.peak_bytes, step.figures.peak().is_all());
+                let outcome = Outcome { peak, needs: own.clone(), site, ..part.outcome() };
+                part.figures.suggest(advice::suggest(&outcome));
             }
             step.figures
                 .suggest(Suggestion::covering(step.nodes.iter().filter_map(|it| it.figures.suggestion)));
@@ -70,8 +59,7 @@ impl JobReport {
 
     /// What the job's suggestion is, given these needs.
     pub fn suggestion_with(&self, needs: &[Need]) -> Option<Suggestion> {
-        let unfinished = (!self.has_finished_its_work()).then(|| Need::whole_request(Basis::Unfinished));
-        let needs: Vec<Need> = [unfinished, self.steps_request(), self.steps_share()]
+        let needs: Vec<Need> = [self.steps_request(), self.steps_share()]
             .into_iter()
             .flatten()
             .chain(needs.iter().copied())
@@ -84,7 +72,7 @@ impl JobReport {
     pub fn option_for(&self, limit: Bytes) -> Option<String> {
         let needs = vec![Need::at_least(limit, Basis::Finding)];
         let changed = |outcome| Outcome {
-            peak: Some(Bytes::ZERO),
+            peak: Seen::All(Bytes::ZERO),
             shortages: Vec::new(),
             needs: needs.clone(),
             ..outcome
@@ -92,24 +80,6 @@ impl JobReport {
         let suggestion =
             Suggestion::covering(self.outcomes().filter_map(|it| advice::suggest(&changed(it))))?;
         suggestion.grounds.ceiling.is_none().then(|| suggestion.option())
-    }
-
-    /// A script goes on after a step has failed. A step that is only ended with the job has not failed.
-    pub fn has_finished_its_work(&self) -> bool {
-        let has_failed = |figures: &Figures| {
-            figures.exit_code.is_some_and(|code| code != 0)
-                && !matches!(figures.signal, Some(libc::SIGTERM | libc::SIGKILL))
-        };
-        self.figures.has_finished_its_work() && !self.steps.iter().any(|step| has_failed(&step.figures))
-    }
-
-    /// Whether it has ended in failure, and not by running out of its memory.
-    pub fn has_failed_without_a_kill(&self) -> bool {
-        self.figures.complete && !self.has_finished_its_work() && !self.figures.ran_out()
-    }
-
-    pub fn peak_is_a_floor(&self) -> bool {
-        self.figures.ran_out() || !self.has_finished_its_work()
     }
 
     /// One request must suit all of the job's nodes.
@@ -122,9 +92,9 @@ impl JobReport {
     }
 
     pub fn has_unexplained_watermark(&self) -> bool {
-        self.nodes
-            .iter()
-            .any(|node| node.outcome.peak > self.figures.peak_bytes.map(|peak| peak.times(1.1) + NOISE))
+        self.nodes.iter().any(|node| {
+            node.outcome.peak.at_least() > self.figures.peak_bytes.map(|peak| peak.times(1.1) + NOISE)
+        })
     }
 
     /// On the node of the peak, where it is known what Slurm's `request` was made of.
@@ -151,7 +121,11 @@ impl JobReport {
         let site = self.site();
         let most_count =
             self.nodes.iter().filter_map(|node| Some(node.outcome.request?.count)).max().unwrap_or(1);
-        self.nodes.iter().map(move |node| Outcome { site, most_count, ..node.outcome.clone() })
+        let is_all = self.peak().is_all();
+        self.nodes.iter().map(move |node| {
+            let peak = Seen::new(node.outcome.peak.at_least(), is_all);
+            Outcome { peak, site, most_count, ..node.outcome.clone() }
+        })
     }
 
     fn steps_share(&self) -> Option<Need> {

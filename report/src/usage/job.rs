@@ -60,7 +60,7 @@ pub struct Job {
     pub retried_oom_kills: u32,
     /// Whether the way it ended tells of a lack of memory.
     pub ending_shows_oom: bool,
-    /// Whether it exited 0.
+    /// Whether it exited 0, and no kill can have gone unseen.
     pub has_finished: bool,
     pub end_reason: EndReason,
     pub cause: Option<Kind>,

@@ -1,9 +1,10 @@
 //! The suggestion for a line of the site's log that has none of its own, as those of release 0.1 do not.
 
-use crate::advice::{self, Basis, Need, Outcome, Shortage};
+use crate::advice::{self, Outcome, Shortage};
 use crate::summary::NOISE;
 use memprofile_core::records::site_log::LogLine;
 use memprofile_core::records::{Per, Request};
+use memprofile_core::seen::Seen;
 use memprofile_core::units::{Bytes, StepId};
 
 /// Per node.
@@ -12,7 +13,7 @@ pub fn suggest(line: &LogLine) -> Option<Bytes> {
     let whole = line.requested_bytes.filter(|size| *size > Bytes::ZERO && line.step == StepId::Batch);
     let of_job = line.job_peak_bytes.filter(|job| line.peak_bytes.is_none_or(|step| *job > step + NOISE));
     let outcome = Outcome {
-        peak: of_job.or(line.peak_bytes),
+        peak: Seen::new(of_job.or(line.peak_bytes), line.exit_code == Some(0) && line.oom_kills == Some(0)),
         request: whole.map(|each_bytes| Request {
             per: Per::Node,
             each_bytes,
@@ -21,7 +22,6 @@ pub fn suggest(line: &LogLine) -> Option<Bytes> {
         }),
         limit: line.limit_bytes,
         shortages: Vec::from_iter((line.oom_kills > Some(0)).then(Shortage::default)),
-        needs: Vec::from_iter((line.exit_code != Some(0)).then(|| Need::whole_request(Basis::Unfinished))),
         ..Outcome::default()
     };
     Some(advice::suggest(&outcome)?.per_node)

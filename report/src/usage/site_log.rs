@@ -263,7 +263,7 @@ impl Merged {
             order: job_id,
             place: None,
             input: self.input,
-            has_finished: !self.failed,
+            has_finished: !self.failed && self.counts_kills,
             end_reason: self.end_reason.unwrap_or(by_status),
             cause: self.cause,
             oom_kills: self.counts_kills.then_some(self.oom_kills),

@@ -9,7 +9,7 @@ use memprofile_core::records::Frame;
 pub fn verdict(change: &Change) -> Verdict {
     let Change { before, after, .. } = change;
     let peak = |job: &JobReport| {
-        let floor = if job.peak_is_a_floor() { "at least " } else { "" };
+        let floor = if job.has_fitted() { "" } else { "at least " };
         job.figures.peak_bytes.map_or("not measured".to_owned(), |peak| format!("{floor}{peak}"))
     };
     let (from, to) = (peak(before), peak(after));
@@ -47,7 +47,7 @@ pub fn verdict(change: &Change) -> Verdict {
 
     let mut cautions = Vec::new();
     for (when, job) in [("before", before), ("after", after)] {
-        if job.peak_is_a_floor() {
+        if !job.has_fitted() {
             cautions
                 .push(format!("The job {when} did not finish all its work, so its peak is only a floor."));
         }

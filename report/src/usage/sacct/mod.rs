@@ -20,8 +20,9 @@ use anyhow::{Context, Result, bail, ensure};
 use fields::{Fields, ParsedLine};
 use header::{Column, Header};
 use memprofile_core::records::EndReason;
+use memprofile_core::seen::Seen;
 use memprofile_core::units::Bytes;
-use overlap::{Overlap, Seen};
+use overlap::{Met, Overlap};
 use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -134,13 +135,13 @@ impl<'a> Reader<'a> {
                 format!("{source}, line {line}: a name or comment holds the delimiter; the name was taken to be {:?}", fields.name)
             });
         }
-        match self.overlap.as_mut().map_or(Seen::Never, |overlap| overlap.note(&fields, header)) {
-            Seen::Never => {
+        match self.overlap.as_mut().map_or(Met::Never, |overlap| overlap.note(&fields, header)) {
+            Met::Never => {
                 let job = job(&fields, &mut self.ledger.names);
                 self.ledger.add(job, &fields.id);
             }
-            Seen::Before => {}
-            Seen::WithOtherFigures => {
+            Met::Before => {}
+            Met::WithOtherFigures => {
                 return Err(format!(
                     "job {} came earlier with other figures, and only those count",
                     fields.id
@@ -202,7 +203,7 @@ fn job(fields: &Fields, names: &mut Names) -> Job {
         order: fields.label.split(['_', '+']).next().and_then(|number| number.parse().ok()).unwrap_or(0),
         place: Run::place_in(&fields.label),
         input: token.input.map_or(0.0, |size| in_mib(size) as f32),
-        has_finished: fields.has_completed,
+        has_finished: fields.has_completed && (token.oom_kills.is_some() || token.peak.is_none()),
         end_reason: fields.end_reason,
         cause: token.cause,
         nodes,
@@ -220,20 +221,20 @@ fn job(fields: &Fields, names: &mut Names) -> Job {
     // The job's own suggestion knew more, such as how fast memory grew before a kill.
     let suggestion = token.suggestion.or_else(|| suggest(&job));
     // Release 0.1 told a job that had not finished to ask for less.
-    let floor = job.request.filter(|_| !fields.has_completed);
+    let floor = job.request.filter(|_| !job.has_finished);
     job.suggestion = suggestion.and_then(|size| Some(Mib::new(size)).max(floor));
     job
 }
 
 fn suggest(job: &Job) -> Option<Bytes> {
     let outcome = Outcome {
-        peak: job.peak.map(Mib::bytes),
+        peak: Seen::new(job.peak.map(Mib::bytes), job.has_finished),
         limit: job.request.map(Mib::bytes),
         shortages: Vec::from_iter(job.ran_out().then(Shortage::default)),
         ..Outcome::default()
     };
     // A job that was not profiled gets none.
-    outcome.peak.and(advice::suggest(&outcome)).map(|suggestion| suggestion.per_node)
+    job.peak.and(advice::suggest(&outcome)).map(|suggestion| suggestion.per_node)
 }
 
 #[cfg(test)]

@@ -16,14 +16,14 @@ pub struct Overlap {
     without_cluster: bool,
 }
 
-pub enum Seen {
+pub enum Met {
     Never,
     Before,
     WithOtherFigures,
 }
 
 impl Overlap {
-    pub fn note(&mut self, job: &Fields, header: &Header) -> Seen {
+    pub fn note(&mut self, job: &Fields, header: &Header) -> Met {
         self.has_raw_ids |= header.has(Column::RawId);
         self.has_members_ids |= job.id.contains(['_', '+']);
         *(if job.cluster.is_empty() { &mut self.without_cluster } else { &mut self.with_cluster }) = true;
@@ -35,9 +35,9 @@ impl Overlap {
         let known = self.jobs.len();
         let first = *self.jobs.entry([(identity >> 32) as u32, identity as u32]).or_insert(figures);
         match self.jobs.len() > known {
-            true => Seen::Never,
-            false if first == figures => Seen::Before,
-            false => Seen::WithOtherFigures,
+            true => Met::Never,
+            false if first == figures => Met::Before,
+            false => Met::WithOtherFigures,
         }
     }
 

@@ -32,6 +32,9 @@ fn incomplete(job: &JobReport) -> Option<String> {
     }
     let why = match job.parts().all(|part| part.figures.complete) {
         _ if job.source == Source::Comment => "some of its nodes were not seen",
+        _ if job.figures.oom_events.is_empty() && job.parts().any(|part| part.details.was_told_of_a_kill) => {
+            "a step told the script of a kill, but that step's files are missing"
+        }
         true => "some of its files are missing or damaged",
         false if job.nodes_seen() < job.nodes.len() as u32 => {
             "the recording of a node was lost before its end"

@@ -114,6 +114,9 @@ pub fn next(job: &JobReport) -> Option<Fact> {
     let is_kept = job.request.is_some_and(|request| Some(request.total()) == figures.suggested_mem_bytes);
     let reason = match figures.suggestion_grounds.basis {
         Basis::Unfinished if figures.running => "unchanged until it has finished".to_owned(),
+        Basis::Unfinished if job.has_finished_its_work() && !job.kills().is_all() => {
+            "unchanged: kills could not be counted, so its peak is only a floor".to_owned()
+        }
         Basis::Unfinished if job.has_finished_its_work() && job.attempt > 1 => {
             "unchanged: an earlier attempt did not finish its work".to_owned()
         }

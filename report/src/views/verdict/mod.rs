@@ -13,6 +13,7 @@ use super::content::Fact;
 use super::words::{self, clip, duration};
 use crate::summary::{EndReason, JobReport};
 use memprofile_core::records::Input;
+use memprofile_core::seen::Seen;
 use memprofile_core::units::{Bytes, StepId};
 
 pub struct Verdict {
@@ -132,7 +133,7 @@ fn headline(job: &JobReport) -> String {
     };
     // A reader who sees SIGKILL or 137 suspects memory first.
     let failed = figures.exit_code.is_some_and(|code| code != 0) && !figures.ran_out();
-    let acquitted = failed && figures.complete && figures.oom_kills == Some(0);
+    let acquitted = failed && job.kills() == Seen::All(0);
     format!("{subject} {outcome}.{}", if acquitted { " There was no OOM kill." } else { "" })
 }
 

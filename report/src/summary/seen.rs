@@ -1,0 +1,178 @@
+//! The one place that decides whether a peak and a count of kills are whole, or only floors.
+
+use super::{EndReason, Figures, JobReport};
+use crate::finding::Kind;
+use memprofile_core::seen::Seen;
+use memprofile_core::units::Bytes;
+
+/// Of a step, of one of its nodes, or of an attempt.
+impl Figures {
+    pub fn kills(&self) -> Seen<u64> {
+        Seen::new(self.oom_kills, self.complete && !self.has_uncounted_part)
+    }
+
+    /// As a measure of need: work that was cut short, or may have been, would have gone on to hold more.
+    pub fn peak(&self) -> Seen<Bytes> {
+        Seen::new(self.peak_bytes, self.has_fitted())
+    }
+
+    pub fn has_finished_its_work(&self) -> bool {
+        self.complete && self.end_reason == EndReason::Exit && self.exit_code == Some(0)
+    }
+
+    fn has_fitted(&self) -> bool {
+        self.has_finished_its_work() && self.kills() == Seen::All(0) && !self.ran_out()
+    }
+}
+
+impl JobReport {
+    /// In this attempt.
+    pub fn kills(&self) -> Seen<u64> {
+        self.figures.kills()
+    }
+
+    pub fn peak(&self) -> Seen<Bytes> {
+        Seen::new(self.figures.peak_bytes, self.has_fitted())
+    }
+
+    /// Whether all of it was seen to do its work, with nothing cut short.
+    pub fn has_fitted(&self) -> bool {
+        // A script may exit 0 after the program that it is for has failed.
+        let is_failure = |kind| matches!(kind, Kind::AddressSpaceLimit | Kind::TmpfsFull | Kind::StackLimit);
+        self.figures.has_fitted()
+            && !self.has_a_failed_step()
+            && !self.diagnosis.iter().any(|finding| is_failure(finding.kind))
+    }
+
+    pub fn has_finished_its_work(&self) -> bool {
+        self.figures.has_finished_its_work() && !self.has_a_failed_step()
+    }
+
+    /// A script goes on after a step has failed. A step that is only ended with the job has not failed.
+    pub fn has_a_failed_step(&self) -> bool {
+        self.steps.iter().map(|step| &step.figures).any(|step| {
+            step.exit_code.is_some_and(|code| code != 0)
+                && !matches!(step.signal, Some(libc::SIGTERM | libc::SIGKILL))
+        })
+    }
+
+    /// Whether it has ended in failure, and not by running out of its memory.
+    pub fn has_failed_without_a_kill(&self) -> bool {
+        self.figures.complete && !self.has_finished_its_work() && !self.figures.ran_out()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::diagnosis::{case::Case, report};
+    use crate::finding::Finding;
+    use crate::retry;
+    use crate::summary::{Fold, NodeSummary};
+    use crate::views::terminal::{self, Look};
+    use memprofile_core::records::{JobFacts, Record};
+    use memprofile_core::units::StepId;
+
+    const PEAK: Bytes = Bytes::mib(100);
+
+    fn script() -> Case {
+        Case::holding(5, 1000).with(|it| it.header.job_nodes = 2)
+    }
+
+    /// The second node's part of a step.
+    fn step() -> Case {
+        Case::holding(100, 1000).with(|it| {
+            it.header.step = StepId::Srun(0);
+            it.header.node = "n2".into();
+            it.header.step_nodes = 1;
+        })
+    }
+
+    fn job_of(cases: impl IntoIterator<Item = Case>) -> JobReport {
+        report(cases.into_iter().map(|case| case.0).collect(), &|_| None)
+    }
+
+    fn told(script: Case) -> Case {
+        let facts = JobFacts { was_told_of_a_kill: true, ..JobFacts::default() };
+        let records = [Record::Job(facts), Record::Job(JobFacts::default())];
+        let folded = Fold::of(script.0.header.clone(), records);
+        script.with(|it| it.was_told_of_a_kill = folded.was_told_of_a_kill)
+    }
+
+    #[test]
+    fn a_job_that_was_seen_whole_may_ask_for_less() {
+        let job = job_of([script(), step()]);
+        assert_eq!((job.kills(), job.peak()), (Seen::All(0), Seen::All(PEAK)));
+        assert_eq!(job.comment_token().to_string(), "memprofile[peak=100M limit=1000M oom=0 suggest=150M]");
+    }
+
+    #[test]
+    fn whatever_was_missed_leaves_floors_and_the_request_and_no_count_in_the_comment() {
+        let gaps: [fn(&mut NodeSummary); 4] = [
+            |step| step.complete = false,
+            |step| (step.complete, step.lost) = (false, true),
+            |step| step.header.step_nodes = 2,
+            |step| step.totals.oom_kills = None,
+        ];
+        for (number, gap) in gaps.into_iter().enumerate() {
+            let job = job_of([script(), step().with(gap)]);
+            assert_eq!((job.kills(), job.peak()), (Seen::AtLeast(0), Seen::AtLeast(PEAK)), "gap {number}");
+            assert_eq!(job.steps[1].figures.peak(), Seen::AtLeast(PEAK), "gap {number}");
+            for figures in [&job.figures, &job.steps[1].figures] {
+                assert_eq!(figures.suggested_option.as_deref(), Some("--mem=1000M"), "gap {number}");
+            }
+            assert_eq!(job.comment_token().oom_kills, None, "gap {number}");
+            assert!(!retry::is_due(&job), "gap {number}");
+        }
+    }
+
+    #[test]
+    fn kills_that_were_counted_nowhere_are_not_none() {
+        let job = Case::holding(100, 1000).with(|it| it.totals.oom_kills = None).report();
+        assert_eq!((job.kills(), job.peak()), (Seen::Nothing, Seen::AtLeast(PEAK)));
+        assert!(terminal::job(&job, Look::PLAIN).contains("kills could not be counted"));
+    }
+
+    #[test]
+    fn a_kill_beside_a_lost_node_is_in_the_comment() {
+        let job = job_of([script().killing(5), step().with(|it| (it.complete, it.lost) = (false, true))]);
+        let token = job.comment_token();
+        assert_eq!((job.kills(), token.oom_kills, token.nodes), (Seen::AtLeast(1), Some(1), Some((1, 2))));
+    }
+
+    #[test]
+    fn the_kills_of_an_earlier_attempt_do_not_make_this_ones_look_counted() {
+        let mut job = job_of([script(), step().with(|it| it.complete = false)]);
+        job.add_earlier_attempts(vec![script().killing(5).report()]);
+        let token = job.comment_token();
+        assert_eq!((token.oom_kills, token.earlier_oom_kills, token.nodes), (Some(1), Some(1), Some((1, 2))));
+    }
+
+    #[test]
+    fn a_refusal_is_not_retried_in_a_job_that_nobody_saw_fail() {
+        let is_due = |script| {
+            let mut job = job_of([script, step().with(|it| (it.complete, it.exit_code) = (false, None))]);
+            job.diagnosis.push(Finding::without_figures(Kind::JavaHeap));
+            retry::is_due(&job)
+        };
+        assert!(is_due(script().exiting(1)));
+        assert!(!is_due(script()));
+    }
+
+    #[test]
+    fn a_kill_that_the_script_was_only_told_of_counts_although_its_trap_exited_0() {
+        let job = told(script()).report();
+        assert_eq!((job.kills(), job.figures.oom_kills), (Seen::AtLeast(1), Some(1)));
+        assert_eq!((job.figures.end_reason, job.figures.exit_code), (EndReason::Oom, Some(0)));
+        assert!(retry::is_due(&job));
+        assert_eq!(retry::wanted(&job).unwrap().option(), "--mem=1500M");
+        let text = terminal::job(&job, Look::PLAIN).replace('\n', " ");
+        assert!(text.contains("ran out of memory") && text.contains("files are missing"), "{text}");
+    }
+
+    #[test]
+    fn being_told_of_a_kill_that_the_files_show_adds_nothing() {
+        let killed = || step().killing(5);
+        assert_eq!(job_of([told(script()), killed()]).figures, job_of([script(), killed()]).figures);
+    }
+}
