@@ -46,6 +46,18 @@ fn a_missing_node_makes_the_report_incomplete() {
 }
 
 #[test]
+fn inside_a_job_this_nodes_count_does_not_answer_for_a_missing_node() {
+    let desk = Desk::with("nodes 4 0.02");
+    desk.out("mv memprofile-* job");
+    let check = || desk.sh("memprofile run -- env SLURM_MEMPROFILE_DIR=job memprofile check");
+    assert_eq!(check().status, 0);
+    desk.out("rm job/0.node003.*");
+    let ran = check();
+    assert_eq!(ran.status, 2);
+    assert_has(&ran.stderr, &[".0 were not all seen"]);
+}
+
+#[test]
 fn a_step_whose_files_cannot_be_read_keeps_the_request() {
     let desk = Desk::with("nodes 4 0.02");
     assert_eq!(desk.json("")["suggestion_grounds"]["basis"], "peak");

@@ -29,6 +29,8 @@ struct Findings {
     unread: Vec<String>,
     /// Those whose reports may lack a kill.
     doubts: Vec<String>,
+    /// Those of the doubts that this node's counters cannot settle.
+    doubts_of_other_nodes: Vec<String>,
 }
 
 pub fn run(args: JobArgs) -> Result<ExitCode> {
@@ -51,11 +53,13 @@ pub fn run(args: JobArgs) -> Result<ExitCode> {
         _ => {}
     }
 
-    let Findings { kills, unread, doubts } = read(&args.jobs)?;
+    let Findings { kills, unread, doubts, doubts_of_other_nodes } = read(&args.jobs)?;
     let doubts = match counted {
         None => [unread, doubts].concat(),
-        // Between them, the counters and a profiled job's files know of every step.
-        Some(counted) if counted.covers_ended_steps || is_profiled && unread.is_empty() => Vec::new(),
+        // Between them, the counters and a profiled job's files know of every step on this node.
+        Some(counted) if counted.covers_ended_steps || is_profiled && unread.is_empty() => {
+            doubts_of_other_nodes
+        }
         Some(_) if is_profiled => [vec![STEP_IS_GONE.to_owned()], unread].concat(),
         Some(_) => vec![format!("{STEP_IS_GONE}; with --mem-profile=1s, the job's report keeps the count")],
     };
@@ -98,6 +102,11 @@ impl Findings {
         let id = job.component.as_ref().unwrap_or(&job.job);
         let name = step.map_or_else(|| format!("job {id}"), |step| format!("step {id}.{step}"));
         let name = memprofile_core::text::inert(&name);
+        for step in job.steps.iter().filter(|step| job.nodes_allocated > 1 && step.has_ended_partly_unseen())
+        {
+            let doubt = format!("cannot tell: kills in step {id}.{} were not all seen", step.step);
+            self.doubts_of_other_nodes.push(doubt);
+        }
         match job.kills() {
             Seen::All(kills @ 1..) | Seen::AtLeast(kills @ 1..) => {
                 self.kills.push(format!("{name} had {}", count(kills, "OOM kill")))

@@ -1,6 +1,6 @@
 //! The one place that decides whether a peak and a count of kills are whole, or only floors.
 
-use super::{EndReason, Figures, JobReport};
+use super::{EndReason, Figures, JobReport, StepReport};
 use crate::finding::Kind;
 use memprofile_core::seen::Seen;
 use memprofile_core::units::Bytes;
@@ -22,6 +22,14 @@ impl Figures {
 
     fn has_fitted(&self) -> bool {
         self.has_finished_its_work() && self.kills() == Seen::All(0) && !self.ran_out()
+    }
+}
+
+impl StepReport {
+    /// Waiting will not make its count of kills whole.
+    pub fn has_ended_partly_unseen(&self) -> bool {
+        let has_ended = self.nodes.iter().any(|part| part.figures.complete || part.details.lost);
+        has_ended && !self.figures.running && !self.figures.kills().is_all()
     }
 }
 
