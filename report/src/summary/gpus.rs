@@ -83,7 +83,7 @@ fn total(steps: &[(&NodeSummary, usize)], job_started: f64, rows: RowSource) -> 
     let mut users = steps.to_vec();
     users.retain(|(summary, index)| summary.gpu_devices()[*index].was_used);
     let mut peak_bytes = views.clone().filter_map(|gpu| gpu.peak_bytes).max();
-    if super::job::overlap(&users.iter().map(|(summary, _)| *summary).collect::<Vec<_>>()) {
+    if super::node_peak::overlap(&users.iter().map(|(summary, _)| *summary).collect::<Vec<_>>()) {
         // Overviews are too coarse to say what was held at one time.
         let layer = |(summary, index): &(&NodeSummary, usize)| {
             let held =

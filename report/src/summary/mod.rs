@@ -1,17 +1,23 @@
 //! Records fold into a [`NodeSummary`], summaries merge into a [`JobReport`], and jobs into a [`Comparison`].
 //! All of it is pure.
 
+mod attempts;
 mod change;
 mod code;
 mod compare;
+mod conclusion;
 mod curves;
 mod figures;
 mod fold;
 mod gpus;
 mod input;
 mod job;
+mod merge;
+mod node_peak;
+mod nodes;
 pub mod overlay;
 mod overview;
+mod phases;
 mod ranks;
 mod running;
 mod seen;
@@ -26,8 +32,9 @@ pub use figures::Figures;
 pub use fold::{Fold, NodeSummary, Phase};
 pub use gpus::GpuTotal;
 pub use input::{leave_out_shared_inputs, shared_inputs};
-pub use job::{Attempt, JobReport, NOISE, NodeReport, NodeTotal, RowSource, Source, StepReport};
+pub use job::{Attempt, JobReport, NodeReport, NodeTotal, Source, StepReport};
 pub use memprofile_core::input::Fingerprint;
 pub use memprofile_core::records::EndReason;
+pub use node_peak::{NOISE, RowSource};
 pub use overview::Overview;
 pub use ranks::Ranks;

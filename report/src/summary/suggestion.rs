@@ -117,6 +117,29 @@ impl JobReport {
         Some(script.details.header.asked.cpus_per_task / self.cpus_for_each_typed()).filter(|cpus| *cpus > 0)
     }
 
+    /// `parts` are the steps on one node, and `peak` is what they held together.
+    pub(super) fn outcome_on_node(
+        &self,
+        parts: &[&NodeReport],
+        peak: Option<Bytes>,
+        typed_per_cpu: Option<Bytes>,
+    ) -> Outcome {
+        let request = parts.iter().find_map(|part| part.details.header.job_request);
+        let totals = parts.iter().map(|part| &part.details.totals);
+        let unexplained = totals.clone().filter_map(|totals| totals.unexplained_bytes).max();
+        let as_typed = request.and_then(|request| request.as_typed(typed_per_cpu));
+        Outcome {
+            // One node cannot show that the job needs no more.
+            peak: Seen::new(peak.map(|peak| peak.max(unexplained.unwrap_or_default())), false),
+            overhead: totals.filter_map(|totals| totals.overhead_bytes).max(),
+            request: as_typed.or(request),
+            is_as_typed: as_typed.is_some(),
+            tasks: self.tasks,
+            shortages: parts.iter().flat_map(|part| part.figures.shortages()).collect(),
+            ..Outcome::default()
+        }
+    }
+
     fn outcomes(&self) -> impl Iterator<Item = Outcome> + '_ {
         let site = self.site();
         let most_count =
