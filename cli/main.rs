@@ -4,8 +4,10 @@ mod args;
 mod child;
 mod commands;
 mod companion;
+mod credentials;
 mod inherited;
 mod inputs;
+mod lookup;
 
 use args::{Cli, Command};
 use clap::Parser;

@@ -1,4 +1,5 @@
 use crate::args::CompareArgs;
+use crate::lookup;
 use anyhow::{Context, Result, ensure};
 use memprofile_report::summary::{Change, JobReport};
 use memprofile_report::views::{self, terminal::Look};
@@ -23,7 +24,7 @@ pub fn run(args: CompareArgs) -> Result<ExitCode> {
 }
 
 fn last_two() -> Result<Change> {
-    let mut jobs = store::all_in(".".as_ref())?;
+    let mut jobs = lookup::all_in(".".as_ref())?;
     jobs.sort_by(|a, b| a.figures.started.total_cmp(&b.figures.started));
     let (after, before) = jobs
         .pop()
@@ -33,7 +34,7 @@ fn last_two() -> Result<Change> {
 }
 
 fn one_job(name: OsString) -> Result<JobReport> {
-    let mut jobs = store::open(std::slice::from_ref(&name), None)?;
+    let mut jobs = lookup::open(std::slice::from_ref(&name), None)?;
     ensure!(
         jobs.len() == 1,
         "{} stands for {} jobs; name one, such as {}",

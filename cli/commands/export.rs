@@ -1,11 +1,12 @@
 use crate::args::ExportArgs;
+use crate::lookup;
 use anyhow::{Result, bail, ensure};
 use memprofile_report::summary::Source;
-use memprofile_report::{output, store, views};
+use memprofile_report::{output, views};
 use std::process::ExitCode;
 
 pub fn run(args: ExportArgs) -> Result<ExitCode> {
-    let jobs = store::open(&args.named.jobs, None)?;
+    let jobs = lookup::open(&args.named.jobs, None)?;
     if let Some(job) = jobs.iter().find(|job| job.source == Source::Comment) {
         let lack = format!(
             "only the comment of job {0} is left, which has no timeline; try `memprofile report {0}`",

@@ -2,12 +2,12 @@
 
 use crate::args::{RecordArgs, Role};
 use crate::child::{detach, exit_at_once};
+use crate::credentials;
 use anyhow::{Context, Result};
 use memprofile_core::descriptors;
 use memprofile_core::faults::link::DESCRIPTOR;
 use memprofile_core::sampler::Signal;
 use memprofile_recorder::Access;
-use memprofile_report::credentials;
 use rustix::stdio::{dup2_stdin, dup2_stdout, stdin, stdout};
 use std::fs::{self, File};
 use std::io::Write;

@@ -1,4 +1,5 @@
 use crate::args::ReportArgs;
+use crate::lookup;
 use anyhow::{Context, Result, anyhow, bail};
 use memprofile_report::summary::{Comparison, JobReport};
 use memprofile_report::views::{self, terminal::Look};
@@ -26,7 +27,7 @@ pub fn run(args: ReportArgs) -> Result<ExitCode> {
         .map(|step| step.to_ascii_lowercase().parse())
         .transpose()
         .map_err(|error: String| anyhow!(error))?;
-    let mut jobs = store::open(&args.jobs, step).inspect_err(|_| print_slurms_figures(&args))?;
+    let mut jobs = lookup::open(&args.jobs, step).inspect_err(|_| print_slurms_figures(&args))?;
     focus(&mut jobs, &args)?;
     let report = match jobs.len() {
         1 => Report::Job(Box::new(jobs.remove(0))),

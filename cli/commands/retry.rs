@@ -1,6 +1,7 @@
 //! `retry`: after the fact, what `--mem-profile-oom=retry` does at a job's end.
 
 use crate::args::RetryArgs;
+use crate::lookup;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use memprofile_core::records::layout::RETRY;
 use memprofile_core::records::{Retry, json_line};
@@ -17,7 +18,7 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 pub fn run(args: RetryArgs) -> Result<ExitCode> {
-    let jobs = store::open(&args.jobs, None)?;
+    let jobs = lookup::open(&args.jobs, None)?;
     let due: Vec<&JobReport> = jobs.iter().filter(|job| retry::is_due(job)).collect();
     match &jobs[..] {
         [job] if due.is_empty() => bail!("job {} did not run out of memory, so it is left alone", job.job),

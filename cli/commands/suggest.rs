@@ -2,6 +2,7 @@
 
 use crate::args::SuggestArgs;
 use crate::inputs::{measure, measure_elements};
+use crate::lookup;
 use anyhow::{Context, Result, anyhow, ensure};
 use memprofile_core::input;
 use memprofile_core::records::Input;
@@ -47,7 +48,7 @@ pub fn run(args: SuggestArgs) -> Result<ExitCode> {
 
 impl Work {
     fn read(args: &SuggestArgs, default: Option<Bytes>) -> Result<Self> {
-        let (mut jobs, site) = history::runs(&args.work)?;
+        let (mut jobs, site) = lookup::runs(&args.work)?;
         let shared = leave_out_shared_inputs(&mut jobs);
         let form = history::latest_form(&jobs, site).context("no earlier run was measured")?;
         // A run that ran out, or had a request to keep, tells more than its peak.

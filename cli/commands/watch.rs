@@ -1,4 +1,5 @@
 use crate::args::WatchArgs;
+use crate::lookup;
 use anyhow::{Result, bail};
 use memprofile_core::units::unix_now;
 use memprofile_report::views::terminal::{self, Look};
@@ -12,7 +13,7 @@ const SHORTEST_PAUSE: Duration = Duration::from_secs(2);
 const CLEAR_SCREEN: &str = "\x1b[H\x1b[2J";
 
 pub fn run(args: WatchArgs) -> Result<ExitCode> {
-    let found = store::find(args.job.as_slice())?.with_files()?;
+    let found = lookup::find(args.job.as_slice())?.with_files()?;
     let ([target], [], None) = (&found.targets[..], &found.from_comments[..], &found.gaps) else {
         bail!("watch follows one job, and several were named; name one, such as 123 or 123_4")
     };

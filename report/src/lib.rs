@@ -2,7 +2,6 @@
 
 pub mod advice;
 pub mod code;
-pub mod credentials;
 pub mod diagnosis;
 pub mod finding;
 pub mod history;

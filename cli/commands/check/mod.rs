@@ -3,6 +3,7 @@
 mod counters;
 
 use crate::args::JobArgs;
+use crate::lookup;
 use anyhow::{Result, bail};
 use counters::Counted;
 use memprofile_core::seen::Seen;
@@ -76,9 +77,9 @@ pub fn run(args: JobArgs) -> Result<ExitCode> {
 }
 
 fn read(names: &[OsString]) -> Result<Findings> {
-    let found = store::find(names)?;
+    let found = lookup::find(names)?;
     let (jobs, failures) = store::load_all(&found.targets, None);
-    store::say_warnings(jobs.iter().map(|(_, job)| job));
+    lookup::say_warnings(jobs.iter().map(|(_, job)| job));
     let mut findings = Findings { unread: found.failures, ..Findings::default() };
     findings.unread.extend(found.gaps.map(|gaps| format!("cannot tell: {gaps}")));
     findings.unread.extend(failures.iter().map(|error| format!("{error:#}")));

@@ -7,7 +7,6 @@ mod fit;
 mod margin;
 mod rule;
 mod run;
-mod runs;
 
 pub use answered::{mark_answered_kills, runs_of};
 pub use classes::classes;
@@ -15,11 +14,16 @@ pub use elements::{Elements, size_elements};
 pub use fit::Fit;
 pub use rule::{Answer, History};
 pub use run::{Ending, Mib, Run, in_mib};
-pub use runs::{is_generic_name, runs};
 
 use crate::advice::{Outcome, Suggestion};
 use crate::summary::{JobReport, Source};
 use memprofile_core::records::Site;
+
+/// Slurm gives these to jobs that were not named, so they tell nothing of the work.
+pub fn is_generic_name(name: &str) -> bool {
+    let shells = ["bash", "sh", "zsh", "csh", "tcsh", "python", "python3", "Rscript"];
+    ["", "wrap", "sbatch", "interactive", "allocation"].contains(&name) || shells.contains(&name)
+}
 
 /// For a run of any input. `jobs` are in the order of their starts.
 pub fn suggest(jobs: &[JobReport], site: Site) -> Option<Suggestion> {

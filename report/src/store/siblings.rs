@@ -1,6 +1,6 @@
 //! The other elements of a job's array, which tell what every element reads and what this one will need.
 
-use super::folders::Directory;
+use super::directory::Directory;
 use super::job_id::{JobId, Member};
 use super::load_job;
 use crate::history;
@@ -31,14 +31,14 @@ fn siblings(job: &JobReport, deadline: Instant) -> Option<Vec<JobReport>> {
     let own = job_folder_of(Path::new(job.folder.as_deref()?));
     let directory = Directory::new(own.parent()?);
     let folders = if job.figures.ran_out() {
-        let all = directory.folders_of(id.whole());
+        let all = directory.elements(id.whole());
         let step = all.len().div_ceil(MOST_FOR_A_FIT).max(1);
         all.into_iter().step_by(step).collect()
     } else if job.fingerprints.is_empty() {
         Vec::new()
     } else {
         let near = index.saturating_sub(NEIGHBOURS)..=index.saturating_add(NEIGHBOURS);
-        near.flat_map(|index| directory.folders_of(JobId { member: Member::Element(index), ..id })).collect()
+        near.filter_map(|index| directory.named(JobId { member: Member::Element(index), ..id })).collect()
     };
     let others = folders.iter().filter(|folder| *folder != own).take_while(|_| Instant::now() < deadline);
     Some(others.filter_map(|folder| load_job(folder, None).ok()).collect())

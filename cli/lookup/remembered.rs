@@ -1,9 +1,10 @@
 //! Asks accounting for the jobs that have no folder to read.
 
 use super::folders;
-use super::from_comment::{self, NoAnswer};
-use super::job_id::{JobId, Member, Wanted};
-use crate::summary::JobReport;
+use super::id_list::Wanted;
+use memprofile_report::store::job_id::{JobId, Member};
+use memprofile_report::store::{self, NoAnswer};
+use memprofile_report::summary::JobReport;
 use memprofile_slurm::accounting;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::io::ErrorKind;
@@ -31,11 +32,10 @@ impl Remembered {
         let mut have_files = HashSet::new();
         for (job, folders) in wanted.iter().zip(&*folders).filter(|(job, _)| job.step.is_none()) {
             let open: Vec<&PathBuf> = folders.iter().filter(|folder| !is_closed(folder)).collect();
-            have_files.extend(open.iter().filter_map(|folder| folders::job_of(folder)));
+            have_files.extend(open.iter().filter_map(|folder| store::job_of(folder)));
             // A site may keep only the folders of the elements that ran out.
             let may_lack_elements = |folder: &&PathBuf| {
-                let is_element =
-                    folders::job_of(folder).is_some_and(|id| id != job.id && id.whole() == job.id);
+                let is_element = store::job_of(folder).is_some_and(|id| id != job.id && id.whole() == job.id);
                 is_element && folders::header(folder).is_some_and(|header| header.by_default)
             };
             if open.first().is_none_or(may_lack_elements) {
@@ -61,7 +61,7 @@ impl Remembered {
             if names.is_empty() || folder.is_some_and(|id| !have_files.insert(id)) {
                 continue;
             }
-            match from_comment::report(&job) {
+            match store::from_comment(&job) {
                 Ok(report) => {
                     remembered.jobs.push(report);
                     remembered.answered.extend(names);

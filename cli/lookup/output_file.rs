@@ -1,11 +1,11 @@
 //! From a job's output file to its folder. A number in the file's name only says where to look:
 //! what decides is the report, which names the file.
 
-use super::folders::{self, Directory, Folder};
-use super::job_id::JobId;
-use super::owner;
 use super::search::Search;
+use super::{folders, owner};
 use anyhow::Result;
+use memprofile_report::store::job_id::JobId;
+use memprofile_report::store::{self, Directory, Folder};
 use std::cmp::Reverse;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -39,7 +39,7 @@ fn real_path(file: &Path, directory: &Path) -> Option<PathBuf> {
 fn is_output_of(folder: &Path, file: &Path) -> bool {
     let Some(output) = folders::header(folder).and_then(|header| header.output_file) else { return false };
     let output = Path::new(&output);
-    let has_id = folders::job_of(folder).is_some_and(|id| ids_in_name(file).contains(&id));
+    let has_id = store::job_of(folder).is_some_and(|id| ids_in_name(file).contains(&id));
     // The directory may have been moved or copied since, and `align-123.err` goes with `align-123.out`.
     let is_namesake = match has_id {
         true => output.file_stem() == file.file_stem(),

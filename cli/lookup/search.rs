@@ -1,10 +1,11 @@
 //! From job ids to folders. It looks nearby first, so that Slurm is asked only when it has to be.
 
-use super::folders::{self, Directory};
-use super::job_id::{JobId, Member, Wanted};
-use super::owner;
+use super::id_list::Wanted;
+use super::{folders, owner};
 use anyhow::Result;
 use memprofile_core::settings::Files;
+use memprofile_report::store::job_id::{JobId, Member};
+use memprofile_report::store::{self, Directory};
 use memprofile_slurm::job_directories::{self, Listed};
 use memprofile_slurm::{Failure, Outcome, Refusal, command};
 use memprofile_slurm::{conf::Conf, plugstack};
@@ -132,12 +133,12 @@ impl Search {
                 folders::header(folder).and_then(|header| header.cluster).is_none_or(|its| its == name)
             })
         };
-        let in_each = self.directories.iter().map(|directory| directory.folders_of(id));
+        let in_each = self.directories.iter().map(|directory| folders::of_job(directory, id));
         let mut in_each =
             in_each.map(|folders| folders.into_iter().filter(is_on_cluster).collect::<Vec<_>>());
         let mut folders = in_each.find(|folders| !folders.is_empty()).unwrap_or_default();
         // An array's elements may each have their output in another directory.
-        let member = |folder: &PathBuf| folders::job_of(folder);
+        let member = |folder: &PathBuf| store::job_of(folder);
         if id.member == Member::All && folders.iter().any(|folder| member(folder) != Some(id)) {
             folders.extend(in_each.flatten().filter(|folder| member(folder).is_some_and(|its| its != id)));
             folders.sort_by_cached_key(member);

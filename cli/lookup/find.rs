@@ -1,16 +1,16 @@
 //! From what the user typed to folders.
 
-use super::folders::Directory;
-use super::job_id::{FORMS, IdList, JobId, Step, Wanted};
-use super::load::Target;
+use super::id_list::{FORMS, IdList, Step, Wanted};
 use super::remembered::Remembered;
 use super::search::{self, Search};
 use super::{output_file, owner};
-use crate::summary::JobReport;
 use anyhow::{Result, bail};
 use memprofile_core::records::layout::{self, Entry};
 use memprofile_core::units::StepId;
 use memprofile_core::variable;
+use memprofile_report::store::job_id::JobId;
+use memprofile_report::store::{Directory, Target};
+use memprofile_report::summary::JobReport;
 use std::collections::HashSet;
 use std::env;
 use std::ffi::{OsStr, OsString};

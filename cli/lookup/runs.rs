@@ -1,26 +1,21 @@
 //! The earlier runs that a folder or a job name stands for.
 
-use crate::output;
-use crate::store::{self, NoAnswer};
-use crate::summary::JobReport;
 use anyhow::{Result, bail, ensure};
 use memprofile_core::records::Site;
+use memprofile_report::history::is_generic_name;
+use memprofile_report::output;
+use memprofile_report::store::{self, NoAnswer};
+use memprofile_report::summary::JobReport;
 use memprofile_slurm::accounting;
 use std::ffi::OsStr;
 use std::path::Path;
 
 const DAYS_OF_ACCOUNTING: u32 = 90;
 
-/// Slurm gives these to jobs that were not named, so they tell nothing of the work.
-pub fn is_generic_name(name: &str) -> bool {
-    let shells = ["bash", "sh", "zsh", "csh", "tcsh", "python", "python3", "Rscript"];
-    ["", "wrap", "sbatch", "interactive", "allocation"].contains(&name) || shells.contains(&name)
-}
-
 /// In the order of their starts, with the site's bounds. There is at least one, or the error says why not.
 pub fn runs(name_or_folder: &OsStr) -> Result<(Vec<JobReport>, Site)> {
     let (path, name) = (Path::new(name_or_folder), name_or_folder.to_string_lossy());
-    let mut jobs = store::all_in(path)?;
+    let mut jobs = super::all_in(path)?;
     let mut site = None;
     if jobs.is_empty() {
         ensure!(!name.contains('/'), "{name} holds no reports");
@@ -58,7 +53,7 @@ fn named(name: &str) -> Result<(Vec<JobReport>, Option<Site>)> {
     if let Some(latest) = accounted.iter().rfind(|job| job.started > 0.0).filter(|_| !jobs.is_empty()) {
         return Ok((jobs, Some(store::site_of(latest))));
     }
-    jobs = store::all_in(Path::new("."))?;
+    jobs = super::all_in(Path::new("."))?;
     jobs.retain(|job| job.job_name.as_ref().is_some_and(|its| its.eq_ignore_ascii_case(name)));
     if jobs.is_empty() {
         bail!(

@@ -1,0 +1,71 @@
+//! From what the user named to reports. Root becomes a report's owner here, before anything of it is read.
+
+mod find;
+mod folders;
+mod id_list;
+mod output_file;
+mod owner;
+mod remembered;
+mod runs;
+mod search;
+
+pub use find::find;
+pub use runs::runs;
+
+use anyhow::{Context, Result, ensure};
+use memprofile_core::units::StepId;
+use memprofile_report::store::job_id::JobId;
+use memprofile_report::store::{Directory, Target, consult_siblings, load_all};
+use memprofile_report::summary::JobReport;
+use memprofile_report::{history, output};
+use std::ffi::OsString;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+const MOST_WARNINGS: usize = 10;
+const FOR_SIBLINGS: Duration = Duration::from_secs(5);
+
+/// The reports of the jobs that the user named, with what was damaged or missing said on stderr.
+pub fn open(names: &[OsString], step: Option<StepId>) -> Result<Vec<JobReport>> {
+    let found = find(names)?.or_refuse()?;
+    let (jobs, mut failures) = load_all(&found.targets, step);
+    let mut jobs: Vec<JobReport> = jobs.into_iter().map(|(_, job)| job).collect();
+    if let Some(job) = found.from_comments.first() {
+        ensure!(step.is_none(), "only the comment of job {} is left, which knows no steps", job.job);
+        jobs.extend(found.from_comments);
+        jobs.sort_by_cached_key(|job| JobId::parse(&job.job));
+    }
+    let Some(first) = jobs.first_mut() else {
+        return Err(failures.pop().context("no job was named")?);
+    };
+    first.warnings.extend(failures.iter().map(|error| format!("{error:#}")).chain(found.gaps));
+    say_warnings(&jobs);
+    if let [job] = &mut jobs[..] {
+        consult_siblings(job, Instant::now() + FOR_SIBLINGS);
+    } else {
+        history::size_elements(&mut jobs);
+    }
+    Ok(jobs)
+}
+
+/// The jobs in a directory of folders, or the job of a folder. Any other path has none.
+pub fn all_in(path: &Path) -> Result<Vec<JobReport>> {
+    let mut folders: Vec<_> = Directory::new(path).folders().iter().map(|it| it.path.clone()).collect();
+    if folders.is_empty() && folders::header(path).is_some() {
+        folders.push(path.to_owned());
+    }
+    owner::become_owner_of(folders.iter().map(|folder| folder.as_path()))?;
+    let targets: Vec<Target> = folders.into_iter().map(|folder| Target { folder, step: None }).collect();
+    let (jobs, failures) = load_all(&targets, None);
+    failures.iter().take(MOST_WARNINGS).for_each(|error| output::warn(&format!("warning: {error:#}")));
+    Ok(jobs.into_iter().map(|(_, job)| job).collect())
+}
+
+pub fn say_warnings<'a>(jobs: impl IntoIterator<Item = &'a JobReport>) {
+    let warnings: Vec<&String> = jobs.into_iter().flat_map(|job| &job.warnings).collect();
+    warnings.iter().take(MOST_WARNINGS).for_each(|warning| output::warn(&format!("warning: {warning}")));
+    if warnings.len() > MOST_WARNINGS {
+        let more = warnings.len() - MOST_WARNINGS;
+        output::warn(&format!("warning: and {more} more; `report --json` lists them all"));
+    }
+}
