@@ -125,6 +125,8 @@ fn with_a_lost_node<'a>(home: &'a Home, lose: impl FnOnce(&Job)) -> Job<'a> {
     home.sh(&format!("scancel {}", job.id));
     srun.wait().unwrap();
     assert_has!(home.read("said"), "(1 of 2 nodes seen)");
+    let comment = home.out(&format!("squeue -h -t all -j {} -o %k", job.id));
+    assert!(!comment.contains("oom="), "the lost node may have had a kill: {comment}");
     assert_has!(home.read(&format!("{}/report.txt", job.folder())), "incomplete", "was lost");
     assert_near(job.report().peak(), 41.0);
     job
