@@ -9,6 +9,7 @@ mod evidence;
 mod finish;
 mod gpu;
 mod maps;
+mod processes;
 mod recording;
 pub mod retry;
 mod signals;

@@ -3,6 +3,7 @@
 use crate::code::Code;
 use crate::evidence::{Gatherer, Inspector, Kill, OutputFile};
 use crate::gpu::{self, GpuWatch};
+use crate::processes::Processes;
 use crate::signals::Signals;
 use crate::stderr::JobStderr;
 use crate::wording;
@@ -16,10 +17,9 @@ use memprofile_core::requests::Request;
 use memprofile_core::sampler::{Message, Signal};
 use memprofile_core::settings::Files as Keep;
 use memprofile_core::step_info::StepInfo;
-use memprofile_core::units::{Pid, format_seconds, unix_now};
+use memprofile_core::units::{format_seconds, unix_now};
 use memprofile_slurm::conf::Conf;
 use memprofile_slurm::site;
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -27,7 +27,6 @@ use std::time::{Duration, Instant};
 const SECONDS_BETWEEN_SAVES: f64 = 5.9;
 const MOST_KILLS_SAID: u64 = 3;
 const MOST_MARKS: usize = 1000;
-const MOST_UNSAVED_PROCESSES: usize = 200;
 
 /// Any longer delay in hearing from the sampler is worth a line.
 const SECONDS_OF_LAG: f64 = 8.0;
@@ -47,7 +46,7 @@ pub struct Recording {
     inspector: Inspector,
     code: Option<Code>,
     output: Worker<Option<OutputFile>>,
-    processes: BTreeMap<(Pid, u64), Process>,
+    processes: Processes,
     peak: Option<Peak>,
     totals: Option<Totals>,
     saved_t: f64,
@@ -74,7 +73,8 @@ impl Recording {
         code: Option<Code>,
         is_replacement: bool,
     ) -> Self {
-        let gpus = (!is_replacement).then(|| GpuWatch::start(&info)).flatten();
+        let processes = Processes::default();
+        let gpus = (!is_replacement).then(|| GpuWatch::start(&info, &processes)).flatten();
         let mut slurm = Worker::isolated(|| ());
         let conf =
             info.job_id.and_then(|_| slurm.ask(|()| Conf::find()).by(after(1000))?).unwrap_or_default();
@@ -104,8 +104,9 @@ impl Recording {
         let timeline = earlier
             .map_or_else(|| Timeline::new(header.clone()), |(fold, length)| Timeline::resume(fold, length));
         let site = site::of_job(&conf, info.partition.as_deref(), &info.header);
+        let earlier_evidence = timeline.summary().evidence.clone();
         let mut recording = Self {
-            evidence: Gatherer::new(&info, &destination, site, timeline.summary().evidence.clone()),
+            evidence: Gatherer::new(&info, &destination, site, earlier_evidence, &processes),
             timeline,
             stderr: JobStderr::new(info.is_first_node && !destination.is_under_profiled_script),
             signals: Signals::new(&info, &conf),
@@ -115,10 +116,10 @@ impl Recording {
             disk,
             slurm,
             gpus,
-            inspector: Inspector::new(),
+            inspector: Inspector::new(processes.clone()),
             code,
             output: Worker::isolated(|| output_file),
-            processes: BTreeMap::new(),
+            processes,
             peak: None,
             totals: None,
             saved_t: 0.0,
@@ -261,43 +262,27 @@ impl Recording {
     }
 
     fn take_process(&mut self, process: Process, start_ticks: u64, is_new_program: bool) {
-        self.evidence.take_process(&process, start_ticks, is_new_program);
-        if let Some(gpus) = &mut self.gpus {
-            gpus.take_process(&process, start_ticks);
+        if self.processes.lock().is_due_for_saving() {
+            self.record_processes();
         }
-        let is_unnamed =
-            || process.ended_t.is_none() && self.inspector.commands().command(process.pid).is_none();
+        let id = self.processes.lock().update(process.clone(), start_ticks);
+        self.evidence.take_process(id, &process, is_new_program);
+        if let Some(gpus) = &self.gpus {
+            gpus.take_process(&process);
+        }
         if is_new_program && let Some(code) = &self.code {
             code.watch(process.pid);
         }
-        if is_new_program || is_unnamed() {
-            self.inspector.read_command(process.pid, start_ticks);
+        let is_unnamed = process.ended_t.is_none() && self.processes.lock().command(process.pid).is_none();
+        if is_new_program || is_unnamed {
+            self.inspector.read_command(id);
         }
-        if process.ended_t.is_some() {
-            // The inspector forgets ended processes in time, so theirs are recorded before it does.
-            if self
-                .processes
-                .values()
-                .filter(|process| process.ended_t.is_some())
-                .take(MOST_UNSAVED_PROCESSES)
-                .count()
-                == MOST_UNSAVED_PROCESSES
-            {
-                self.record_processes();
-            }
-            self.inspector.note_end(process.pid, start_ticks);
-        }
-        self.processes.insert((process.pid, start_ticks), process);
     }
 
     fn record_processes(&mut self) {
-        let commands = self.inspector.commands();
-        for process in std::mem::take(&mut self.processes).into_values() {
-            self.timeline.add_process(Process {
-                command: commands.command(process.pid),
-                rank: self.evidence.rank(process.pid),
-                ..process
-            });
+        let unsaved = self.processes.lock().take_unsaved();
+        for process in unsaved {
+            self.timeline.add_process(process);
         }
     }
 
@@ -310,7 +295,7 @@ impl Recording {
             self.act_on_first_kill();
             self.evidence.take_first_kill();
         }
-        event.rank = event.pid.and_then(|pid| self.evidence.rank(pid));
+        event.rank = event.pid.and_then(|pid| self.processes.lock().rank(pid));
         let (victim, header) = (event.pid, &self.info.header);
         let kill = Kill { victim, number: event.number, job_id: self.info.job_id, step: header.step };
         let output = (self.output.backlog() < 8)
@@ -318,10 +303,8 @@ impl Recording {
         let patience = if event.number == 1 { 300 } else { 30 };
         self.inspector.catch_up(Duration::from_millis(patience));
         event.last_output = output.and_then(|output| output.by(after(patience))?);
-        let commands = self.inspector.commands();
-        commands.name_holders(&mut event.holders);
-        event.command = victim.and_then(|pid| commands.command(pid));
-        drop(commands);
+        self.processes.lock().name_holders(&mut event.holders);
+        event.command = victim.and_then(|pid| self.processes.lock().command(pid));
         if let Some(code) = &mut self.code {
             code.explain_kill(&mut event, Duration::from_millis(2 * patience));
         }

@@ -2,7 +2,6 @@
 //!
 //! All of it can block, on a process's memory or the user's filesystem, so workers do it and publish what they find.
 
-mod commands;
 mod environment;
 mod inputs;
 mod inspector;
@@ -20,6 +19,7 @@ pub use inspector::Inspector;
 pub use last_lines::Kill;
 pub use output::OutputFile;
 
+use crate::processes::{Look, ProcessId, Processes};
 use crate::worker::{Promise, Worker};
 use inputs::{InputFinder, Invocation};
 use memprofile_core::destination::Destination;
@@ -28,12 +28,10 @@ use memprofile_core::records::{End, Evidence, Extent, Process, Row, Site};
 use memprofile_core::step_info::StepInfo;
 use memprofile_core::units::{Bytes, Pid, StepId};
 use probe::{Probe, Published, Subject};
-use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
 const MOST_BACKLOG: usize = 2048;
-const MOST_PIDS: usize = 1 << 16;
 
 /// Shells and small tools are below this, and explain nothing.
 const SMALLEST_SUBJECT: Bytes = Bytes::mib(2);
@@ -49,17 +47,20 @@ pub struct Gatherer {
     /// The step's first process. A script sets its `ulimit` after it has been seen.
     first: Option<Subject>,
     is_first_limited: bool,
-    pids: HashSet<Pid>,
-    subjects: HashSet<Pid>,
-    /// Those that were too small when they were last announced.
-    small: HashMap<Pid, Subject>,
+    processes: Processes,
     /// The row at the last poll.
     polled: Row,
     recorded: (f64, Option<Evidence>),
 }
 
 impl Gatherer {
-    pub fn new(info: &StepInfo, destination: &Destination, site: Site, earlier: Option<Evidence>) -> Self {
+    pub fn new(
+        info: &StepInfo,
+        destination: &Destination,
+        site: Site,
+        earlier: Option<Evidence>,
+        processes: &Processes,
+    ) -> Self {
         let earlier = earlier.unwrap_or_default();
         let directory = destination.work_directory.clone().unwrap_or_default().into();
         let index = info.header.job.split_once('_').map(|(_, index)| index);
@@ -69,9 +70,9 @@ impl Gatherer {
         });
         let inputs = InputFinder::new(stated, directory, index, earlier.inputs.clone());
         let published = Published::new(Evidence { site, ..earlier });
-        let (for_probe, started) = (published.clone(), info.header.started);
+        let (for_probe, table, started) = (published.clone(), processes.clone(), info.header.started);
         Self {
-            probe: Worker::isolated(move || Probe::new(for_probe, started)),
+            probe: Worker::isolated(move || Probe::new(for_probe, table, started)),
             published,
             inputs: Arc::new(Mutex::new(inputs)),
             // One node is enough to read the file that all of them share.
@@ -83,28 +84,26 @@ impl Gatherer {
             is_script: info.header.step == StepId::Batch,
             first: None,
             is_first_limited: false,
-            pids: HashSet::new(),
-            subjects: HashSet::new(),
-            small: HashMap::new(),
+            processes: processes.clone(),
             polled: Row::default(),
             recorded: (0.0, None),
         }
     }
 
-    pub fn take_process(&mut self, process: &Process, start_ticks: u64, is_new_program: bool) {
-        let subject =
-            Subject { pid: process.pid, start_ticks, name: process.name.clone(), peak: process.peak_bytes };
-        if self.pids.len() < MOST_PIDS {
-            self.pids.insert(process.pid);
-        }
-        self.small.remove(&process.pid);
+    pub fn take_process(&mut self, id: ProcessId, process: &Process, is_new_program: bool) {
+        let subject = Subject::of(id, process);
         if process.ended_t.is_some() {
-            if self.subjects.remove(&process.pid) {
+            if self.replace_look(id, Look::NotFollowed) != Look::NotFollowed {
                 self.post(move |probe| probe.note_end(&subject));
             }
             return;
         }
         if is_new_program {
+            if let Some(entry) = self.processes.lock().entry(id)
+                && entry.look == Look::AtThisProgram
+            {
+                entry.look = Look::AtEarlierProgram;
+            }
             let (inputs, pid) = (self.inputs.clone(), process.pid);
             self.post(move |_| {
                 if let Some(invocation) = Invocation::of(pid) {
@@ -119,24 +118,35 @@ impl Gatherer {
             || probe::is_launcher(&process.name)
             || limits::on_address_space(process.pid).is_some()
         {
-            let is_new = self.subjects.insert(process.pid) || is_new_program;
+            let is_new = self.replace_look(id, Look::AtThisProgram) != Look::AtThisProgram;
             self.post(move |probe| probe.look_at(subject, is_new));
-        } else if self.small.len() < MOST_PIDS {
-            self.small.insert(process.pid, subject);
         }
+    }
+
+    fn replace_look(&self, id: ProcessId, look: Look) -> Look {
+        let mut processes = self.processes.lock();
+        processes.entry(id).map(|entry| std::mem::replace(&mut entry.look, look)).unwrap_or_default()
+    }
+
+    /// For a process that may have been too small to look at when it was last announced.
+    fn claim_first_look(&self, pid: Pid) -> Option<Subject> {
+        let mut processes = self.processes.lock();
+        let id = processes.living(pid)?;
+        let entry = processes.entry(id).filter(|entry| entry.look != Look::AtThisProgram)?;
+        entry.look = Look::AtThisProgram;
+        Some(Subject::of(id, &entry.process))
     }
 
     /// A step that does nothing is not polled, and one that has run for long only seldom.
     pub fn take_row(&mut self, row: &Row) {
         if let Some(first) = self.first.clone().filter(|_| !self.is_first_limited)
-            && limits::on_address_space(first.pid).is_some()
+            && limits::on_address_space(first.id.pid).is_some()
         {
             self.is_first_limited = true;
             self.post(move |probe| probe.look_at(first, false));
         }
         for (pid, _) in row.top.iter().chain(&row.resized).filter(|(_, size)| *size >= SMALLEST_SUBJECT) {
-            if let Some(subject) = self.small.remove(pid) {
-                self.subjects.insert(*pid);
+            if let Some(subject) = self.claim_first_look(*pid) {
                 self.post(move |probe| probe.look_at(subject, true));
             }
         }
@@ -163,13 +173,7 @@ impl Gatherer {
     }
 
     pub fn take_first_kill(&mut self) {
-        let pids = self.pids.clone();
-        self.post(move |probe| probe.look_after_kill(&pids));
-    }
-
-    /// Its MPI rank, where its launcher gave it one.
-    pub fn rank(&self, pid: Pid) -> Option<u32> {
-        self.published.lock().ranks.get(&pid).copied()
+        self.post(Probe::look_after_kill);
     }
 
     /// The evidence, if it has changed. The older the step, the more seldom, so that the timeline stays small.
@@ -185,8 +189,7 @@ impl Gatherer {
 
     /// Begins the last look, which goes on beside the rest of the step's end.
     pub fn take_end(&mut self, end: &End) {
-        let pids = std::mem::take(&mut self.pids);
-        self.probe.post(move |probe| probe.look_at_end(&pids));
+        self.probe.post(Probe::look_at_end);
         self.inputs().take_end();
         if end.exit_code != Some(0) || self.may_hide_trouble() {
             self.ask_for_outputs();

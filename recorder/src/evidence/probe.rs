@@ -7,14 +7,13 @@ use super::output::OutputFile;
 use super::ram_filesystems::RamFilesystems;
 use super::reading::Readers;
 use super::{leftovers, limits};
+use crate::processes::{ProcessId, Processes};
 use memprofile_core::kernel::file::{number, read_all};
 use memprofile_core::kernel::process::Stat;
-use memprofile_core::records::Evidence;
+use memprofile_core::records::{Evidence, Leftover, Process};
 use memprofile_core::units::{Bytes, Pid};
-use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-const MOST_RANKS: usize = 1 << 14;
 const MOST_ERROR_FILES: usize = 4;
 
 const LAUNCHERS: [&str; 12] = [
@@ -38,16 +37,20 @@ pub fn is_launcher(name: &str) -> bool {
 
 #[derive(Clone)]
 pub struct Subject {
-    pub pid: Pid,
-    pub start_ticks: u64,
-    pub name: String,
-    pub peak: Bytes,
+    pub id: ProcessId,
+    name: String,
+    peak: Bytes,
+}
+
+impl Subject {
+    pub fn of(id: ProcessId, process: &Process) -> Self {
+        Self { id, name: process.name.clone(), peak: process.peak_bytes }
+    }
 }
 
 #[derive(Default)]
 pub struct Found {
     pub evidence: Evidence,
-    pub ranks: HashMap<Pid, u32>,
     /// Where the latest processes sent their stderr.
     pub error_files: Vec<OutputFile>,
 }
@@ -68,6 +71,7 @@ impl Published {
 
 pub struct Probe {
     published: Published,
+    processes: Processes,
     /// Unix time.
     started: f64,
     limits: Limits,
@@ -79,7 +83,7 @@ pub struct Probe {
 }
 
 impl Probe {
-    pub fn new(published: Published, started: f64) -> Self {
+    pub fn new(published: Published, processes: Processes, started: f64) -> Self {
         let jvms = Jvms::after(published.lock().evidence.jvms.clone(), started);
         let most_mappings = read_all("/proc/sys/vm/max_map_count").and_then(|text| number(&text));
         // SAFETY: it only reads a setting.
@@ -88,6 +92,7 @@ impl Probe {
         published.lock().evidence.node_cpus = node_cpus.try_into().ok();
         Self {
             published,
+            processes,
             started,
             limits: Limits::new(),
             has_shared_memory: false,
@@ -99,19 +104,18 @@ impl Probe {
 
     /// When it is new to us, and again each time that it has grown by a good part.
     pub fn look_at(&mut self, subject: Subject, is_new: bool) {
-        let pid = subject.pid;
-        let Some(stat) = Stat::read(pid).filter(|stat| stat.start_ticks == subject.start_ticks) else {
+        let pid = subject.id.pid;
+        let Some(stat) = Stat::read(pid).filter(|stat| stat.start_ticks == subject.id.start_ticks) else {
             return;
         };
         self.measure_limits(pid);
         if is_new {
             let environment = Environment::of(pid);
+            if let Some(entry) = self.processes.lock().entry(subject.id) {
+                entry.process.rank = environment.rank();
+            }
             {
                 let mut found = self.published.lock();
-                found.ranks.remove(&pid);
-                if found.ranks.len() < MOST_RANKS {
-                    found.ranks.extend(environment.rank().map(|rank| (pid, rank)));
-                }
                 found.evidence.stack_limit_bytes = found.evidence.stack_limit_bytes.or(limits::on_stack(pid));
                 found.evidence.deadline = found.evidence.deadline.or(environment.deadline(self.started));
                 if is_launcher(&subject.name) && !stat.is_fork {
@@ -137,9 +141,9 @@ impl Probe {
     }
 
     pub fn note_end(&mut self, subject: &Subject) {
-        self.jvms.note_end(subject.pid, subject.peak);
-        self.readers.forget(subject.pid);
-        self.limits.forget(subject.pid);
+        self.jvms.note_end(subject.id.pid, subject.peak);
+        self.readers.forget(subject.id.pid);
+        self.limits.forget(subject.id.pid);
         self.ram_filesystems.measure();
         self.publish();
     }
@@ -156,17 +160,22 @@ impl Probe {
         self.published.lock().evidence.reading = self.readers.evidence();
     }
 
-    pub fn look_after_kill(&mut self, pids: &HashSet<Pid>) {
-        let left = leftovers::find(self.started, pids, self.readers.shared_files());
+    pub fn look_after_kill(&mut self) {
+        let left = self.leftovers();
         self.published.lock().evidence.left_at_kill = left;
     }
 
-    pub fn look_at_end(&mut self, pids: &HashSet<Pid>) {
+    pub fn look_at_end(&mut self) {
         self.jvms.read_counters();
         self.ram_filesystems.measure();
         self.publish();
-        let left = leftovers::find(self.started, pids, self.readers.shared_files());
+        let left = self.leftovers();
         self.published.lock().evidence.left_at_end = left;
+    }
+
+    fn leftovers(&self) -> Vec<Leftover> {
+        let pids = self.processes.lock().all_pids();
+        leftovers::find(self.started, &pids, self.readers.shared_files())
     }
 
     fn note_error_file(&mut self, pid: Pid) {

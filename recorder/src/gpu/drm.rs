@@ -1,7 +1,8 @@
 //! AMD's and Intel's devices, through the kernel's files: each process's `fdinfo`, and for ROCm its folder under KFD.
 
 use super::driver::{self, Device, Found, Identity, Listing};
-use super::members::{Members, open_devices};
+use super::members::open_devices;
+use crate::processes::Processes;
 use memprofile_core::units::{Bytes, Pid};
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashSet};
@@ -17,8 +18,9 @@ const KFD: &str = "sys/class/kfd/kfd";
 const LONGEST_BETWEEN_SCANS: Duration = Duration::from_secs(5);
 
 /// `root` is `/`, but for tests.
-pub fn find(root: &Path, members: Members) -> Found {
-    let clients = Rc::new(RefCell::new(Clients { proc: root.join("proc"), members, open: BTreeMap::new() }));
+pub fn find(root: &Path, processes: Processes) -> Found {
+    let clients =
+        Rc::new(RefCell::new(Clients { proc: root.join("proc"), processes, open: BTreeMap::new() }));
     let minor = |name: &str| name.strip_prefix("renderD")?.parse::<u32>().ok();
     let renderers = entries(&root.join("sys/class/drm")).filter_map(|(name, path)| {
         let (minor, folder) = (minor(&name)?, fs::canonicalize(path.join("device")).ok()?);
@@ -97,7 +99,7 @@ impl Device for Drm {
 /// Which descriptors of the step's processes are GPUs. All devices share it, as finding them is dear.
 struct Clients {
     proc: PathBuf,
-    members: Members,
+    processes: Processes,
     open: BTreeMap<Pid, Descriptors>,
 }
 
@@ -126,7 +128,8 @@ impl Clients {
 
     /// The longer a process has lived, the more seldom.
     fn scan(&mut self) {
-        let (pids, now) = (self.members.pids(), Instant::now());
+        let pids = self.processes.lock().living_pids();
+        let now = Instant::now();
         self.open.retain(|pid, _| pids.contains(pid));
         for pid in pids {
             let known = self.open.entry(pid).or_insert(Descriptors {

@@ -1,15 +1,16 @@
 //! On a tree of files that is laid out as `/sys` and `/proc` are.
 
 use super::*;
+use memprofile_core::records::Process;
 use std::os::unix::fs::symlink;
 
 type MibByPid = Vec<(i32, Option<u64>)>;
 
-struct Node(tempfile::TempDir, Members);
+struct Node(tempfile::TempDir, Processes);
 
 impl Node {
     fn new() -> Self {
-        Self(tempfile::tempdir().unwrap(), Members::default())
+        Self(tempfile::tempdir().unwrap(), Processes::default())
     }
 
     fn place(&self, path: &str) -> PathBuf {
@@ -39,7 +40,7 @@ impl Node {
     }
 
     fn open(&self, pid: i32, descriptor: u32, minor: u32, info: &str) {
-        self.1.add(Pid(pid), 0);
+        self.1.lock().update(Process { pid: Pid(pid), ..Process::default() }, 0);
         symlink(format!("/dev/dri/renderD{minor}"), self.place(&format!("proc/{pid}/fd/{descriptor}")))
             .unwrap();
         self.write(&format!("proc/{pid}/fdinfo/{descriptor}"), &format!("pos:\t0\n{info}"));

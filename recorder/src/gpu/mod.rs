@@ -12,7 +12,7 @@ mod nvidia;
 mod share;
 mod watch;
 
-use members::Members;
+use crate::processes::Processes;
 use memprofile_core::records::{Gpus, Process, Record, Row};
 use memprofile_core::step_info::StepInfo;
 use memprofile_core::units::Bytes;
@@ -36,7 +36,6 @@ const PATIENCE_AT_END: Duration = Duration::from_millis(200);
 
 pub struct GpuWatch {
     requests: SyncSender<Order>,
-    members: Members,
     news: News,
     clock: Clock,
     has_hung: bool,
@@ -46,18 +45,18 @@ pub struct GpuWatch {
 
 impl GpuWatch {
     /// `None` for a step that has no GPU, on a node that has none.
-    pub fn start(info: &StepInfo) -> Option<Self> {
+    pub fn start(info: &StepInfo, processes: &Processes) -> Option<Self> {
         let is_dormant = !info.gpus.may_use_any();
         let files = ["/dev/nvidiactl", "/dev/kfd", "/dev/dri/renderD128"];
         if is_dormant && !files.iter().any(|file| Path::new(file).exists()) {
             return None;
         }
-        let (members, news, clock) = (Members::default(), News::default(), Clock::since(info.header.started));
+        let (news, clock) = (News::default(), Clock::since(info.header.started));
         let setting = Setting {
             grant: info.gpus.clone(),
             clock,
             period: Duration::from_secs_f64(info.header.interval_seconds.clamp(0.05, LONGEST_PERIOD_SECONDS)),
-            members: members.clone(),
+            processes: processes.clone(),
             news: news.clone(),
         };
         let (requests, queue) = mpsc::sync_channel(MOST_REQUESTS);
@@ -67,15 +66,11 @@ impl GpuWatch {
             watch::run(setting, &queue);
         };
         std::thread::Builder::new().name("gpu".into()).spawn(work).ok()?;
-        Some(Self { requests, members, news, clock, has_hung: false, has_ended: false, recorded_t: 0.0 })
+        Some(Self { requests, news, clock, has_hung: false, has_ended: false, recorded_t: 0.0 })
     }
 
-    pub fn take_process(&mut self, process: &Process, start_ticks: u64) {
-        if process.ended_t.is_some() {
-            return self.members.remove(process.pid, start_ticks);
-        }
-        self.members.add(process.pid, start_ticks);
-        if process.peak_bytes >= SMALLEST_GPU_PROCESS {
+    pub fn take_process(&self, process: &Process) {
+        if process.ended_t.is_none() && process.peak_bytes >= SMALLEST_GPU_PROCESS {
             let _ = self.requests.try_send(Order::Check(process.pid));
         }
     }

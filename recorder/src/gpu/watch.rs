@@ -2,10 +2,11 @@
 
 use super::child::DriverProcess;
 use super::driver::{self, Device, Found, Identity};
-use super::members::{self, Members, Owner};
+use super::members::{self, Owner};
 use super::news::{Clock, News};
 use super::share::{Entry, Reason, Share};
 use super::{drm, given};
+use crate::processes::Processes;
 use memprofile_core::gpu_grant::GpuGrant;
 use memprofile_core::records::{GpuRow, MOST_GPUS, raise_largest};
 use memprofile_core::sampler::budget::{Budget, thread_time};
@@ -37,7 +38,7 @@ pub struct Setting {
     pub grant: GpuGrant,
     pub clock: Clock,
     pub period: Duration,
-    pub members: Members,
+    pub processes: Processes,
     pub news: News,
 }
 
@@ -115,7 +116,7 @@ impl Watch {
         let given_files =
             files.collect::<Option<Vec<_>>>().filter(|files| !files.is_empty() && grant.has_any());
         let of_nvidia = all.len();
-        all.extend(drm::find(Path::new("/"), setting.members.clone()).devices);
+        all.extend(drm::find(Path::new("/"), setting.processes.clone()).devices);
         all.truncate(MOST_GPUS);
         // Beside NVIDIA's, even if they fail, another GPU is likely only to drive a screen.
         let numbered = if of_nvidia > 0 || problem.is_some() { of_nvidia } else { all.len() };
@@ -166,8 +167,8 @@ impl Watch {
             share.take_total(device.in_use());
             // The sampler tells of an orphan only after a while.
             for entry in share.entries.iter_mut().flatten().filter(|entry| entry.owner == Owner::Other) {
-                if self.setting.members.has(entry.pid) {
-                    entry.owner = self.setting.members.owner(entry.pid);
+                if self.setting.processes.lock().living(entry.pid).is_some() {
+                    entry.owner = members::owner(&self.setting.processes, entry.pid);
                 }
             }
         }
@@ -197,7 +198,7 @@ impl Watch {
             }
             let start = thread_time();
             let drivers_start = self.nvidia.cpu_time();
-            let risen = self.devices[index].list(t, reason, &self.setting.members);
+            let risen = self.devices[index].list(t, reason, &self.setting.processes);
             maxima.extend(risen.into_iter().map(|(pid, bytes)| (index, pid, bytes)));
             self.budget.charge_since(start);
             self.budget.charge(self.nvidia.cpu_time().saturating_sub(drivers_start));
@@ -244,9 +245,12 @@ impl Watch {
 
 impl Watched {
     /// Returns the processes whose maximum has risen above all that was listed.
-    fn list(&mut self, t: f64, reason: Reason, members: &Members) -> Vec<(Pid, Bytes)> {
+    fn list(&mut self, t: f64, reason: Reason, processes: &Processes) -> Vec<(Pid, Bytes)> {
         let owned = |listing: &driver::Listing| -> Vec<Entry> {
-            listing.iter().map(|&(pid, size)| Entry { pid, size, owner: members.owner(pid) }).collect()
+            listing
+                .iter()
+                .map(|&(pid, size)| Entry { pid, size, owner: members::owner(processes, pid) })
+                .collect()
         };
         let entries = self.device.processes().map(|mut listing| {
             let entries = owned(&listing);
