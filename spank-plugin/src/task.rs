@@ -88,6 +88,11 @@ pub fn prepare(spank: &SpankHandle, profiled: Option<&Step>) -> Outcome {
         if let Some(request) = per_gpu.filter(|_| destination.attempt > 1) {
             export("SLURM_MEM_PER_GPU", Some(request.each_bytes.whole_mib().to_string().as_ref()))?;
         }
+        // Likewise the CPUs, on Slurm 23.11, 24.05 and 25.05. srun is fatal if these two variables differ.
+        let cpus = text(spank, "SLURM_CPUS_PER_TASK").filter(|_| destination.attempt > 1);
+        if let Some((tres, cpus)) = text(spank, "SLURM_TRES_PER_TASK").zip(cpus) {
+            export("SLURM_TRES_PER_TASK", Some(with_cpus(&tres, &cpus).as_ref()))?;
+        }
         options::for_later_steps(spank)
             .try_for_each(|(name, value)| export(&variable::spare(&name), value.as_deref()))?;
     }
@@ -108,5 +113,23 @@ pub fn pass_problems_up(step: &Step) {
         log::take_untold().into_iter().filter(|it| it.starts_with("task_init")).collect();
     if !problems.is_empty() {
         let _ = rustix::io::write(&step.destination_pipe, &json_line(&problems));
+    }
+}
+
+/// `tres` is like `cpu=1,gres/gpu=2`, or on 23.11 `cpu:1`.
+fn with_cpus(tres: &str, cpus: &str) -> String {
+    let renew = |part: &str| match part.get(..4) {
+        Some(start @ ("cpu=" | "cpu:")) => format!("{start}{cpus}"),
+        _ => part.to_owned(),
+    };
+    tres.split(',').map(renew).collect::<Vec<_>>().join(",")
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_the_cpus_of_a_task_are_renewed() {
+        assert_eq!(super::with_cpus("cpu=1,gres/gpu=1", "2"), "cpu=2,gres/gpu=1");
+        assert_eq!(super::with_cpus("gres/gpu:1,cpu:12", "24"), "gres/gpu:1,cpu:24");
     }
 }
