@@ -28,7 +28,7 @@ build: command $(PLUGIN)
 command:
 	$(CARGO_BUILD) --package memprofile
 
-$(PLUGIN): Cargo.toml Cargo.lock $(shell find core spank-plugin -type f)
+$(PLUGIN): Cargo.toml Cargo.lock $(shell find core slurm lifecycle spank-plugin -type f)
 	@test -f $(SLURM_INCLUDE)/slurm/spank.h || { echo "There is no $(SLURM_INCLUDE)/slurm/spank.h." \
 		"Install libslurm-dev or slurm-devel, or set SLURM_INCLUDE." >&2; exit 1; }
 	mkdir -p $(@D)/include && ln -sfn $(abspath $(SLURM_INCLUDE))/slurm $(@D)/include/slurm

@@ -124,9 +124,9 @@ Example, on a compute node:
     /// Has a job's recorders on this node write the files that they hold; `watch` and `report` start it there
     #[command(hide = true)]
     Flush { job_id: u32 },
-    /// Ends a recorder that has outlived its step; the plugin starts it
+    /// Cleans up after a recorder that is late or outlives its step; the plugin starts it
     #[command(hide = true)]
-    Reap(ReapArgs),
+    Reap,
 }
 
 #[derive(Args)]
@@ -242,15 +242,6 @@ pub struct RetryArgs {
     /// Only say what would be done
     #[arg(long, short = 'n')]
     pub dry_run: bool,
-}
-
-#[derive(Args)]
-pub struct ReapArgs {
-    /// The recorder's process group
-    #[arg(long)]
-    pub group: i32,
-    #[arg(long)]
-    pub cgroup: Option<PathBuf>,
 }
 
 #[derive(Args)]

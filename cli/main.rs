@@ -40,7 +40,7 @@ fn main() -> ExitCode {
         Command::Flush { job_id } => {
             memprofile_core::requests::flush_job(job_id).map(|()| ExitCode::SUCCESS).map_err(Into::into)
         }
-        Command::Reap(args) => commands::reap::run(args),
+        Command::Reap => commands::reap::run(),
         Command::Record(args) => commands::record::run(args),
     };
     outcome.unwrap_or_else(|error| {

@@ -8,10 +8,11 @@ use memprofile_core::destination::{self, Destination};
 use memprofile_core::gpu_grant::GpuGrant;
 use memprofile_core::kernel::hierarchy::StepCgroups;
 use memprofile_core::kernel::node;
-use memprofile_core::records::{FORMAT, Header, Limits};
-use memprofile_core::sampler::{Baseline, Host, Loss, Sampling, Subject};
+use memprofile_core::records::{End, FORMAT, Header, Limits};
+use memprofile_core::sampler::{Baseline, Host, Loss, Sampling, Signal, Subject};
 use memprofile_core::step_info::{CodeSampling, StepInfo, request};
 use memprofile_core::text::command_line;
+use memprofile_core::time::Time;
 use memprofile_core::track::sample::{Opening, Sample};
 use memprofile_core::units::{Bytes, Pid, StepId, parse_interval};
 use memprofile_core::variable;
@@ -63,8 +64,11 @@ pub fn run(args: RunArgs) -> Result<ExitCode> {
     };
 
     access.follow(child.pid());
-    let sampling =
-        Sampling::start(subject, info, InProcess { destination: Some(destination), requests, access, decoy });
+    let sampling = Sampling::start(
+        subject,
+        info,
+        InProcess { destination: Some(destination), requests, access, decoy, deadline: None },
+    );
     let sampling =
         sampling.inspect_err(|error| output::warn(&format!("cannot start sampling: {error}"))).ok();
     if let Some(sampling) = &sampling {
@@ -150,6 +154,8 @@ struct InProcess {
     access: Access,
     /// With the limit that `run` is under.
     decoy: Option<(Decoy, Bytes)>,
+    /// From the end until the recorder is done.
+    deadline: Option<Time>,
 }
 
 impl Host for InProcess {
@@ -169,6 +175,23 @@ impl Host for InProcess {
         {
             decoy.outgrow_this_process(*limit);
         }
+    }
+
+    fn ended(&mut self, at: Time, _: &StepInfo, _: &End) -> Option<UnixStream> {
+        self.deadline = Some(at + PATIENCE_AT_END);
+        None
+    }
+
+    fn heard(&mut self, signal: Signal) {
+        self.deadline.take_if(|_| signal == Signal::Done);
+    }
+
+    fn next_timeout(&mut self) -> Option<Time> {
+        self.deadline.filter(|deadline| Time::now() < *deadline)
+    }
+
+    fn patience(&self) -> Duration {
+        PATIENCE_AT_END
     }
 
     fn destination(&mut self) -> Option<Destination> {

@@ -9,8 +9,9 @@ use memprofile_core::records::Input;
 use memprofile_core::units::{Bytes, parse_size};
 use memprofile_report::advice::{Outcome, Suggestion};
 use memprofile_report::history::{self, Answer, History};
+use memprofile_report::output;
 use memprofile_report::summary::{Fingerprint, JobReport, leave_out_shared_inputs};
-use memprofile_report::{output, store};
+use memprofile_slurm::job_id::as_ranges;
 use std::collections::HashSet;
 use std::process::ExitCode;
 
@@ -126,6 +127,6 @@ impl Work {
 
 fn array_option(places: impl Iterator<Item = usize>, first_index: u32) -> String {
     let ids: Vec<String> = places.map(|place| format!("1_{}", place + first_index as usize)).collect();
-    let ranges = store::as_ranges(ids.iter().map(String::as_str)).concat();
+    let ranges = as_ranges(ids.iter().map(String::as_str)).concat();
     format!("--array={}", ranges.trim_start_matches("1_").trim_matches(['[', ']']))
 }

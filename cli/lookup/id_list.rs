@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use memprofile_core::units::StepId;
-use memprofile_report::store::job_id::{JobId, Member, number};
+use memprofile_slurm::job_id::{JobId, Member, number};
 use std::fmt;
 
 pub const FORMS: &str = "123, 123_4, '123_[1-20]', 123.0, 123+1 or 123,124";

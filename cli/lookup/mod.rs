@@ -14,10 +14,10 @@ pub use runs::runs;
 
 use anyhow::{Context, Result, ensure};
 use memprofile_core::units::StepId;
-use memprofile_report::store::job_id::JobId;
 use memprofile_report::store::{Directory, Target, consult_siblings, load_all};
 use memprofile_report::summary::JobReport;
 use memprofile_report::{history, output};
+use memprofile_slurm::job_id::JobId;
 use std::ffi::OsString;
 use std::path::Path;
 use std::time::{Duration, Instant};

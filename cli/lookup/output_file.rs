@@ -4,8 +4,8 @@
 use super::search::Search;
 use super::{folders, owner};
 use anyhow::Result;
-use memprofile_report::store::job_id::JobId;
 use memprofile_report::store::{self, Directory, Folder};
+use memprofile_slurm::job_id::JobId;
 use std::cmp::Reverse;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};

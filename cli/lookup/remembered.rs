@@ -2,10 +2,10 @@
 
 use super::folders;
 use super::id_list::Wanted;
-use memprofile_report::store::job_id::{JobId, Member};
 use memprofile_report::store::{self, NoAnswer};
 use memprofile_report::summary::JobReport;
 use memprofile_slurm::accounting;
+use memprofile_slurm::job_id::{JobId, Member};
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::io::ErrorKind;
 use std::path::PathBuf;

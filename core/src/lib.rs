@@ -15,9 +15,11 @@ pub mod settings;
 pub mod step_info;
 pub mod suggestion;
 pub mod text;
+pub mod time;
 pub mod track;
 pub mod units;
 pub mod variable;
 pub mod warning_signal;
+pub mod will;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -1,7 +1,9 @@
 //! What a job's own processes ask of their step's recorder, over a datagram socket on the node.
 
+use crate::units::Bytes;
 use crate::variable;
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
+use std::fmt;
 use std::io::{self, IoSlice, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -14,14 +16,14 @@ pub const LONGEST_MARK: usize = 200;
 /// The job goes on after this long, answered or not.
 const PATIENCE: Duration = Duration::from_secs(3);
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Request {
     /// Sample now, and begin a phase.
     Mark(String),
     /// Sample now, and write what there is.
     Flush,
-    /// From a step's recorder to its script's: a kill has ended the attempt.
-    Terminate,
+    /// From a step's recorder to its script's.
+    Word(Word),
     /// Likewise: send the script its `--mem-profile-signal`.
     Warn,
     /// Likewise: keep the timeline that comes with this.
@@ -30,12 +32,62 @@ pub enum Request {
     Count,
 }
 
+/// Under `retry`, what a step tells its script's recorder when memory runs out. It goes by no file.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Word {
+    pub attempt: u32,
+    pub cause: Cause,
+    /// Of a warning: its Unix time, what was held, and the limit.
+    pub time: u64,
+    pub held: Bytes,
+    pub limit: Bytes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "snake_case")]
+pub enum Cause {
+    Kill,
+    /// Slurm's `OverMemoryKill`.
+    PolledKill,
+    /// `--mem-profile-signal`, after which the job may go on.
+    Warning,
+}
+
+impl Word {
+    pub fn new(attempt: u32, cause: Cause) -> Self {
+        Self { attempt, cause, time: 0, held: Bytes::ZERO, limit: Bytes::ZERO }
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        let [attempt, cause, time, held, limit] = text.split(':').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        Some(Self {
+            attempt: attempt.parse().ok()?,
+            cause: cause.parse().ok()?,
+            time: time.parse().ok()?,
+            held: Bytes(held.parse().ok()?),
+            limit: Bytes(limit.parse().ok()?),
+        })
+    }
+
+    pub fn ends_the_attempt(&self) -> bool {
+        self.cause != Cause::Warning
+    }
+}
+
+impl fmt::Display for Word {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}:{}:{}:{}", self.attempt, self.cause, self.time, self.held.0, self.limit.0)
+    }
+}
+
 impl Request {
     pub fn decode(datagram: &[u8]) -> Option<Self> {
         match datagram.split_first()? {
             (b'M', text) => Some(Self::Mark(String::from_utf8_lossy(text).into_owned())),
             (b'F', []) => Some(Self::Flush),
-            (b'T', []) => Some(Self::Terminate),
+            (b'T', text) => Word::parse(str::from_utf8(text).ok()?).map(Self::Word),
             (b'W', []) => Some(Self::Warn),
             (b'A', []) => Some(Self::Adopt),
             (b'C', []) => Some(Self::Count),
@@ -48,11 +100,6 @@ impl Request {
         let name = std::env::var(variable::SOCKET).ok().filter(|name| !name.is_empty())?;
         let kills = self.send_to(&name);
         Some(kills.and_then(|kills| kills.ok_or_else(|| io::Error::other("kills cannot be counted here"))))
-    }
-
-    /// Without waiting for an answer.
-    pub fn post_to(&self, name: &str) {
-        let _ = self.post(name, &[]);
     }
 
     pub fn send_to(&self, name: &str) -> io::Result<Option<u64>> {
@@ -70,7 +117,7 @@ impl Request {
         let text = match self {
             Self::Mark(text) => format!("M{}", crate::text::shorten(text, LONGEST_MARK)),
             Self::Flush => "F".to_owned(),
-            Self::Terminate => "T".to_owned(),
+            Self::Word(word) => format!("T{word}"),
             Self::Warn => "W".to_owned(),
             Self::Adopt => "A".to_owned(),
             Self::Count => "C".to_owned(),
@@ -92,13 +139,11 @@ fn answer_on(socket: &UnixDatagram) -> io::Result<Option<u64>> {
 }
 
 /// Gives a step's timeline to the recorder of its script.
-pub fn hand_over(timeline: &[u8], script_socket: &str, patience: Duration) -> io::Result<()> {
+pub fn hand_over(timeline: &[u8], script_socket: &str) -> io::Result<()> {
     let mut file =
         std::fs::File::from(rustix::fs::memfd_create("timeline", rustix::fs::MemfdFlags::CLOEXEC)?);
     file.write_all(timeline)?;
-    let socket = Request::Adopt.post(script_socket, &[file.as_fd()])?;
-    socket.set_read_timeout(Some(patience))?;
-    answer_on(&socket).map(drop)
+    answer_on(&Request::Adopt.post(script_socket, &[file.as_fd()])?).map(drop)
 }
 
 /// Makes the recorders of a job on this node write what they have. `job_id` is Slurm's raw id.

@@ -18,6 +18,8 @@ pub const JOB: &str = "SLURM_MEMPROFILE_JOB";
 pub const STEP: &str = "SLURM_MEMPROFILE_STEP";
 /// srun's own memory option, as `SLURM_MEM_PER_CPU=3G`. Empty when its job asked for nothing.
 pub const SRUN_MEMORY: &str = "SLURM_MEMPROFILE_SRUN_MEMORY";
+/// Set where srun's step would not get more CPUs if the job did.
+pub const SRUN_KEEPS_ITS_CPUS: &str = "SLURM_MEMPROFILE_SRUN_KEEPS_ITS_CPUS";
 /// Where the step's recorder listens.
 pub const SOCKET: &str = "SLURM_MEMPROFILE_SOCKET";
 

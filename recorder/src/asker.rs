@@ -44,10 +44,11 @@ impl Asker {
         Some(Self { request, timeline, address: received.address })
     }
 
-    pub fn answer(self, socket: &OwnedFd, oom_kills: Option<u64>) {
+    pub fn answer(self, socket: Option<&OwnedFd>, oom_kills: Option<u64>) {
         let answer = oom_kills.map(|kills| kills.to_le_bytes().to_vec()).unwrap_or_default();
-        self.address
-            .map(|address| sendto(socket, &answer, SendFlags::DONTWAIT | SendFlags::NOSIGNAL, &address));
+        if let Some((socket, address)) = socket.zip(self.address) {
+            let _ = sendto(socket, &answer, SendFlags::DONTWAIT | SendFlags::NOSIGNAL, &address);
+        }
     }
 }
 

@@ -2,25 +2,25 @@
 
 use crate::code::Code;
 use crate::evidence::{Gatherer, Inspector, Kill, OutputFile};
+use crate::executor::Post;
 use crate::gpu::{self, GpuWatch};
 use crate::processes::Processes;
-use crate::signals::Signals;
 use crate::stderr::JobStderr;
 use crate::wording;
 use crate::worker::{Promise, Worker};
+use crate::write::desk::Desk;
 use crate::write::files::Files;
 use crate::write::timeline::Timeline;
 use memprofile_core::destination::Destination;
-use memprofile_core::records::layout::Marker;
-use memprofile_core::records::{Holder, Mark, OomEvent, PeakDetail, Process, Record, Totals};
+use memprofile_core::records::{End, Holder, Mark, OomEvent, PeakDetail, Process, Record, Totals};
 use memprofile_core::requests::Request;
-use memprofile_core::sampler::{Message, Signal};
+use memprofile_core::sampler::Message;
 use memprofile_core::settings::Files as Keep;
 use memprofile_core::step_info::StepInfo;
 use memprofile_core::units::{format_seconds, unix_now};
+use memprofile_lifecycle::{Event, Step};
 use memprofile_slurm::conf::Conf;
 use memprofile_slurm::site;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// Shared filesystems get few writes, and a node that dies loses under 10 s.
@@ -34,15 +34,12 @@ const SECONDS_OF_LAG: f64 = 8.0;
 pub struct Recording {
     pub info: StepInfo,
     pub destination: Destination,
-    pub conf: Arc<Conf>,
-    pub signals: Signals,
     pub timeline: Timeline,
     /// `None` when there are to be no files.
-    pub disk: Option<Worker<Files>>,
+    pub disk: Option<Worker<Desk>>,
     pub stderr: JobStderr,
-    pub slurm: Worker<()>,
-    pub evidence: Gatherer,
-    pub gpus: Option<GpuWatch>,
+    evidence: Gatherer,
+    gpus: Option<GpuWatch>,
     inspector: Inspector,
     code: Option<Code>,
     output: Worker<Option<OutputFile>>,
@@ -50,7 +47,7 @@ pub struct Recording {
     peak: Option<Peak>,
     totals: Option<Totals>,
     saved_t: f64,
-    last_save: Option<Promise<std::io::Result<()>>>,
+    post: Post,
     has_lagged: bool,
 }
 
@@ -62,7 +59,7 @@ struct Peak {
     is_saved: bool,
 }
 
-pub fn after(milliseconds: u64) -> Instant {
+fn after(milliseconds: u64) -> Instant {
     Instant::now() + Duration::from_millis(milliseconds)
 }
 
@@ -70,14 +67,13 @@ impl Recording {
     pub fn begin(
         mut info: StepInfo,
         destination: Option<Destination>,
+        conf: Option<&Conf>,
         code: Option<Code>,
         is_replacement: bool,
+        post: Post,
     ) -> Self {
         let processes = Processes::default();
         let gpus = (!is_replacement).then(|| GpuWatch::start(&info, &processes)).flatten();
-        let mut slurm = Worker::isolated(|| ());
-        let conf =
-            info.job_id.and_then(|_| slurm.ask(|()| Conf::find()).by(after(1000))?).unwrap_or_default();
         let has_files = destination.is_some() && info.settings.files != Keep::Never;
         let destination = destination.unwrap_or_default();
         let header = &mut info.header;
@@ -88,33 +84,31 @@ impl Recording {
         }
         header.output_file = destination.output_file.as_ref().map(|file| file.to_string_lossy().into_owned());
         for request in [&mut header.job_request, &mut header.step_request].into_iter().flatten() {
-            request.site_default |= conf.is_default(*request, info.partition.as_deref());
+            request.site_default |=
+                conf.is_some_and(|conf| conf.is_default(*request, info.partition.as_deref()));
         }
 
-        // Nodes hear of each other only through the folder, and so do a job's attempts.
-        let is_alone = header.job_nodes <= 1 && header.attempt == 1;
-        let are_held = header.by_default && info.settings.files == Keep::Oom && is_alone;
+        let (header, are_held) = (info.header.clone(), Step::holds_its_files(&info));
         let files = (destination.clone(), header.clone());
-        let mut disk = has_files.then(|| Worker::isolated(move || Files::new(files.0, files.1, are_held)));
+        let mut disk =
+            has_files.then(|| post.worker(move || Desk::new(Files::new(files.0, files.1, are_held))));
         let earlier = disk
             .as_mut()
             .filter(|_| is_replacement)
-            .and_then(|disk| disk.ask(Files::resume).by(after(1500))?);
+            .and_then(|disk| disk.ask(|desk| desk.files.resume()).by(after(1500))?);
         let output_file = OutputFile::of(&destination);
-        let timeline = earlier
-            .map_or_else(|| Timeline::new(header.clone()), |(fold, length)| Timeline::resume(fold, length));
-        let site = site::of_job(&conf, info.partition.as_deref(), &info.header);
+        let timeline =
+            earlier.map_or_else(|| Timeline::new(header), |(fold, length)| Timeline::resume(fold, length));
+        let site =
+            conf.map(|conf| site::of_job(conf, info.partition.as_deref(), &info.header)).unwrap_or_default();
         let earlier_evidence = timeline.summary().evidence.clone();
         let mut recording = Self {
             evidence: Gatherer::new(&info, &destination, site, earlier_evidence, &processes),
             timeline,
-            stderr: JobStderr::new(info.is_first_node && !destination.is_under_profiled_script),
-            signals: Signals::new(&info, &conf),
-            conf: Arc::new(conf),
+            stderr: JobStderr::default(),
             info,
             destination,
             disk,
-            slurm,
             gpus,
             inspector: Inspector::new(processes.clone()),
             code,
@@ -123,12 +117,9 @@ impl Recording {
             peak: None,
             totals: None,
             saved_t: 0.0,
-            last_save: None,
+            post,
             has_lagged: is_replacement,
         };
-        if recording.info.retries() && recording.info.header.attempt > 1 && !is_replacement {
-            recording.stderr.say(wording::later_attempt(&recording.info.header));
-        }
         if is_replacement {
             let records = gpu::records_of_replacement(recording.timeline.summary());
             for record in records {
@@ -184,17 +175,10 @@ impl Recording {
                 }
             }
             Message::Kill(event) => self.take_kill(*event),
-            Message::NearLimit { bytes, limit } => {
-                // Every step on every node may be near the limit, and one warning is enough.
-                let is_unnoticed = self.info.header.by_default && self.info.settings.files == Keep::Oom;
-                if !is_unnoticed && self.win(Marker::Warned).unwrap_or(self.info.is_first_node) {
-                    self.stderr.say(wording::near_limit(bytes, limit, &self.info.header));
-                }
-            }
-            Message::Warning(warning) => self.send_warning(warning),
             Message::Limits(change) => _ = self.timeline.add(Record::Limits(change)),
             Message::Totals(totals) => self.totals = Some(*totals),
-            Message::Start(_) | Message::Destination(_) | Message::Fresh(_) | Message::End(_) => {}
+            // The others are for the lifecycle.
+            _ => {}
         }
     }
 
@@ -205,10 +189,7 @@ impl Recording {
         let mut should_save = false;
         for request in requests {
             match request {
-                Request::Flush => {
-                    self.release_files();
-                    should_save = true;
-                }
+                Request::Flush => should_save = true,
                 Request::Mark(text) if self.timeline.summary().phases.len() < MOST_MARKS => {
                     self.timeline.end_row();
                     if let Some(code) = &self.code {
@@ -219,7 +200,7 @@ impl Recording {
                         text: memprofile_core::text::shorten(text, memprofile_core::requests::LONGEST_MARK),
                     }));
                 }
-                Request::Mark(_) | Request::Terminate | Request::Warn | Request::Adopt | Request::Count => {}
+                Request::Mark(_) | Request::Word(_) | Request::Warn | Request::Adopt | Request::Count => {}
             }
         }
         if should_save {
@@ -227,29 +208,38 @@ impl Recording {
         }
     }
 
-    /// Its script's recorder writes the job's report, so that one's files must be there too.
-    pub fn release_files(&mut self) {
-        let script = self.script_socket();
-        let Some(disk) = self.disk.as_mut().filter(|disk| disk.backlog() < 32) else { return };
-        self.last_save = Some(disk.ask(move |files| {
-            if let Some(script) = script.filter(|_| files.held().is_some()) {
-                Request::Flush.post_to(&script);
-            }
-            files.release()
-        }));
-    }
-
-    pub fn script_socket(&self) -> Option<String> {
-        self.info.script_socket.clone().filter(|_| self.destination.is_under_profiled_script)
-    }
-
     pub fn adopt(&mut self, timeline: Vec<u8>) {
-        if let Some(disk) = self.disk.as_mut().filter(|disk| disk.backlog() < 256) {
-            self.last_save = Some(disk.ask(move |files| files.adopt(timeline)));
+        self.write(256, move |files| files.adopt(timeline));
+    }
+
+    pub fn record(&mut self, record: Record) {
+        // A recorder that replaces this one must not warn again.
+        let should_save = matches!(record, Record::Warning(_));
+        self.timeline.add(record);
+        if should_save {
+            self.save(false);
         }
     }
 
-    pub fn save_what_there_is(&mut self) {
+    /// Records the step's end, or that it is lost, with what can be found out until the deadline.
+    pub fn close(&mut self, end: Option<Box<End>>, deadline: Instant) {
+        let patience = deadline.saturating_duration_since(Instant::now()).mul_f64(0.3);
+        self.timeline.end_row();
+        let Some(end) = end else {
+            self.record_pending(patience);
+            return self.record(Record::Lost);
+        };
+        if let Some(gpus) = &mut self.gpus {
+            gpus.finish();
+        }
+        self.evidence.take_end(&end);
+        self.record_pending(patience);
+        let evidence = self.evidence.conclude(deadline);
+        self.record(Record::Evidence(Box::new(evidence)));
+        self.record(Record::End(end));
+    }
+
+    fn save_what_there_is(&mut self) {
         self.timeline.end_row();
         self.record_pending(Duration::from_millis(100));
         if let Some(disk) = &mut self.disk {
@@ -291,8 +281,6 @@ impl Recording {
             return;
         }
         if event.number == 1 {
-            self.release_files();
-            self.act_on_first_kill();
             self.evidence.take_first_kill();
         }
         event.rank = event.pid.and_then(|pid| self.processes.lock().rank(pid));
@@ -318,7 +306,7 @@ impl Recording {
     }
 
     /// Turns all that was kept back into records.
-    pub fn record_pending(&mut self, patience: Duration) {
+    fn record_pending(&mut self, patience: Duration) {
         let deadline = Instant::now() + patience;
         if !patience.is_zero() {
             self.inspector.catch_up(patience);
@@ -362,24 +350,25 @@ impl Recording {
     }
 
     fn save(&mut self, should_sync: bool) {
-        if let Some(Err(error)) = Promise::take_by(&mut self.last_save, Instant::now()) {
-            self.complain_of_files(&error.to_string());
-        }
-        match &mut self.disk {
-            Some(disk) if disk.backlog() < 32 => {
-                let batch = self.timeline.take();
-                self.last_save = Some(disk.ask(move |files| files.append(batch, should_sync)));
-            }
-            Some(_) => {}
-            None => drop(self.timeline.take()),
+        // While the disk hangs, the timeline keeps what it can.
+        if self.disk.as_ref().is_none_or(|disk| disk.backlog() < 32) {
+            let batch = self.timeline.take();
+            self.write(32, move |files| files.append(batch, should_sync));
         }
     }
 
-    pub fn complain_of_files(&mut self, why: &str) {
-        self.stderr.complain(
-            Signal::FilesFailed,
-            format!("cannot write to {}: {why}", self.destination.folder().display()),
-        );
+    fn write(
+        &mut self,
+        most_backlog: usize,
+        task: impl FnOnce(&mut Files) -> std::io::Result<()> + Send + 'static,
+    ) {
+        let Some(disk) = self.disk.as_mut().filter(|disk| disk.backlog() < most_backlog) else { return };
+        let post = self.post.clone();
+        disk.post(move |desk| {
+            if let Err(why) = task(&mut desk.files) {
+                post.send(Event::SaveFailed(why.to_string()));
+            }
+        });
     }
 
     fn notice_lag(&mut self, t: f64) {

@@ -1,28 +1,8 @@
 //! The wording of the lines on the job's stderr. Only a real kill's may say "Killed": Cromwell retries on it.
 
-use memprofile_core::records::{Header, LimitHit, OomEvent, Retry, Warning, own_frame};
+use memprofile_core::records::{LimitHit, OomEvent, own_frame};
 use memprofile_core::text::{count, shorten};
-use memprofile_core::units::Bytes;
 use memprofile_report::summary::JobReport;
-use std::path::Path;
-
-pub fn near_limit(bytes: Bytes, limit: Bytes, header: &Header) -> String {
-    format!(
-        "warning: job {} holds {bytes} on {} that cannot be reclaimed, and its limit is {limit}",
-        header.job, header.node
-    )
-}
-
-pub fn warning(warning: &Warning) -> String {
-    format!("sent {}, as the job holds {} of its {}", warning.signal, warning.bytes, warning.limit_bytes)
-}
-
-pub fn no_step_to_warn(signal: &str) -> String {
-    format!(
-        "memory is running out, but no srun step is there to get {signal}; \
-         to signal the script, use --mem-profile-signal=B:{signal}"
-    )
-}
 
 pub fn kill(event: &OomEvent, is_last_said: bool) -> String {
     let victim = event
@@ -52,7 +32,7 @@ pub fn kill(event: &OomEvent, is_last_said: bool) -> String {
     format!("Killed {victim} ({}): {why}.{more}", about.into_iter().flatten().collect::<Vec<_>>().join(", "))
 }
 
-pub fn ending(job: &JobReport, report: Option<&Path>) -> String {
+pub fn ending(job: &JobReport) -> String {
     let figures = &job.figures;
     let peak = figures.peak_bytes.unwrap_or_default();
     let floor = figures.peak_bytes.map_or("not measured".to_owned(), |peak| format!("at least {peak}"));
@@ -63,6 +43,7 @@ pub fn ending(job: &JobReport, report: Option<&Path>) -> String {
         }
         _ if figures.stopped_at_warning => format!("stopped after the warning; peak {floor}"),
         _ if figures.peak_bytes.is_none() => "peak not measured: it ended before the first sample".to_owned(),
+        Some(_) if !job.kills().is_all() => format!("peak {floor}"),
         _ => format!("peak {}{peak}", if figures.wide_bounds().is_some() { "about " } else { "" }),
     };
     line.extend(figures.peak_bytes.and(figures.limit_bytes).map(|limit| format!(" of {limit}")));
@@ -72,31 +53,7 @@ pub fn ending(job: &JobReport, report: Option<&Path>) -> String {
     let cause = job.diagnosis.first().filter(|_| !job.has_finished_its_work());
     line.extend(cause.map(|finding| format!("; cause: {}", finding.kind.word())));
     line.extend(figures.suggested_option.as_ref().map(|option| format!("; next time: {option}")));
-    line.extend(report.map(|report| format!("; see {}", report.display())));
     line
-}
-
-pub fn retry(retry: &Retry) -> String {
-    let reason = retry.reason.as_deref().unwrap_or_default();
-    let how = match (&retry.option, retry.requeued) {
-        (Some(option), _) => option.clone(),
-        (None, true) => format!("the same memory, as {reason}"),
-        (None, false) => return format!("no retry, as {reason}"),
-    };
-    format!(
-        "requeued with {how}. The script will start again from its top, and its output will replace this file's \
-         unless the job has --open-mode=append"
-    )
-}
-
-/// The line that told of the retry is probably gone with the earlier attempt's output.
-pub fn later_attempt(header: &Header) -> String {
-    let memory = header.job_request.map(|request| format!(", with {}", request.total())).unwrap_or_default();
-    format!(
-        "attempt {} of job {job}{memory}: the script starts again from its top; `memprofile report {job}` lists the attempts",
-        header.attempt,
-        job = header.job
-    )
 }
 
 #[cfg(test)]
@@ -107,6 +64,6 @@ mod tests {
     fn a_peak_that_was_not_measured_is_not_given_as_zero() {
         let mut job = JobReport::default();
         job.figures.oom_kills = Some(1);
-        assert_eq!(ending(&job, None), "1 OOM kill; peak not measured");
+        assert_eq!(ending(&job), "1 OOM kill; peak not measured");
     }
 }

@@ -35,9 +35,14 @@ impl<T> Promise<T> {
 impl<State: 'static> Worker<State> {
     /// Its thread has no descriptor but those it opens, so tasks may pass none in or out.
     pub fn isolated(state: impl FnOnce() -> State + Send + 'static) -> Self {
-        Self::sharing(|| {
+        Self::isolated_but(Vec::new(), state)
+    }
+
+    /// Those that are kept must never be closed.
+    pub fn isolated_but(kept: Vec<i32>, state: impl FnOnce() -> State + Send + 'static) -> Self {
+        Self::sharing(move || {
             // SAFETY: the state is made after this, on this thread, and tasks exchange only plain data.
-            unsafe { crate::descriptors::isolate_thread() };
+            unsafe { crate::descriptors::isolate_thread_but(&kept) };
             state()
         })
     }

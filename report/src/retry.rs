@@ -1,19 +1,11 @@
-//! Whether a job that ran out is to run again, and with how much. The size is the advice's, held to these bounds.
+//! Whether a job that ran out is to run again, and with how much. The size is the advice's.
 
-use crate::advice::Suggestion;
 use crate::finding::Kind;
-use crate::summary::{Figures, JobReport, NodeReport};
-use memprofile_core::records::{LimitHit, Per};
+use crate::summary::{Attempt, Figures, JobReport, NodeReport};
+use memprofile_core::records::{Header, LimitHit};
 use memprofile_core::seen::Seen;
-use memprofile_core::units::{Bytes, StepId};
-
-/// The most that a retry may ask for on each node, and what says so.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Bound {
-    pub bytes: Bytes,
-    /// Follows "all that".
-    pub source: &'static str,
-}
+use memprofile_core::units::StepId;
+use memprofile_slurm::sizing::Plan;
 
 /// Whether a user who asked for retries is owed one, or a word on why there is none.
 pub fn is_due(job: &JobReport) -> bool {
@@ -26,36 +18,46 @@ pub fn is_due(job: &JobReport) -> bool {
 }
 
 /// What the next attempt would ask for, or why there is to be none.
-pub fn wanted(job: &JobReport) -> Result<Suggestion, String> {
-    match why_more_is_no_help(job) {
-        Some(why) => Err(why),
-        None => job.figures.suggestion.ok_or_else(|| "its limit is not known".into()),
+pub fn plan(job: &JobReport) -> Result<Plan, String> {
+    if job.component.is_some() {
+        return Err("it is a heterogeneous job".into());
     }
-}
-
-/// `restarts` is Slurm's count, and `retries` the site's bound.
-pub fn check_count(job: &JobReport, restarts: u32, retries: u32) -> Result<(), String> {
-    // A preemption or a node's failure is no retry. An attempt whose files are gone may have been one.
-    let others =
-        job.earlier_attempts.iter().filter(|attempt| !attempt.figures.ran_out() && attempt.retry.is_none());
-    match retries {
-        0 => Err("this site allows no retries".into()),
-        _ if restarts.saturating_sub(others.count() as u32) < retries => Ok(()),
-        1 => Err("it has had the one retry that this site allows".into()),
-        _ => Err(format!("it has had the {retries} retries that this site allows")),
+    if let Some(why) = why_more_is_no_help(job) {
+        return Err(why);
     }
+    let on_nodes = job.nodes.iter().filter_map(|node| node.outcome.request);
+    let requests: Vec<_> = on_nodes.chain(job.request.filter(|_| job.nodes.is_empty())).collect();
+    if requests.is_empty() {
+        return Err("its request is not known".into());
+    }
+    let script = job.parts().next().map(|part| part.details.header.clone()).unwrap_or_default();
+    let is_no_retry = |attempt: &&Attempt| !attempt.figures.ran_out() && attempt.retry.is_none();
+    Ok(Plan {
+        wanted: job.figures.suggestion.ok_or("its limit is not known")?,
+        header: Header {
+            job: job.job.clone(),
+            attempt: job.attempt,
+            job_nodes: job.nodes_allocated,
+            ..script
+        },
+        requests,
+        nodes: job.nodes.iter().map(|node| node.node.clone()).collect(),
+        site: job.site(),
+        tasks: job.tasks,
+        typed_cpus_per_task: job.typed_cpus_per_task().unwrap_or(1),
+        cpus_for_each_typed: job.cpus_for_each_typed(),
+        are_cpus_fixed: job
+            .parts()
+            .any(|part| part.figures.ran_out() && part.details.header.asked.are_cpus_fixed),
+        other_restarts: job.earlier_attempts.iter().filter(is_no_retry).count() as u32,
+    })
 }
 
 /// Whether `memprofile retry` would run the job again.
 pub fn is_on_offer(job: &JobReport) -> bool {
     let has_script = job.steps.iter().any(|step| step.step == StepId::Batch);
-    let may_help = || wanted(job).and_then(|next| within(job, next, &[])).is_ok();
-    has_script
-        && job.component.is_none()
-        && !job.figures.running
-        && !job.runs_again()
-        && is_due(job)
-        && may_help()
+    let may_help = || plan(job).and_then(|plan| plan.within(plan.wanted, &[])).is_ok();
+    has_script && !job.figures.running && !job.runs_again() && is_due(job) && may_help()
 }
 
 impl JobReport {
@@ -63,31 +65,6 @@ impl JobReport {
     pub fn runs_again(&self) -> bool {
         self.retry.as_ref().is_some_and(|retry| retry.requeued || retry.submitted_as.is_some())
     }
-}
-
-/// `wanted`, or as much of it as the bounds allow, if that is still more than the job had.
-pub fn within(job: &JobReport, wanted: Suggestion, bounds: &[Bound]) -> Result<Suggestion, String> {
-    let requests = job
-        .nodes
-        .iter()
-        .filter_map(|node| node.outcome.request)
-        .chain(job.request.filter(|_| job.nodes.is_empty()));
-    let had = requests.clone().map(|request| request.total()).max().ok_or("its request is not known")?;
-    let count = requests.filter(|request| request.per == wanted.per).map(|request| request.count).max();
-    let count = u64::from(count.unwrap_or(1).max(1));
-    let bound = bounds.iter().min().filter(|bound| bound.bytes < wanted.each.times(count as f64));
-    let each = bound.map_or(wanted.each, |bound| Bytes::mib((bound.bytes.0 >> 20) / count));
-    let per_node = each.times(count as f64);
-    if per_node > had {
-        let tasks = job.tasks.filter(|_| wanted.per == Per::Node);
-        let cpus_per_task = tasks.and_then(|tasks| tasks.cpus_for(per_node, job.site()));
-        return Ok(Suggestion { each, per_node, cpus_per_task, ..wanted });
-    }
-    Err(match (bound, wanted.grounds.ceiling) {
-        (Some(bound), _) => format!("it had {had}, and {} is all that {}", bound.bytes, bound.source),
-        (_, Some(ceiling)) => format!("it had {had}, which is all that {}", ceiling.source()),
-        (_, None) => format!("nothing shows that it needs more than its {had}"),
-    })
 }
 
 /// A failure for lack of memory in which nothing is killed.
@@ -166,7 +143,9 @@ mod tests {
     use super::*;
     use crate::diagnosis::case::Case;
     use crate::summary::NodeSummary;
-    use memprofile_core::records::{OomEvent, Request};
+    use memprofile_core::records::{OomEvent, Per, Request};
+    use memprofile_core::units::Bytes;
+    use memprofile_slurm::sizing::Bound;
 
     fn report(case: Case) -> JobReport {
         crate::diagnosis::report(vec![case.0], &|_| None)
@@ -186,7 +165,7 @@ mod tests {
 
     fn next(job: &JobReport, most: u64) -> String {
         let bounds = [Bound { bytes: Bytes::mib(most), source: "it may" }];
-        wanted(job).and_then(|it| within(job, it, &bounds)).map_or_else(|why| why, |it| it.option())
+        plan(job).and_then(|it| it.within(it.wanted, &bounds)).map_or_else(|why| why, |it| it.option())
     }
 
     #[test]
@@ -208,13 +187,8 @@ mod tests {
     #[test]
     fn only_attempts_that_are_known_to_have_ended_otherwise_are_not_counted() {
         let mut job = killed(|_| {});
-        assert!(check_count(&job, 2, 2).unwrap_err().contains("2 retries"));
-        job.add_earlier_attempts(vec![report(Case::holding(10, 400).exiting(143))]);
-        assert!(
-            check_count(&job, 2, 2).is_ok()
-                && check_count(&job, 3, 2).is_err()
-                && check_count(&job, 0, 0).is_err()
-        );
+        job.add_earlier_attempts(vec![report(Case::holding(10, 400).exiting(143)), killed(|_| {})]);
+        assert_eq!(plan(&job).unwrap().other_restarts, 1);
     }
 
     #[test]

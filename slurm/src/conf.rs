@@ -7,7 +7,7 @@ use std::time::Duration;
 
 const DEEPEST_INCLUDE: u32 = 4;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Conf {
     pub path: PathBuf,
     /// Each line's `Key=value` pairs.
@@ -42,6 +42,18 @@ impl Conf {
         let mut conf = Self { path: path.to_owned(), lines: Vec::new() };
         conf.read(path, 0);
         conf
+    }
+
+    /// Without what it includes.
+    pub fn parse(text: &str) -> Self {
+        Self { path: PathBuf::new(), lines: text.lines().map(pairs).collect() }
+    }
+
+    /// From `scontrol show config`, which has a line such as `KillWait = 30 sec` for each setting.
+    pub fn as_shown(text: &str) -> Self {
+        let settings = text.lines().filter_map(|line| line.split_once(" = "));
+        let lines = settings.filter(|(_, value)| *value != "(null)");
+        Self::parse(&String::from_iter(lines.map(|(key, value)| format!("{}={value}\n", key.trim()))))
     }
 
     fn read(&mut self, path: &Path, depth: u32) {
@@ -90,6 +102,10 @@ impl Conf {
         entries
     }
 
+    pub fn partition(&self, name: &str) -> Option<Entry<'_>> {
+        self.entries("partitionname").into_iter().find(|entry| entry.name == name)
+    }
+
     pub fn has_flag(&self, key: &str, flag: &str) -> bool {
         self.get(key).is_some_and(|flags| flags.split(',').any(|each| each.eq_ignore_ascii_case(flag)))
     }
@@ -128,6 +144,18 @@ fn value<'a>(line: &'a [(String, String)], key: &str) -> Option<&'a str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_controllers_own_listing_serves_where_there_is_no_file() {
+        let conf = Conf::as_shown(
+            "Configuration data as of 2026\nAccountingStorageEnforce = associations,limits\n\
+            JobSubmitPlugins        = (null)\nKillWait                = 30 sec\n",
+        );
+        assert!(
+            conf.has_flag("accountingstorageenforce", "limits") && conf.get("jobsubmitplugins").is_none()
+        );
+        assert_eq!(conf.seconds("killwait", ""), Some(Duration::from_secs(30)));
+    }
 
     #[test]
     fn a_partitions_default_in_an_included_file_comes_before_the_clusters() {

@@ -29,7 +29,7 @@ pub fn of_job(conf: &Conf, partition: Option<&str>, header: &Header) -> Site {
 
 pub fn of_partition(conf: &Conf, partition: Option<&str>, header: &Header) -> Site {
     let size = |text: Option<&str>| Bytes::from_slurm_size(text?).filter(|size| *size > Bytes::ZERO);
-    let line = conf.entries("partitionname").into_iter().find(|entry| Some(entry.name) == partition);
+    let line = partition.and_then(|name| conf.partition(name));
     let maxima = |get: &dyn Fn(&str) -> Option<Bytes>| (get("maxmempernode"), get("maxmempercpu"));
     // A partition's maximum of either form takes the place of the cluster's.
     let (max_per_node_bytes, max_per_cpu_bytes) = match maxima(&|key| size(line.as_ref()?.get(key))) {

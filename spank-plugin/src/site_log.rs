@@ -1,12 +1,8 @@
 //! `log=FILE`.
 
 use memprofile_core::records::site_log::LogLine;
-use memprofile_core::records::{Conclusion, End, FORMAT, json_line};
+use memprofile_core::records::{End, FORMAT};
 use memprofile_core::step_info::StepInfo;
-use std::fs::File;
-use std::io::{self, Write};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::Path;
 
 /// What the job's environment gives.
 pub struct Names {
@@ -15,16 +11,10 @@ pub struct Names {
     pub attempt: Option<u32>,
 }
 
-/// Opened for each line, so that rotation needs no signal.
-pub fn append(
-    path: &Path,
-    info: &StepInfo,
-    names: &Names,
-    end: &End,
-    told: Option<Conclusion>,
-) -> io::Result<()> {
+/// Without what the recorder concludes.
+pub fn line(info: &StepInfo, names: &Names, end: &End) -> LogLine {
     let (header, totals) = (&info.header, &end.totals);
-    let line = LogLine {
+    LogLine {
         format: FORMAT,
         cluster: header.cluster.clone(),
         job_id: info.job_id.unwrap_or_default(),
@@ -45,19 +35,6 @@ pub fn append(
         partition: info.partition.clone(),
         cpus: header.cpus,
         attempt: names.attempt,
-        end_reason: told.map(|told| told.end_reason),
-        cause: told.and_then(|told| told.cause),
-        input_bytes: told.and_then(|told| told.input),
-        suggested_bytes: told.and_then(|told| told.suggestion),
-    };
-    let mut file = File::options()
-        .append(true)
-        .create(true)
-        .mode(0o600)
-        .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
-        .open(path)?;
-    if !file.metadata().is_ok_and(|about| about.is_file() && about.nlink() == 1) {
-        return Err(io::Error::other("it is not a regular file with one name"));
+        ..LogLine::default()
     }
-    file.write_all(&json_line(&line))
 }

@@ -11,6 +11,7 @@ use crate::{Outcome, log, step_info};
 use memprofile_core::records::Request;
 use memprofile_core::sampler::{Sampling, Subject};
 use memprofile_core::units::Pid;
+use memprofile_lifecycle::Timer;
 use rustix::pipe::{PipeFlags, pipe_with};
 use slurm_spank::SpankHandle;
 use std::error::Error;
@@ -18,11 +19,6 @@ use std::os::fd::OwnedFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::time::Duration;
-
-/// Together under the 5 s by which a step may be held up.
-const PATIENCE_AT_START: Duration = Duration::from_millis(400);
-const PATIENCE_AT_END: Duration = Duration::from_millis(4100);
-const TIME_TO_CLEAN_UP: Duration = Duration::from_millis(400);
 
 pub struct Step {
     /// `None` once finished.
@@ -83,7 +79,7 @@ impl Step {
 
     pub fn add_task(&mut self, spank: &SpankHandle) -> Outcome {
         let (pid, task) = (Pid(spank.task_pid()?), spank.task_global_id()?);
-        let patience = if self.live_tasks == 0 { PATIENCE_AT_START } else { Duration::ZERO };
+        let patience = if self.live_tasks == 0 { Timer::Start.length() } else { Duration::ZERO };
         self.live_tasks += 1;
         if let Some(sampling) = &self.sampling {
             sampling.add_task(pid, task, patience);
@@ -107,7 +103,7 @@ impl Step {
         if self
             .sampling
             .take()
-            .is_some_and(|sampling| !sampling.finish(None, PATIENCE_AT_END, TIME_TO_CLEAN_UP))
+            .is_some_and(|sampling| !sampling.finish(None, Timer::Release.length(), Timer::CleanUp.length()))
         {
             log::to_slurmd("the sampling thread did not finish in time, and is left behind");
         }

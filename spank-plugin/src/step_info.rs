@@ -77,6 +77,8 @@ pub fn gather(
         cpus_per_task: spank.step_cpus_per_task().map_or(0, |cpus| cpus as u32)
             / tasks_here.unwrap_or(1).max(1),
         tasks: number("SLURM_CPUS_PER_TASK").filter(|_| is_batch).map(|_| tasks.unwrap_or(1).max(1)),
+        job_tasks: number("SLURM_NTASKS").filter(|_| is_batch),
+        are_cpus_fixed: !is_batch && text(spank, variable::SRUN_KEEPS_ITS_CPUS).is_some(),
         partitions: as_typed
             .partitions
             .iter()

@@ -8,7 +8,7 @@ use memprofile_core::input::Stated;
 use memprofile_core::settings::{Oom, Settings};
 use memprofile_core::units::format_seconds;
 use memprofile_core::variable;
-use slurm_spank::SpankHandle;
+use slurm_spank::{SLURM_VERSION_NUMBER, SpankHandle};
 use std::env;
 use std::ffi::OsStr;
 
@@ -94,6 +94,7 @@ impl Submission {
         let asks_nothing =
             self.is_plain_srun && MEMORY_FORMS.iter().all(|(_, name)| env::var_os(name).is_none());
         set(variable::SRUN_MEMORY, typed.or(asks_nothing.then(String::new)).as_deref().map(OsStr::new));
+        set(variable::SRUN_KEEPS_ITS_CPUS, keeps_its_cpus(&line).then_some("1".as_ref()));
 
         let Some(pattern) = line.output_pattern().filter(|_| self.is_plain_srun) else { return Ok(()) };
         let file = env::current_dir()?
@@ -108,6 +109,15 @@ impl Submission {
         set(variable::OUTPUT_START, kept.map(|file| file.len().to_string()).as_deref().map(OsStr::new));
         Ok(())
     }
+}
+
+/// Before Slurm 23.11, srun does not inherit the job's `--cpus-per-task`, so a step of an exact size has one CPU a task.
+fn keeps_its_cpus(line: &CommandLine) -> bool {
+    const SLURM_23_11: u32 = 23 << 16 | 11 << 8;
+    let is_exact = line.0.iter().any(|word| word == "--exact" || word == "--exclusive");
+    let has_own =
+        line.value(&["--cpus-per-task", "-c"]).is_some() || env::var_os("SRUN_CPUS_PER_TASK").is_some();
+    SLURM_VERSION_NUMBER < SLURM_23_11 && is_exact && !has_own
 }
 
 fn refuse(why: &str) -> ! {

@@ -1,4 +1,4 @@
-//! Starts the recorder, replaces it once, and sees that it is gone at the end. Runs on the sampling thread.
+//! Carries out root's supervision: starts each recorder, and sees that it is gone at the end. Runs on the sampling thread.
 
 use crate::job::text;
 use crate::lab::{self, Tape};
@@ -7,23 +7,27 @@ use crate::{log, site_log};
 use memprofile_core::destination::Destination;
 use memprofile_core::faults::link::DESCRIPTOR;
 use memprofile_core::kernel::hierarchy::StepCgroups;
-use memprofile_core::kernel::process::{Stat, signal};
-use memprofile_core::records::{Conclusion, End};
+use memprofile_core::records::site_log::append;
+use memprofile_core::records::{Conclusion, End, json_line};
 use memprofile_core::sampler::{Host, Loss, Signal};
-use memprofile_core::settings::only_root_can_change;
+use memprofile_core::settings::{Oom, only_root_can_change};
 use memprofile_core::step_info::StepInfo;
+use memprofile_core::time::Time;
 use memprofile_core::track::sample::{Opening, Sample};
 use memprofile_core::units::{Bytes, Pid};
-use rustix::process::{self, Resource, Rlimit, kill_process_group, setrlimit};
+use memprofile_core::will::{Group, Will};
+use memprofile_lifecycle::supervision::{Effect, Event, Problem, Role};
+use memprofile_lifecycle::{Supervision, Timer};
+use rustix::process::{self, Resource, Rlimit, setrlimit};
 use rustix::thread::{sched_getaffinity, sched_setaffinity};
 use serde_json::Value;
 use slurm_spank::{SpankError, SpankHandle};
-use std::io::Read;
+use std::io::{Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::{UnixDatagram, UnixStream};
 use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::path::PathBuf;
+use std::process::{Child, ChildStdin, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, io};
 
@@ -45,10 +49,6 @@ const fn padded<const N: usize>(text: &str) -> [u8; N] {
 }
 
 const TIME_TO_DETACH: Duration = Duration::from_millis(20);
-const TIME_TO_DIE: Duration = Duration::from_millis(300);
-
-/// Deaths at its cap are not held against the recorder, up to so many.
-const MOST_DEATHS_AT_CAP: u32 = 3;
 
 pub struct Supervisor {
     program: PathBuf,
@@ -59,17 +59,17 @@ pub struct Supervisor {
     destination_pipe: Option<OwnedFd>,
     /// The first recorder's link to the opener.
     opener: Option<OwnedFd>,
-    /// The process that was started. The recorder is its child, and has its pid as the process group's.
-    started: Option<(Pid, u64)>,
-    has_started: bool,
-    deaths: u32,
-    deaths_at_cap: u32,
-    has_other_nodes: bool,
+    supervision: Supervision,
+    /// To a recorder that has just been started.
+    link: Option<UnixStream>,
+    /// What is left to do once the step is let go.
+    will: Will,
+    /// Its stdin.
+    reaper: Option<ChildStdin>,
     cgroup: Option<RecorderCgroup>,
-    /// For the recorder's work at the step's end.
-    deadline: Option<Instant>,
     problem: Option<String>,
-    heard: Vec<Signal>,
+    /// Those that the recorder could not tell the user of.
+    untold: Vec<Signal>,
     digits: Vec<u8>,
     should_panic: bool,
     tape: Option<Tape>,
@@ -96,28 +96,58 @@ impl Supervisor {
             requests: Some(requests),
             destination_pipe: Some(destination_pipe),
             opener,
-            started: None,
-            has_started: false,
-            deaths: 0,
-            deaths_at_cap: 0,
-            has_other_nodes: info.header.step_nodes > 1,
+            supervision: Supervision::new(info),
+            link: None,
+            will: Will { lingers: info.after_kill == Oom::Retry, ..Will::default() },
+            reaper: None,
             cgroup: None,
-            deadline: None,
             problem: None,
-            heard: Vec::new(),
+            untold: Vec::new(),
             digits: Vec::new(),
             should_panic: lab::fault(spank).as_deref() == Some("thread"),
             tape: Tape::if_asked_for(spank),
         })
     }
 
-    fn spawn(&mut self, role: &str) -> io::Result<UnixStream> {
+    fn decide(&mut self, event: Event) {
+        for effect in self.supervision.handle(Time::now(), event) {
+            match effect {
+                Effect::Start(role) => match self.spawn(role) {
+                    Ok(link) => self.link = Some(link),
+                    Err(error) => self.fail(format!("cannot start the recorder: {error}")),
+                },
+                Effect::GiveUp(problem) => {
+                    let (program, version) = (self.program.display(), memprofile_core::VERSION);
+                    self.give_up(match problem {
+                        Problem::OtherVersion => {
+                            format!("the recorder {program} is not of the plugin's release, {version}")
+                        }
+                        Problem::DiedTwice => {
+                            format!("the recorder {program} died twice, or is not memprofile {version}")
+                        }
+                    });
+                }
+                Effect::CallReaper => {
+                    if let Err(error) = self.call_reaper() {
+                        log::to_slurmd(&format!("cannot start the reaper: {error}"));
+                    }
+                }
+                Effect::Release { lingers } => self.will.lingers = lingers,
+            }
+        }
+    }
+
+    fn spawn(&mut self, role: Role) -> io::Result<UnixStream> {
         let program = only_root_can_change(&self.program).map_err(io::Error::other)?;
         let (ours, theirs) = UnixStream::pair()?;
-        let requests = self.requests.as_ref().ok_or(io::ErrorKind::NotFound)?.try_clone()?;
+        let requests = self.requests.as_ref().map_or_else(UnixDatagram::unbound, UnixDatagram::try_clone)?;
         let mut command = Command::new(program);
         command.args(["record", "--plugin-version", memprofile_core::VERSION]).args(&self.identity);
-        command.args(["--role", role]);
+        command.arg("--role").arg(match role {
+            Role::First => "first",
+            Role::Replacement => "replacement",
+            Role::Closer => "closer",
+        });
         self.confine(&mut command)?;
         if let Some(opener) = self.opener.take() {
             pass_opener(&mut command, opener);
@@ -130,8 +160,8 @@ impl Supervisor {
         command.envs(env::var_os("SLURM_CONF").map(|conf| ("SLURM_CONF", conf)));
         command.current_dir("/").stdin(OwnedFd::from(theirs)).stdout(OwnedFd::from(requests));
         let starter = command.spawn()?;
-        let pid = Pid(starter.id() as i32);
-        self.started = Some((pid, Stat::read(pid).map_or(0, |stat| stat.start_ticks)));
+        self.will.recorder = Some(Group::of(Pid(starter.id() as i32)));
+        self.tell_the_reaper();
         reap(starter);
         Ok(ours)
     }
@@ -154,88 +184,71 @@ impl Supervisor {
         Ok(())
     }
 
-    fn signal(&self, number: process::Signal) {
-        let Some((pid, start_ticks)) = self.started else { return };
-        signal(pid, start_ticks, number);
-        // While the group has a member, its id cannot become a new process's.
-        if Stat::read(pid).is_none_or(|stat| stat.start_ticks == start_ticks) {
-            process::Pid::from_raw(pid.0).map(|group| kill_process_group(group, number));
-        }
+    fn signal(&self, signal: process::Signal) {
+        self.will.recorder.iter().for_each(|recorder| recorder.signal(signal));
     }
 
-    /// Leaves the recorder to a small process of root's, which ends it in time and removes its cgroup.
-    fn leave_to_reaper(&mut self, link: UnixStream) -> io::Result<()> {
-        let (group, _) = self.started.ok_or(io::ErrorKind::NotFound)?;
+    fn call_reaper(&mut self) -> io::Result<()> {
         let mut command = Command::new(only_root_can_change(&self.program).map_err(io::Error::other)?);
-        command.args(["reap", "--group", &group.to_string()]).env_clear().current_dir("/");
-        command.stdin(OwnedFd::from(link)).stdout(Stdio::null()).stderr(Stdio::piped());
+        command.arg("reap").env_clear().current_dir("/");
+        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped());
         if let Some(cgroup) = &self.cgroup {
             cgroup.leave_the_job();
             let exits = cgroup.exits()?;
             let leave =
                 move || Ok(exits.iter().try_for_each(|exit| rustix::io::write(exit, b"0").map(drop))?);
             // SAFETY: it makes only system calls, which are allowed after a fork.
-            unsafe { command.arg("--cgroup").arg(cgroup.path()).pre_exec(leave) };
+            unsafe { command.pre_exec(leave) };
         }
+        let mut reaper = command.spawn()?;
+        self.reaper = reaper.stdin.take();
+        self.tell_the_reaper();
         // It closes its stderr once it is no descendant of ours any more, which Slurm would kill with the step.
         let mut complaint = String::new();
-        command.spawn()?.stderr.take().ok_or(io::ErrorKind::NotFound)?.read_to_string(&mut complaint)?;
+        reaper.stderr.take().ok_or(io::ErrorKind::NotFound)?.read_to_string(&mut complaint)?;
         if !complaint.is_empty() {
+            self.reaper = None;
             return Err(io::Error::other(complaint));
         }
-        self.started = None;
-        self.cgroup = None;
         Ok(())
     }
 
-    fn end_recorder(&mut self, is_done: bool) -> io::Result<()> {
-        let deadline = self.deadline.into_iter().fold(Instant::now(), Instant::max) + TIME_TO_DIE;
-        self.cgroup.iter().filter(|_| !is_done).for_each(RecorderCgroup::evacuate);
-        self.signal(process::Signal::KILL);
-        self.started = None;
-        self.requests = None;
-        self.cgroup.take().map_or(Ok(()), |cgroup| cgroup.remove(deadline))
+    /// A reaper that cannot be told leaves the work to this thread.
+    fn tell_the_reaper(&mut self) {
+        self.reaper.take_if(|reaper| reaper.write_all(&json_line(&self.will)).is_err());
     }
 
-    fn clean_up_and_log(&mut self, info: &StepInfo, end: Option<&End>, is_done: bool) {
-        let step = format!("step {}.{}", info.header.job, info.header.step);
-        if let Err(error) = self.end_recorder(is_done) {
+    /// The log comes first, as on a busy node this thread may not get much further.
+    fn carry_out_the_will(&mut self, step: &str) {
+        let deadline = Instant::now() + Timer::CleanUp.length();
+        if let Some(((_, line), told)) = self.will.log.as_mut().zip(Conclusion::from_digits(&self.digits)) {
+            line.conclude(told);
+        }
+        self.tell_the_reaper();
+        let has_reaper = self.reaper.take().is_some();
+        if let Some((path, line)) = self.will.log.as_ref().filter(|_| !has_reaper)
+            && let Err(error) = append(path, line)
+        {
+            log::to_slurmd(&format!("cannot log {step} to {}: {error}", path.display()));
+        }
+        self.requests = None;
+        if !(has_reaper && self.will.lingers) {
+            self.cgroup.iter().filter(|_| !self.supervision.is_done()).for_each(RecorderCgroup::evacuate);
+            self.signal(process::Signal::KILL);
+        }
+        if let Some(Err(error)) = self.cgroup.take().filter(|_| !has_reaper).map(|it| it.remove(deadline)) {
             log::to_slurmd(&format!("cannot remove the recorder's cgroup of {step}: {error}"));
         }
-        for (signal, what) in
-            [(Signal::FilesFailed, "write its files"), (Signal::SlurmFailed, "set the job's comment")]
-        {
-            if self.heard.contains(&signal) {
-                log::to_slurmd(&format!("the recorder of {step} could not {what}"));
-            }
-        }
-        let Some(end) = end else {
-            return log::problem(format!("sampling of {step} failed: {}", log::last_panic()));
-        };
-        if !self.has_started {
-            return;
-        }
-        let append = |path: &Path| {
-            site_log::append(path, info, &self.names, end, Conclusion::from_digits(&self.digits))
-                .map_err(|error| format!("{}: {error}", path.display()))
-        };
-        if let Some(Err(why)) = info.settings.log.as_deref().map(append) {
-            log::to_slurmd(&format!("cannot log {step} to {why}"));
-        }
-        match &self.problem {
-            Some(why) if info.is_first_node => log::problem(format!("{step} has no full report: {why}")),
-            Some(why) => log::to_slurmd(&format!("{step} has no full report: {why}")),
-            // What held the recorder up may well be the user's stderr.
-            None if !is_done => log::to_slurmd(&format!("the recorder of {step} did not finish in time")),
-            None => {}
-        }
     }
 
-    fn give_up(&mut self, why: String) -> Option<UnixStream> {
+    fn give_up(&mut self, why: String) {
         self.problem.get_or_insert(why);
-        self.started = None;
         self.requests = None;
-        None
+    }
+
+    fn fail(&mut self, why: String) {
+        self.give_up(why);
+        self.decide(Event::CannotStart);
     }
 }
 
@@ -261,32 +274,20 @@ fn pass_opener(command: &mut Command, opener: OwnedFd) {
 impl Host for Supervisor {
     fn recorder(&mut self, loss: Loss, cgroups: Option<&StepCgroups>) -> Option<UnixStream> {
         self.signal(process::Signal::KILL);
-        self.has_started = true;
-        let met_its_cap = self.cgroup.as_mut().is_some_and(RecorderCgroup::has_met_its_cap);
+        self.will.recorder = None;
+        let has_met_its_cap = self.cgroup.as_mut().is_some_and(RecorderCgroup::has_met_its_cap);
         match loss {
             Loss::NotStarted => match cgroups.map(RecorderCgroup::make).transpose() {
-                Ok(cgroup) => self.cgroup = cgroup,
-                Err(error) => return self.give_up(format!("cannot make the recorder's cgroup: {error}")),
+                Ok(cgroup) => {
+                    self.will.cgroup = cgroup.as_ref().map(|cgroup| cgroup.path().to_owned());
+                    self.cgroup = cgroup;
+                    self.decide(Event::Began);
+                }
+                Err(error) => self.fail(format!("cannot make the recorder's cgroup: {error}")),
             },
-            Loss::Died if met_its_cap && self.deaths_at_cap < MOST_DEATHS_AT_CAP => self.deaths_at_cap += 1,
-            Loss::Died => self.deaths += 1,
+            Loss::Died => self.decide(Event::RecorderDied { has_met_its_cap }),
         }
-        let (program, version) = (self.program.display(), memprofile_core::VERSION);
-        let died_twice = format!("the recorder {program} died twice, or is not memprofile {version}");
-        let role = match (loss, self.deaths) {
-            _ if self.heard.contains(&Signal::OtherVersion) => {
-                return self
-                    .give_up(format!("the recorder {program} is not of the plugin's release, {version}"));
-            }
-            (Loss::NotStarted, _) => "first",
-            (_, 0 | 1) => "replacement",
-            // The other nodes must learn that this one will never finish.
-            (_, 2) if self.has_other_nodes => "closer",
-            _ => return self.give_up(died_twice),
-        };
-        self.problem = (role == "closer").then_some(died_twice);
-        self.spawn(role)
-            .map_or_else(|error| self.give_up(format!("cannot start the recorder: {error}")), Some)
+        self.link.take()
     }
 
     fn sampled(&mut self, opening: &Opening, sample: &Sample, _: Option<Bytes>) {
@@ -318,29 +319,52 @@ impl Host for Supervisor {
     }
 
     /// The user may have stopped it.
-    fn rouse_recorder(&mut self, deadline: Instant) {
-        self.deadline = Some(deadline);
+    fn rouse_recorder(&mut self) {
         self.signal(process::Signal::CONT);
     }
 
     fn heard(&mut self, signal: Signal) {
         match signal {
             Signal::Digit(digit) if self.digits.len() < Conclusion::DIGITS => self.digits.push(digit),
-            Signal::Digit(_) => {}
-            _ if self.heard.contains(&signal) => {}
-            _ => self.heard.push(signal),
+            Signal::FilesFailed | Signal::SlurmFailed if !self.untold.contains(&signal) => {
+                self.untold.push(signal)
+            }
+            _ => self.decide(Event::Heard(signal)),
         }
     }
 
-    fn finish(&mut self, info: &StepInfo, end: Option<&End>, link: Option<UnixStream>) {
-        // On a busy node, the step's time can be up before the recorder has even begun its retry.
-        let is_late = end.is_some() && link.is_some() && !self.heard.contains(&Signal::Done);
-        let lingers = info.retries() && (is_late || self.heard.contains(&Signal::Lingers));
-        let is_done = lingers || self.heard.contains(&Signal::Done);
-        if let Some(Err(error)) = link.filter(|_| lingers).map(|link| self.leave_to_reaper(link)) {
-            log::to_slurmd(&format!("cannot let the retry of job {} go on: {error}", info.header.job));
+    fn ended(&mut self, at: Time, info: &StepInfo, end: &End) -> Option<UnixStream> {
+        self.will.log = info.settings.log.clone().map(|path| (path, site_log::line(info, &self.names, end)));
+        self.decide(Event::Ended(at));
+        self.link.take()
+    }
+
+    fn next_timeout(&mut self) -> Option<Time> {
+        self.decide(Event::Timeout);
+        self.supervision.next_timeout()
+    }
+
+    fn patience(&self) -> Duration {
+        self.supervision.patience()
+    }
+
+    fn finish(&mut self, info: &StepInfo, has_failed: bool) {
+        let step = format!("step {}.{}", info.header.job, info.header.step);
+        let is_late = self.will.recorder.is_some() && !self.supervision.is_done();
+        self.carry_out_the_will(&step);
+        for signal in &self.untold {
+            let what =
+                if *signal == Signal::FilesFailed { "write its files" } else { "set the job's comment" };
+            log::to_slurmd(&format!("the recorder of {step} could not {what}"));
         }
-        self.clean_up_and_log(info, end, is_done);
+        match &self.problem {
+            _ if has_failed => log::problem(format!("sampling of {step} failed: {}", log::last_panic())),
+            Some(why) if info.is_first_node => log::problem(format!("{step} has no full report: {why}")),
+            Some(why) => log::to_slurmd(&format!("{step} has no full report: {why}")),
+            // What held the recorder up may well be the user's stderr.
+            None if is_late => log::to_slurmd(&format!("the recorder of {step} did not finish in time")),
+            None => {}
+        }
         log::tell_the_user();
     }
 }

@@ -47,6 +47,12 @@ stored! {
         pub cpus_per_task: u32,
         /// On each node. Null unless the job has `--cpus-per-task`, which its sruns inherit.
         pub tasks: Option<u32>,
+        /// On all nodes together, where the job states them.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub job_tasks: Option<u32>,
+        /// Whether this step would keep its number of CPUs if the job's `--cpus-per-task` rose.
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        pub are_cpus_fixed: bool,
         /// All that it may run in.
         pub partitions: Vec<String>,
         /// Whether the script gives this step a fixed size with srun's own option.

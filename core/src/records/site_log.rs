@@ -1,8 +1,13 @@
 //! One line of the `log=FILE` that root keeps: a step on a node.
 
+use super::{Conclusion, json_line};
 use super::{EndReason, Kind};
 use crate::units::{Bytes, StepId};
 use serde::{Deserialize, Serialize};
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::Path;
 
 /// The sizes, counts, ids and times are root's own. The names come from the job's environment.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -45,4 +50,27 @@ pub struct LogLine {
 
 fn known_kind<'a, D: serde::Deserializer<'a>>(deserializer: D) -> Result<Option<Kind>, D::Error> {
     Ok(Option::<String>::deserialize(deserializer)?.and_then(|word| word.parse().ok()))
+}
+
+impl LogLine {
+    pub fn conclude(&mut self, told: Conclusion) {
+        self.end_reason = Some(told.end_reason);
+        self.cause = told.cause;
+        self.input_bytes = told.input;
+        self.suggested_bytes = told.suggestion;
+    }
+}
+
+/// The file is opened for each line, so that rotation needs no signal.
+pub fn append(path: &Path, line: &LogLine) -> io::Result<()> {
+    let mut file = File::options()
+        .append(true)
+        .create(true)
+        .mode(0o600)
+        .custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK)
+        .open(path)?;
+    if !file.metadata().is_ok_and(|about| about.is_file() && about.nlink() == 1) {
+        return Err(io::Error::other("it is not a regular file with one name"));
+    }
+    file.write_all(&json_line(line))
 }

@@ -103,6 +103,9 @@ stored! {
         pub option: Option<String>,
         /// Why there is no attempt with more memory.
         pub reason: Option<String>,
+        /// Whether Slurm never answered, so that it may have done more than this says.
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        pub is_in_doubt: bool,
     }
 }
 

@@ -8,10 +8,11 @@ use super::step::Step;
 use super::thread::Sampler;
 use crate::records::Usage;
 use crate::step_info::StepInfo;
+use crate::time::Time;
 use crate::units::Pid;
 use std::io;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// `LaunchParameters=slurmstepd_memlock_all` locks a thread's whole stack.
 const STACK_BYTES: usize = 256 << 10;
@@ -60,10 +61,18 @@ impl Sampling {
         self.0.send(Command::Exit(wait_status));
     }
 
-    /// The recorder has `patience`, and the thread `grace` more to clean up. Returns whether it did.
+    /// The recorder has `patience`, or more if the host holds the step, and the thread `grace` more to clean up.
+    /// Returns whether it did.
     pub fn finish(&self, usage: Option<Usage>, patience: Duration, grace: Duration) -> bool {
-        self.0.send(Command::Finish { deadline: Instant::now() + patience, usage });
-        self.0.wait_for(Stage::Finished, patience + grace)
+        let at = Time::now();
+        self.0.send(Command::Finish { at, deadline: at + patience, usage });
+        let left = || at + patience.max(self.0.patience()) + grace - Time::now();
+        while !self.0.wait_for(Stage::Finished, left()) {
+            if left().is_zero() {
+                return false;
+            }
+        }
+        true
     }
 }
 

@@ -4,17 +4,19 @@
 //! So only plain data passes, and the thread is woken through a descriptor that was made beforehand.
 
 use crate::records::Usage;
+use crate::time::Time;
 use crate::units::Pid;
 use rustix::event::{EventfdFlags, eventfd};
 use std::io;
 use std::os::fd::OwnedFd;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 pub enum Command {
     Task(Pid, u32),
     Exit(i32),
-    Finish { deadline: Instant, usage: Option<Usage> },
+    Finish { at: Time, deadline: Time, usage: Option<Usage> },
 }
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -28,12 +30,23 @@ pub struct Mailbox {
     state: Mutex<(Stage, Vec<Command>)>,
     changed: Condvar,
     pub wake: OwnedFd,
+    patience_millis: AtomicU64,
 }
 
 impl Mailbox {
     pub fn new() -> io::Result<Self> {
         let wake = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
-        Ok(Self { state: Mutex::new((Stage::Waiting, Vec::new())), changed: Condvar::new(), wake })
+        let state = Mutex::new((Stage::Waiting, Vec::new()));
+        Ok(Self { state, changed: Condvar::new(), wake, patience_millis: AtomicU64::new(0) })
+    }
+
+    /// It is set ahead of the end, as the thread may then get no turn on a busy node.
+    pub fn set_patience(&self, patience: Duration) {
+        self.patience_millis.store(patience.as_millis() as u64, Ordering::Relaxed);
+    }
+
+    pub fn patience(&self) -> Duration {
+        Duration::from_millis(self.patience_millis.load(Ordering::Relaxed))
     }
 
     pub fn send(&self, command: Command) {

@@ -29,7 +29,7 @@ impl Outbox {
     pub fn push(&mut self, message: Message) {
         let is_same_kind = |other: &Message| discriminant(other) == discriminant(&message);
         match &message {
-            Message::Start(_) | Message::Destination(_) | Message::Kill(_) | Message::End(_) => {
+            Message::Start(_) | Message::Destination(_) | Message::Kill(_) | Message::End { .. } => {
                 self.kept.push(message.clone())
             }
             Message::Peak(_) | Message::FinalPeak(_) | Message::Totals(_) | Message::Limits(_) => {

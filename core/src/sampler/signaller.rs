@@ -28,6 +28,7 @@ pub struct Signaller {
     pinned: Vec<(Pid, OwnedFd)>,
     /// When the pinned ones had their SIGTERM. What starts later is their cleaning up.
     terminated_ticks: Option<u64>,
+    has_warned: bool,
     pub has_terminated: bool,
     pub has_aborted: bool,
 }
@@ -43,6 +44,10 @@ impl Signaller {
             warning,
             ..Self::default()
         }
+    }
+
+    pub fn has_signalled(&self) -> bool {
+        self.terminated_ticks.is_some() || self.has_warned
     }
 
     /// After each census.
@@ -98,6 +103,7 @@ impl Signaller {
     /// As with Slurm's `--signal`, a script's children do not get it, and a task's do.
     fn warn(&mut self, source: &Source) {
         let Some(signal) = self.warning.take() else { return };
+        self.has_warned = true;
         send(source, signal, |pid, _| !self.is_script || Some(pid) == self.first_task);
     }
 

@@ -8,6 +8,7 @@ use super::source::Source;
 use super::step::Step;
 use crate::records::{End, Usage};
 use crate::step_info::StepInfo;
+use crate::time::Time;
 use crate::track::{Message, Signal};
 use crate::units::Pid;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -16,7 +17,7 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 pub struct Sampler<H> {
     mailbox: Arc<Mailbox>,
@@ -27,7 +28,6 @@ pub struct Sampler<H> {
     step: Option<Box<Step>>,
     outbox: Outbox,
     link: Option<UnixStream>,
-    is_done: bool,
     end: End,
 }
 
@@ -49,15 +49,14 @@ impl<H: Host> Sampler<H> {
             step: None,
             outbox: Outbox::default(),
             link: None,
-            is_done: false,
             end: End::default(),
         }
     }
 
     pub fn run(&mut self) {
         let has_ended = catch_unwind(AssertUnwindSafe(|| self.sample_until_the_end())).is_ok();
-        let end = Some(&self.end).filter(|_| has_ended);
-        let _ = catch_unwind(AssertUnwindSafe(|| self.host.finish(&self.info, end, self.link.take())));
+        let _ = catch_unwind(AssertUnwindSafe(|| self.host.finish(&self.info, !has_ended)));
+        self.link = None;
         self.mailbox.reach(Stage::Finished);
     }
 
@@ -72,7 +71,7 @@ impl<H: Host> Sampler<H> {
                     match command {
                         Command::Task(pid, task) => self.add_task(pid, task),
                         Command::Exit(status) => self.note_exit(status),
-                        Command::Finish { deadline, usage } => return self.finish(deadline, usage),
+                        Command::Finish { at, deadline, usage } => return self.finish(at, deadline, usage),
                     }
                 }
             }
@@ -80,6 +79,7 @@ impl<H: Host> Sampler<H> {
                 self.listen(true);
             }
             self.sample_if_due(ready.log);
+            self.hold_if_cut_short();
             if self.outbox.is_due() && self.step.as_mut().is_some_and(|step| step.has_room()) {
                 self.send();
             }
@@ -93,6 +93,18 @@ impl<H: Host> Sampler<H> {
             self.outbox.push(Message::Fresh(Box::new(step.tracker.totals())));
         }
         self.host.sampled(&step.opening, &sample, step.room);
+    }
+
+    /// A step that we have signalled may exit 0 before the recorder has heard why.
+    fn hold_if_cut_short(&mut self) {
+        if self
+            .step
+            .as_ref()
+            .is_some_and(|step| step.signaller.has_signalled() || step.tracker.kill_count() > Some(0))
+        {
+            self.host.heard(Signal::Hold);
+        }
+        self.mailbox.set_patience(self.host.patience());
     }
 
     fn add_task(&mut self, pid: Pid, task: u32) {
@@ -128,9 +140,9 @@ impl<H: Host> Sampler<H> {
         }
     }
 
-    fn finish(&mut self, deadline: Instant, usage: Option<Usage>) {
+    fn finish(&mut self, at: Time, deadline: Time, usage: Option<Usage>) {
         self.forward_destination();
-        self.host.rouse_recorder(deadline);
+        self.host.rouse_recorder();
         let Some(step) = &mut self.step else { return };
         for sample in step.finish(&mut self.outbox) {
             self.host.sampled(&step.opening, &sample, None);
@@ -139,12 +151,19 @@ impl<H: Host> Sampler<H> {
         self.end.usage = usage.or(Some(step.tracker.usage()));
         self.end.aborted = step.signaller.has_aborted;
         self.end.terminated = step.signaller.has_terminated;
-        self.outbox.push(Message::End(Box::new(self.end.clone())));
-        while self.link.is_some() && !self.is_done && Instant::now() < deadline {
+        self.outbox.push(Message::End { end: Box::new(self.end.clone()), deadline });
+        self.hold_if_cut_short();
+        if let Some(link) = self.host.ended(at, &self.info, &self.end) {
+            self.begin_anew(Some(link));
+        }
+        while self.link.is_some()
+            && let Some(timeout) = self.host.next_timeout()
+        {
             self.send();
-            if self.wait(Some(deadline.saturating_duration_since(Instant::now())), false).link {
+            if self.wait(Some(timeout - Time::now()), false).link {
                 self.listen(false);
             }
+            self.mailbox.set_patience(self.host.patience());
         }
     }
 
@@ -166,7 +185,6 @@ impl<H: Host> Sampler<H> {
         for signal in &signals {
             self.host.heard(*signal);
         }
-        self.is_done |= !is_sampling && signals.contains(&Signal::Done);
         let Some(step) = self.step.as_mut().filter(|_| is_sampling) else { return };
         for signal in signals {
             match signal {
@@ -177,8 +195,13 @@ impl<H: Host> Sampler<H> {
     }
 
     fn replace_recorder(&mut self) {
+        let link = self.host.recorder(Loss::Died, self.step.as_ref().and_then(|step| step.source.cgroups()));
+        self.begin_anew(link);
+    }
+
+    fn begin_anew(&mut self, link: Option<UnixStream>) {
         let Some(step) = &mut self.step else { return };
-        self.link = self.host.recorder(Loss::Died, step.source.cgroups());
+        self.link = link;
         self.outbox.rewind();
         self.outbox.extend(step.tracker.introductions());
     }

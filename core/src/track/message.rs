@@ -3,8 +3,10 @@
 use crate::destination::Destination;
 use crate::records::{End, LimitChange, OomEvent, PeakDetail, Process, Row, Spike, Totals, Warning};
 use crate::step_info::StepInfo;
+use crate::time::Time;
 use crate::units::{Bytes, Pid};
 use serde::{Deserialize, Serialize};
+use std::time::Duration;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Message {
@@ -34,7 +36,11 @@ pub enum Message {
     Totals(Box<Totals>),
     /// Answers [`Signal::SampleNow`].
     Fresh(Box<Totals>),
-    End(Box<End>),
+    /// Root lets the step go at the deadline, unless it holds it for a retry.
+    End {
+        end: Box<End>,
+        deadline: Time,
+    },
 }
 
 /// A process has grown enough for its stack to be worth a look.
@@ -56,6 +62,9 @@ pub enum Signal {
     Terminate,
     Kill,
     Done,
+    /// The attempt may be ending for a retry, so the step is to wait for `Done` for up to `LongestHold`.
+    Hold,
+    LongestHold(Duration),
     /// It goes on with a retry after the step's end.
     Lingers,
     /// Problems that it could not tell the user of.
@@ -67,6 +76,13 @@ pub enum Signal {
 }
 
 impl Signal {
+    const HOLD_STEP_SECONDS: u64 = 5;
+
+    /// The longest hold up to this length that a byte can tell.
+    pub fn whole_hold(length: Duration) -> Duration {
+        Duration::from_secs((length.as_secs() / Self::HOLD_STEP_SECONDS).min(63) * Self::HOLD_STEP_SECONDS)
+    }
+
     pub fn to_byte(self) -> u8 {
         match self {
             Self::SampleNow => b'S',
@@ -74,6 +90,8 @@ impl Signal {
             Self::Terminate => b'T',
             Self::Kill => b'K',
             Self::Done => b'D',
+            Self::Hold => b'H',
+            Self::LongestHold(length) => (Self::whole_hold(length).as_secs() / Self::HOLD_STEP_SECONDS) as u8,
             Self::Lingers => b'L',
             Self::FilesFailed => b'F',
             Self::SlurmFailed => b'C',
@@ -83,18 +101,19 @@ impl Signal {
     }
 
     pub fn from_byte(byte: u8) -> Option<Self> {
-        let digit = Self::Digit(byte & 127);
         let all = [
             Self::SampleNow,
             Self::Warn,
             Self::Terminate,
             Self::Kill,
             Self::Done,
+            Self::Hold,
+            Self::LongestHold(Duration::from_secs(u64::from(byte) * Self::HOLD_STEP_SECONDS)),
             Self::Lingers,
             Self::FilesFailed,
             Self::SlurmFailed,
             Self::OtherVersion,
-            digit,
+            Self::Digit(byte & 127),
         ];
         all.into_iter().find(|signal| signal.to_byte() == byte)
     }

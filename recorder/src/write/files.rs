@@ -15,7 +15,7 @@ const MOST_COPIES: u32 = 100;
 const MOST_KEPT_FOR_RETRY: usize = 2 << 20;
 
 pub struct Files {
-    destination: Destination,
+    pub destination: Destination,
     header: Header,
     open: Option<Open>,
     /// Until they are released, nothing is written.
@@ -74,6 +74,7 @@ impl Files {
     pub fn remove_all(&mut self) {
         if let Some(open) = self.open.take() {
             open.folder.remove();
+            let _ = std::fs::remove_dir(&self.destination.job_folder);
         }
     }
 
@@ -99,15 +100,21 @@ impl Files {
         Some((fold, length as usize))
     }
 
+    /// For the next write.
+    pub fn keep(&mut self, lines: Vec<u8>) {
+        match &mut self.held {
+            Some(held) => held.lines.extend(lines),
+            None if self.unwritten.len() < MOST_KEPT_FOR_RETRY => self.unwritten.extend(lines),
+            None => {}
+        }
+    }
+
     /// In one write. What fails is tried again with the next batch.
     pub fn append(&mut self, batch: Batch, should_sync: bool) -> io::Result<()> {
+        self.keep(batch.lines);
         if let Some(held) = &mut self.held {
-            held.lines.extend(batch.lines);
             held.provisional = batch.provisional;
             return if held.is_full() { self.release() } else { Ok(()) };
-        }
-        if self.unwritten.len() < MOST_KEPT_FOR_RETRY {
-            self.unwritten.extend(batch.lines);
         }
         let timeline = self.take_timeline()?;
         let written = self.write(&timeline, &batch.provisional, should_sync);

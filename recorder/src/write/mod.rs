@@ -1,5 +1,6 @@
 //! The step's files: what goes into them, and how they get onto a filesystem that may fail or hang.
 
+pub mod desk;
 pub mod files;
 pub mod folder;
 pub mod held;

@@ -97,7 +97,7 @@ pub fn report(summaries: Vec<NodeSummary>, rows: RowSource) -> JobReport {
     diagnosed(JobReport::new(summaries, rows))
 }
 
-pub(crate) fn diagnosed(mut job: JobReport) -> JobReport {
+pub fn diagnosed(mut job: JobReport) -> JobReport {
     let mut needs = Vec::new();
     let rulings: Vec<Ruling> = RULES.iter().filter_map(|rule| rule(&job)).collect();
     let kinds: Vec<Kind> =

@@ -4,9 +4,9 @@ mod script;
 mod submission;
 
 use crate::advice::Suggestion;
-use crate::store::as_ranges;
 use crate::summary::JobReport;
 use memprofile_core::text::shell_word;
+use memprofile_slurm::job_id::as_ranges;
 use script::Script;
 use std::path::PathBuf;
 use submission::Submission;

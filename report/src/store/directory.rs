@@ -1,7 +1,7 @@
 //! The job folders in a directory, and which job each is for. It goes by their names, and opens none.
 
-use super::job_id::JobId;
 use memprofile_core::records::layout;
+use memprofile_slurm::job_id::JobId;
 use std::cell::OnceCell;
 use std::fs;
 use std::path::{Path, PathBuf};

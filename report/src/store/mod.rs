@@ -2,13 +2,11 @@
 
 mod directory;
 mod from_comment;
-pub mod job_id;
 mod load;
 mod siblings;
 
 pub use directory::{Directory, Folder, job_of};
 pub use from_comment::{NoAnswer, report as from_comment, site_of};
-pub use job_id::as_ranges;
 pub use load::{Target, load_all, load_job, load_job_as_of, open_regular, rows, rows_and_processes};
 pub use siblings::consult_siblings;
 

@@ -1,11 +1,11 @@
 //! The other elements of a job's array, which tell what every element reads and what this one will need.
 
 use super::directory::Directory;
-use super::job_id::{JobId, Member};
 use super::load_job;
 use crate::history;
 use crate::summary::{JobReport, shared_inputs};
 use memprofile_core::records::layout::job_folder_of;
+use memprofile_slurm::job_id::{JobId, Member};
 use std::path::Path;
 use std::time::Instant;
 

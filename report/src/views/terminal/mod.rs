@@ -12,11 +12,11 @@ use super::sections::{self, Room};
 use super::trend::Trend;
 use super::verdict::Verdict;
 use super::words::{job_and_name, pasteable};
-use crate::store::as_ranges;
 use crate::summary::{Change, Comparison, JobReport, Source};
 use look::Ink;
 use memprofile_core::records::layout;
 use memprofile_slurm::accounting;
+use memprofile_slurm::job_id::as_ranges;
 use screen::Screen;
 use std::path::Path;
 

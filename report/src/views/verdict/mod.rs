@@ -92,6 +92,7 @@ fn retry(job: &JobReport) -> Option<Fact> {
     };
     let reason = retry.reason.as_deref().unwrap_or_default();
     Some(match (&retry.option, &retry.submitted_as) {
+        _ if retry.is_in_doubt => Fact::new("Retry", format!("in doubt: {reason}")),
         (Some(option), Some(new)) => {
             Fact::new("Retry", format!("submitted again as job {new}, with {option}"))
         }

@@ -1,0 +1,129 @@
+//! What the lifecycle asks of the step's files and the job's folder. It lives on the disk's worker.
+
+use super::files::Files;
+use super::held;
+use crate::verdict;
+use memprofile_core::records::layout::{Entry, Marker, Part};
+use memprofile_core::time::Time;
+use memprofile_core::units::StepId;
+use memprofile_lifecycle::{Disk, Listing, Siblings, Verdict};
+use memprofile_report::summary::{JobReport, NodeSummary};
+use memprofile_report::views::terminal::{self, Look};
+use memprofile_report::{diagnosis, store};
+use std::collections::BTreeSet;
+use std::io;
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+pub struct Desk {
+    pub files: Files,
+    summary: NodeSummary,
+    is_saved: bool,
+    judged: Option<JobReport>,
+}
+
+impl Desk {
+    pub fn new(files: Files) -> Self {
+        Self { files, summary: NodeSummary::default(), is_saved: false, judged: None }
+    }
+
+    /// Writes nothing yet.
+    pub fn bring_up_to_date(&mut self, lines: Vec<u8>, summary: NodeSummary) {
+        self.is_saved &= summary == self.summary;
+        self.summary = summary;
+        self.files.keep(lines);
+    }
+
+    /// The timelines of one step, or of all, and those of them that have no summary.
+    fn parts(&self, step: Option<StepId>) -> (usize, BTreeSet<Part>, bool) {
+        let (mut timelines, mut summaries, mut has_report) = (BTreeSet::new(), BTreeSet::new(), false);
+        for (_, entry) in self.files.folder().iter().flat_map(|folder| folder.entries()) {
+            match entry {
+                Entry::Timeline(part) if step.is_none_or(|step| part.step == step) => {
+                    _ = timelines.insert(part)
+                }
+                Entry::Summary(part) => _ = summaries.insert(part),
+                Entry::Report => has_report = true,
+                _ => {}
+            }
+        }
+        (timelines.len(), &timelines - &summaries, has_report)
+    }
+
+    fn load(&self, until: Time) -> io::Result<(JobReport, Vec<JobReport>)> {
+        let destination = &self.files.destination;
+        let mut job = store::load_job_as_of(Path::new(&destination.job_folder), None, destination.attempt)
+            .map_err(io::Error::other)?;
+        let siblings = store::consult_siblings(&mut job, until.instant());
+        Ok((job, siblings))
+    }
+}
+
+impl Disk for Desk {
+    fn release(&mut self) -> io::Result<()> {
+        self.is_saved = false;
+        self.files.release()
+    }
+
+    fn held_timeline(&mut self) -> Option<Vec<u8>> {
+        Some(self.files.held()?.lines.clone())
+    }
+
+    fn save(&mut self) -> io::Result<()> {
+        if !self.is_saved {
+            let appended = self.files.append(Default::default(), false);
+            appended.and(self.files.put_summary(&self.summary))?;
+            self.is_saved = self.files.held().is_none();
+        }
+        Ok(())
+    }
+
+    fn win(&mut self, marker: Marker) -> io::Result<bool> {
+        self.files.folder().ok_or(io::ErrorKind::NotFound)?.win(marker)
+    }
+
+    fn has(&mut self, marker: Marker) -> bool {
+        self.files.folder().is_some_and(|folder| folder.has(marker))
+    }
+
+    fn list(&mut self, step: Option<StepId>) -> Listing {
+        let (timelines, unfinished, has_report) = self.parts(step);
+        Listing { timelines, unfinished: unfinished.iter().map(|part| part.step).collect(), has_report }
+    }
+
+    fn silences(&mut self) -> Vec<Duration> {
+        let Some((folder, own)) = self.files.folder().zip(self.files.part()) else { return Vec::new() };
+        // Opening makes NFS ask the server, whose clock then stands behind both times.
+        let written =
+            |part: &Part| folder.reopen(&part.timeline()).and_then(|file| file.metadata()?.modified()).ok();
+        let now = written(own).unwrap_or_else(SystemTime::now);
+        let others = self.parts(Some(own.step)).1.into_iter().filter(|part| part != own);
+        others.filter_map(|part| Some(now.duration_since(written(&part)?).unwrap_or_default())).collect()
+    }
+
+    fn judge(&mut self, until: Time) -> io::Result<Verdict> {
+        let job = match self.files.held() {
+            Some(held) => {
+                let of_steps = held.of_steps.iter().filter_map(|timeline| held::summary_of(timeline));
+                diagnosis::report(of_steps.chain([self.summary.clone()]).collect(), &|_| None)
+            }
+            None => self.load(until)?.0,
+        };
+        Ok(verdict::of(self.judged.insert(job), self.files.held().is_some()))
+    }
+
+    fn publish(&mut self) -> io::Result<()> {
+        self.files
+            .put_report(&terminal::job(self.judged.as_ref().ok_or(io::ErrorKind::NotFound)?, Look::PLAIN))
+    }
+
+    fn discard(&mut self) -> io::Result<()> {
+        self.files.remove_all();
+        Ok(())
+    }
+
+    fn siblings(&mut self, until: Time) -> io::Result<Siblings> {
+        let (job, others) = self.load(until)?;
+        Ok(verdict::siblings(&job, &others))
+    }
+}
