@@ -14,6 +14,7 @@ pub mod reader;
 mod row;
 pub mod site_log;
 mod totals;
+mod tree;
 
 pub use code::*;
 pub use conclusion::*;
@@ -23,6 +24,7 @@ pub use gpu::*;
 pub use header::*;
 pub use row::*;
 pub use totals::*;
+pub use tree::*;
 
 use serde::{Deserialize, Serialize};
 

@@ -1,4 +1,4 @@
-use super::{Kinds, Limits, Site, Workers};
+use super::{Kinds, Limits, ProcessTree, Site, Workers};
 use crate::units::Bytes;
 use crate::{stored, words};
 
@@ -42,7 +42,11 @@ stored! {
         pub stalled_seconds: Option<f64>,
         /// Shared memory and files in tmpfs that the job's cgroup held on this node at the last sample.
         pub last_shared_bytes: Option<Bytes>,
+        /// The reader finds them in `trees`. Earlier releases recorded them instead.
         pub workers: Option<Workers>,
+        /// The processes at the latest high. Before that may come an earlier high, at which the memory was spread wider.
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        pub trees: Vec<ProcessTree>,
         pub processes_seen: u64,
         pub tasks: Vec<TaskPeak>,
     }

@@ -42,7 +42,7 @@ impl Departures {
         self.0.retain(|gone| t - gone.t <= SECONDS_TO_REMEMBER);
     }
 
-    pub fn all(&self) -> impl Iterator<Item = &Departed> {
+    pub fn all(&self) -> impl Iterator<Item = &Departed> + Clone {
         self.0.iter()
     }
 

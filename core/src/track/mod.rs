@@ -17,8 +17,8 @@ mod processes;
 pub mod sample;
 mod shared_counter;
 mod tracker;
+mod trees;
 mod warning;
-mod workers;
 
 pub use kills::SECONDS_TO_WAIT_FOR_NAMES;
 pub use message::{Growth, Message, Signal};

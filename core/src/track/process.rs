@@ -33,6 +33,8 @@ pub struct Tracked {
     pub has_departed: bool,
     pub max_rss: Bytes,
     pub size_when_alive: Bytes,
+    /// Its `own` and `inherited` at its last reading with any memory.
+    last_held: (Bytes, Bytes),
     peak: Bytes,
     announced_peak: Option<Bytes>,
     size_at_last_growth: Bytes,
@@ -65,6 +67,14 @@ impl Tracked {
     /// Anonymous and swapped memory that it needs, and that no other process is counted for.
     pub fn own(&self) -> Bytes {
         self.status.anon + self.status.swap - self.inherited - self.walk.lazily_freed
+    }
+
+    pub fn own_when_alive(&self) -> Bytes {
+        if self.has_departed { self.last_held.0 } else { self.own() }
+    }
+
+    pub fn inherited_when_alive(&self) -> Bytes {
+        if self.has_departed { self.last_held.1 } else { self.inherited }
     }
 
     /// The most that a fork can have got from it. Its watermark counts mapped files too, which a fork does not copy.
@@ -137,6 +147,7 @@ impl Tracked {
     pub fn news(&mut self, t: f64) -> impl Iterator<Item = Message> + use<> {
         let size = self.size();
         self.size_when_alive = size;
+        self.last_held = (self.own(), self.inherited);
         self.peak = self.peak.max(size);
         self.max_rss = self.max_rss.max(self.status.watermark);
         let is_news = self.announced_peak.is_none_or(|told| self.peak > told.times(1.25) + Bytes::mib(4));

@@ -6,12 +6,13 @@ use super::message::Message;
 use super::moment::{MOST_HOLDERS, Victim};
 use super::process::Tracked;
 use super::sample::{Census, Machine};
-use super::workers;
+use super::trees;
 use crate::kernel::process::Io;
-use crate::records::{Holder, Kinds, MOST_RESIZED, OomEvent, TaskPeak, Workers};
+use crate::records::{Holder, Kinds, MOST_RESIZED, OomEvent, ProcessTree, TaskPeak};
 use crate::units::{Bytes, Pid};
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 const MOST_TASKS: usize = 1024;
 
@@ -80,14 +81,19 @@ impl Processes {
         peaks.map(|(task, peak)| TaskPeak { task: *task, peak_bytes: *peak }).collect()
     }
 
-    /// `anon` is the step's anonymous and swapped memory, if all its processes are known as of the same moment.
-    pub fn workers(&self, anon: Option<Bytes>) -> Option<Workers> {
-        let seen = self.sums.kinds.anon_bytes + self.sums.kinds.swap_bytes.unwrap_or_default();
-        workers::find(&self.live, anon.unwrap_or_default() - seen)
-    }
-
-    pub fn have_outgrown(&self, pool: &Workers) -> bool {
-        workers::is_outgrown(pool, &self.live)
+    /// `kinds` are the step's. A victim may go before its memory does, so those that departed `at_kill` stay in the tree.
+    pub fn tree(&self, kinds: Kinds, has_read_all: bool, at_kill: &Range<f64>) -> ProcessTree {
+        let victims = self.departed.all().filter(|gone| at_kill.contains(&gone.t)).map(|gone| &gone.process);
+        let still_summed = |victim: &Tracked| self.live.get(&victim.pid).map_or(Bytes::ZERO, Tracked::own);
+        let of_victims: Bytes = victims.clone().map(|it| it.own_when_alive() - still_summed(it)).sum();
+        let anon = |kinds: Kinds| kinds.anon_bytes + kinds.swap_bytes.unwrap_or_default();
+        let unseen = anon(kinds) - anon(self.sums.kinds) - of_victims;
+        let survivors = self.live.values().filter(|it| !it.has_departed);
+        ProcessTree {
+            bytes: kinds.needed(),
+            unseen_bytes: if has_read_all { unseen } else { Bytes::ZERO },
+            processes: trees::nodes(survivors.chain(victims), &self.live),
+        }
     }
 
     /// For the next row.

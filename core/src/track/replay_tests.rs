@@ -188,30 +188,3 @@ fn lazily_freed_pages_are_not_in_the_peak() {
         assert_within(totals.before_lazy_free_bytes.unwrap(), 48..60);
     }
 }
-
-#[track_caller]
-fn assert_three_workers_copied(played: Replay) {
-    let workers = played.totals.workers.unwrap();
-    assert_eq!(workers.count, 3);
-    assert_within(workers.copied_bytes, 125..138);
-}
-
-#[test]
-fn workers_have_copied_their_parents_pages_although_they_are_starting_commands() {
-    for version in VERSIONS {
-        assert_three_workers_copied(replay(tape(version, "copies")));
-    }
-}
-
-#[test]
-fn copies_are_found_although_each_new_high_left_a_process_unread() {
-    for version in VERSIONS {
-        let (opening, mut samples) = tape(version, "copies");
-        let (first, _) = samples.iter().find_map(|sample| sample.census.born.first().copied()).unwrap();
-        // All have made their copies by then.
-        for sample in samples.iter_mut().take_while(|sample| sample.t < 8.0) {
-            sample.census.skipped.push(first);
-        }
-        assert_three_workers_copied(replay((opening, samples)));
-    }
-}

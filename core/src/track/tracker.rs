@@ -1,19 +1,18 @@
 //! One step on one node: each Sample becomes a row, and whatever else is news.
 
 use super::history::History;
-use super::kills::Kills;
+use super::kills::{Kills, SECONDS_TO_WAIT_FOR_NAMES};
 use super::levels::{Level, Levels};
 use super::message::Message;
 use super::moment::Moment;
 use super::pace::{Motion, Pace};
 use super::processes::Processes;
 use super::sample::{Opening, Sample};
+use super::trees::Highs;
 use super::warning;
-use super::workers;
-use crate::records::{
-    Header, Kinds, LimitChange, LimitHit, Limits, OomEvent, Row, Totals, Usage, Warning, Workers,
-};
+use crate::records::{Header, Kinds, LimitChange, LimitHit, Limits, OomEvent, Row, Totals, Usage, Warning};
 use crate::units::Bytes;
+use std::ops::Range;
 
 const MOST_EVENTS: u64 = 16;
 const WARN_FROM: f64 = 0.9;
@@ -35,10 +34,9 @@ pub struct Tracker {
     has_warned: bool,
     /// Until the job has had its signal.
     warning_share: Option<f64>,
-    /// What the step held when they were looked for, which is at each new high.
-    workers: (Bytes, Option<Workers>),
-    /// Their copies show only in a sample that has read every process, which the one at the high may not have.
-    owes_a_look_for_copies: bool,
+    highs: Highs,
+    /// When the victims of the latest kill depart.
+    time_of_kill: Range<f64>,
 }
 
 impl Tracker {
@@ -57,8 +55,8 @@ impl Tracker {
             told_peaks: Default::default(),
             has_warned: false,
             warning_share: opening.warning_share,
-            workers: Default::default(),
-            owes_a_look_for_copies: false,
+            highs: Highs::default(),
+            time_of_kill: Range::default(),
         }
     }
 
@@ -73,12 +71,14 @@ impl Tracker {
         let level = self.levels.measure(sample, self.limits, &self.processes.sums, &changes);
         let now = Moment { kinds: level.kinds, holders: self.processes.sums.holders.clone() };
 
+        let counted_before = self.kills.count;
         let mut kills = self.kills.update(t, &sample.kills, level.vanished, &self.processes);
-        let can_look_again = self.owes_a_look_for_copies
-            && sample.census.skipped.is_empty()
-            && now.total() > self.workers.0.times(0.99);
-        if now.total() > self.workers.0.times(1.01) || can_look_again {
-            self.look_for_workers(&now, sample);
+        if self.kills.count > counted_before {
+            self.time_of_kill = t..t + SECONDS_TO_WAIT_FOR_NAMES;
+        }
+        let has_read_all = sample.census.skipped.is_empty();
+        if self.highs.wants_a_tree(now.total(), has_read_all) {
+            self.highs.add(self.processes.tree(now.kinds, has_read_all, &self.time_of_kill), has_read_all);
         }
 
         self.add_unseen_growth(&mut kills, now.total() + changes.held_by_the_dead, level.vanished);
@@ -157,28 +157,11 @@ impl Tracker {
             max_rss_bytes: self.processes.max_rss,
             oom_kills: self.kills.count,
             limits: self.limits,
-            workers: self.workers.1.clone(),
+            trees: self.highs.trees(),
             processes_seen: self.processes.seen,
             tasks: self.processes.task_peaks(),
             ..self.levels.totals()
         }
-    }
-
-    fn look_for_workers(&mut self, now: &Moment, sample: &Sample) {
-        let anon = now.kinds.anon_bytes + now.kinds.swap_bytes.unwrap_or_default();
-        let has_read_all = sample.census.skipped.is_empty();
-        self.owes_a_look_for_copies = !has_read_all;
-        let mut found = self.processes.workers(has_read_all.then_some(anon));
-        if self.kills.count > Some(0) {
-            workers::count_the_victim(&mut found, self.workers.1.as_ref());
-        }
-        // At a kill, the last high may be read when some of the workers have gone already.
-        let still_holds = |known: &Workers| {
-            known.total_bytes > now.total().times(0.5) && !self.processes.have_outgrown(known)
-        };
-        let known = self.workers.1.take().filter(still_holds);
-        let size = |pool: &Option<Workers>| pool.as_ref().map(|pool| pool.total_bytes);
-        self.workers = (now.total(), if size(&known) > size(&found) { known } else { found });
     }
 
     /// Inferred victims went on growing after their last sample, by what they faulted in. That may count other jobs' huge

@@ -3,6 +3,7 @@
 use super::Overview;
 use super::curves::{self, Curve};
 use super::overlay::Layer;
+use super::workers::find_workers;
 use memprofile_core::records::{
     CodeProfile, End, Evidence, FORMAT, GpuRow, Gpus, Header, LimitChange, Limits, LineGrowth, MOST_GPUS,
     OomEvent, PeakDetail, Process, Record, Retry, Row, Site, Stop, Totals, Usage, Warning, raise_largest,
@@ -198,6 +199,7 @@ impl Fold {
             }
             Record::Totals(totals) => {
                 summary.totals = *totals;
+                find_workers(&mut summary.totals);
                 // The sampler sends totals less often than rows, so they may be the older.
                 if let Some(row) = &summary.last_row {
                     raise_peaks(&mut summary.totals, row);
@@ -208,6 +210,7 @@ impl Fold {
                 summary.terminated = terminated;
                 summary.complete = true;
                 summary.totals = totals;
+                find_workers(&mut summary.totals);
                 summary.usage = usage;
                 summary.exit_code = exit_code;
                 summary.signal = signal;

@@ -1,6 +1,7 @@
 //! Merges the summaries of one attempt into its steps, and the steps into the job.
 
 use super::nodes::node_order;
+use super::workers::find_workers;
 use super::{EndReason, Figures, JobReport, NodeReport, NodeSummary, RowSource, StepReport};
 use crate::advice::{Shortage, Tasks};
 use memprofile_core::records::{FORMAT, Stop};
@@ -12,7 +13,9 @@ impl JobReport {
         summaries.sort_by_cached_key(|summary| (summary.header.step, node_order(&summary.header.node)));
         let stop = summaries.iter().filter_map(|summary| Some((summary.stopped?, summary.ended()))).next();
         let mut steps: Vec<StepReport> = Vec::new();
-        for summary in summaries {
+        for mut summary in summaries {
+            // A stored summary has the pool that the release which wrote it had found.
+            find_workers(&mut summary.totals);
             // Only one step asks Slurm. Its answer covers those that a signal ended at the same time or later.
             let ended_with_job = |(_, when): &(Stop, f64)| match summary.signal {
                 Some(_) => summary.ended() > when - 40.0,

@@ -23,6 +23,7 @@ mod running;
 mod seen;
 mod suggestion;
 mod warned;
+mod workers;
 
 pub use change::{Change, LineChange, Measure};
 pub use code::{CodeView, Focus};
