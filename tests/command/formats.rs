@@ -60,6 +60,21 @@ fn folders_of_each_release_give_the_figures_and_lines_that_it_printed() {
 }
 
 #[test]
+fn the_lines_that_come_from_the_stacks_are_those_that_were_once_written_beside_them() {
+    let desk = Desk::new();
+    desk.out("cp -r $REPOSITORY/tests/fixtures/format-1/stages job; rm job/*.json");
+    let lines = || desk.json("job")["steps"][0]["nodes"][0]["details"]["lines"].take();
+    let mut written = lines();
+    assert!(written[0]["samples"].as_u64() > Some(0), "{written}");
+    // That release kept no count of each stack's samples.
+    for line in written.as_array_mut().unwrap() {
+        line["samples"] = 0.into();
+    }
+    desk.out(r#"sed -i '/^{"type":"lines"/d' job/*.jsonl"#);
+    assert_eq!(lines(), written);
+}
+
+#[test]
 fn the_committed_schema_is_current() {
     let ran = Desk::new().sh("memprofile report --schema | diff - $REPOSITORY/docs/report.schema.json");
     assert_eq!(ran.status, 0, "run `memprofile report --schema >docs/report.schema.json`:\n{}", ran.stdout);

@@ -61,6 +61,9 @@ stored! {
         pub frames: Vec<u32>,
         pub held_bytes: Bytes,
         pub grown_bytes: Bytes,
+        /// How often it was sampled. Earlier releases did not record that.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub samples: Option<u32>,
     }
 }
 

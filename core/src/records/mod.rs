@@ -42,7 +42,7 @@ pub enum Record {
     Mark(Mark),
     /// Replaces the earlier one.
     Peak(Box<PeakDetail>),
-    /// Replaces the earlier one.
+    /// Only earlier releases wrote it. The reader now derives the same from `Code`.
     Lines {
         lines: Vec<LineGrowth>,
     },

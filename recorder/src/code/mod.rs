@@ -186,7 +186,7 @@ impl Code {
             self.notes.add(note);
         }
         let notes = self.notes.0.iter().map(|text| Record::Note { text: text.clone() });
-        notes.collect::<Vec<_>>().into_iter().chain(self.profile(is_final).into_iter().flatten()).collect()
+        notes.collect::<Vec<_>>().into_iter().chain(self.profile(is_final)).collect()
     }
 
     /// The processes that went deep into their stacks, or had more threads at work than CPUs.
@@ -203,7 +203,7 @@ impl Code {
         measured.or(self.largest.first()).filter(|_| profile.bytes >= peak.bytes.times(0.8)).cloned()
     }
 
-    fn profile(&mut self, is_final: bool) -> Option<[Record; 2]> {
+    fn profile(&mut self, is_final: bool) -> Option<Record> {
         let (answer, now) =
             (self.answer.as_ref().filter(|_| !self.is_all_recorded)?, unix_now() - self.started);
         let is_due = self.recorded.as_ref().is_none_or(|(last, when)| {
@@ -231,7 +231,7 @@ impl Code {
         });
         (is_new && !answer.snapshot.processes.is_empty()).then_some(())?;
         self.recorded = Some((profile.clone(), now));
-        Some([Record::Code(Box::new(profile)), Record::Lines { lines: assembled.growth }])
+        Some(Record::Code(Box::new(profile)))
     }
 
     /// The first kill's snapshot stays, while the moments go on.

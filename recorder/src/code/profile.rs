@@ -3,7 +3,7 @@
 use super::Answer;
 use super::attribution::stack_id::{ByStack, StackId};
 use super::symbolizer::Names;
-use memprofile_core::records::{CodeMoment, CodeProfile, Frame, HeldStack, LineGrowth};
+use memprofile_core::records::{CodeMoment, CodeProfile, Frame, HeldStack};
 use memprofile_core::units::{Bytes, Pid};
 use memprofile_report::code::{self, LineTable, Ownership};
 use rustc_hash::FxHashMap;
@@ -29,7 +29,6 @@ const MOST_LARGEST: usize = 16;
 
 pub struct Profile {
     pub record: CodeProfile,
-    pub growth: Vec<LineGrowth>,
     /// The largest stacks of the largest line, each with its process. All hold at least half of what the first does.
     pub largest: Vec<(Pid, Vec<Frame>)>,
     pub is_all_named: bool,
@@ -85,7 +84,6 @@ pub fn assemble(answer: &Answer, names: &Names, t_of: impl Fn(u64) -> f64) -> Pr
         ..CodeProfile::default()
     };
     let places = add_stacks(&mut record, by_size.iter().map(|(id, _)| *id), names);
-    let mut samples = vec![0; record.stacks.len()];
     for (id, bytes) in &at_peak {
         if let Some(place) = places.get(id) {
             record.stacks[*place].held_bytes += Bytes(*bytes);
@@ -93,15 +91,14 @@ pub fn assemble(answer: &Answer, names: &Names, t_of: impl Fn(u64) -> f64) -> Pr
     }
     for (id, tally) in &answer.tallies {
         if let Some(place) = places.get(id) {
-            record.stacks[*place].grown_bytes += Bytes(tally.touched);
-            samples[*place] = tally.samples.saturating_add(samples[*place]);
+            let stack = &mut record.stacks[*place];
+            stack.grown_bytes += Bytes(tally.touched);
+            stack.samples = Some(tally.samples.saturating_add(stack.samples.unwrap_or(0)));
         }
     }
     add_moments(&mut record, answer, &places, t_of);
-    samples.resize(record.stacks.len(), 0);
 
     let lines = code::resolve(&mut record, &[]);
-    let growth = code::growth(&record, &lines, &samples);
     let top = record.lines.first().filter(|line| line.held_bytes.0 >= peak / 10).map(|_| 0);
     let of_top =
         held.filter(|(_, (id, _))| top.is_some() && places.get(id).and_then(|place| lines[*place]) == top);
@@ -114,7 +111,7 @@ pub fn assemble(answer: &Answer, names: &Names, t_of: impl Fn(u64) -> f64) -> Pr
         .filter(|(_, stack)| !stack.is_empty())
         .collect();
     let is_all_named = by_size.iter().all(|(id, _)| names.stacks.contains_key(id));
-    Profile { record, growth, largest, is_all_named }
+    Profile { record, largest, is_all_named }
 }
 
 /// A moment keeps its largest stacks. The others count for a stack that is only their line, so that the lines add up.

@@ -109,10 +109,12 @@ pub fn resolve(profile: &mut CodeProfile, own: &[String]) -> Vec<Option<usize>> 
     table.of_stack.iter().map(|place| order.iter().position(|it| Some(*it) == *place)).collect()
 }
 
-/// The lines in the form that the first release had. `samples` are those of each stack.
-pub fn growth(profile: &CodeProfile, line_of_stack: &[Option<usize>], samples: &[u32]) -> Vec<LineGrowth> {
-    let of_line = |(place, line): (usize, &CodeLine)| {
-        let its = line_of_stack.iter().zip(samples).filter(|(line, _)| **line == Some(place));
+/// The lines in the form that the first release had.
+pub fn growth(profile: &CodeProfile) -> Vec<LineGrowth> {
+    let table = LineTable::of(profile, &ownership_of(profile, &[]));
+    let of_line = |line: &CodeLine| {
+        let place = table.place_of(line);
+        let stacks = profile.stacks.iter().zip(&table.of_stack).filter(|(_, its_line)| **its_line == place);
         let frame = Frame {
             file: line.file.clone()?,
             line: line.line?,
@@ -124,10 +126,10 @@ pub fn growth(profile: &CodeProfile, line_of_stack: &[Option<usize>], samples: &
         Some(LineGrowth {
             frame,
             grown_bytes: line.grown_bytes,
-            samples: its.fold(0, |sum, (_, samples)| samples.saturating_add(sum)),
+            samples: stacks.filter_map(|(stack, _)| stack.samples).fold(0, u32::saturating_add),
         })
     };
-    let mut growth: Vec<_> = profile.lines.iter().enumerate().filter_map(of_line).collect();
+    let mut growth: Vec<_> = profile.lines.iter().filter_map(of_line).collect();
     growth.sort_by_key(|line| Reverse(line.grown_bytes));
     growth
 }

@@ -4,6 +4,7 @@ use super::Overview;
 use super::curves::{self, Curve};
 use super::overlay::Layer;
 use super::workers::find_workers;
+use crate::code;
 use memprofile_core::records::{
     CodeProfile, End, Evidence, FORMAT, GpuRow, Gpus, Header, LimitChange, Limits, LineGrowth, MOST_GPUS,
     OomEvent, PeakDetail, Process, Record, Retry, Row, Site, Stop, Totals, Usage, Warning, raise_largest,
@@ -193,7 +194,10 @@ impl Fold {
             }
             Record::Peak(detail) => summary.at_peak = Some(*detail),
             Record::Lines { lines } => summary.lines = lines,
-            Record::Code(profile) => summary.code = Some(*profile),
+            Record::Code(profile) => {
+                summary.lines = code::growth(&profile);
+                summary.code = Some(*profile);
+            }
             Record::Note { text } if summary.notes.len() < MOST_NOTES && !summary.notes.contains(&text) => {
                 summary.notes.push(text);
             }
