@@ -1,6 +1,6 @@
 //! What the plugin's file says of itself. It is read, not loaded, as only Slurm's programs can load it.
 
-use goblin::elf::{Elf, program_header::PT_LOAD};
+use object::{Object, ObjectSegment, ObjectSymbol};
 use std::path::{Path, PathBuf};
 
 pub struct Library {
@@ -13,18 +13,10 @@ pub struct Library {
 impl Library {
     pub fn read(path: &Path) -> Result<Self, String> {
         let bytes = std::fs::read(path).map_err(|error| error.to_string())?;
-        let elf = Elf::parse(&bytes).map_err(|_| "it is not a shared library")?;
+        let elf = object::File::parse(&bytes[..]).map_err(|_| "it is not a shared library")?;
         let data = |name: &str| {
-            let symbol =
-                elf.dynsyms.iter().find(|symbol| elf.dynstrtab.get_at(symbol.st_name) == Some(name))?;
-            let address = symbol.st_value as usize;
-            let segment = elf
-                .program_headers
-                .iter()
-                .find(|segment| segment.p_type == PT_LOAD && segment.vm_range().contains(&address))?;
-            bytes
-                .get(address - segment.vm_range().start + segment.file_range().start..)?
-                .get(..symbol.st_size as usize)
+            let symbol = elf.dynamic_symbols().find(|symbol| symbol.name() == Ok(name))?;
+            elf.segments().find_map(|segment| segment.data_range(symbol.address(), symbol.size()).ok()?)
         };
         let text = |name| Some(String::from_utf8_lossy(data(name)?).trim_end_matches('\0').to_owned());
         let library = || {
