@@ -1,10 +1,10 @@
 //! The inputs that `suggest` is given: files, directories, a size, or a file that lists them.
 
 use anyhow::{Context, Result, ensure};
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use memprofile_core::input;
 use memprofile_core::records::Input;
 use memprofile_core::units::{Bytes, parse_size};
+use memprofile_report::decoding::decoded;
 use memprofile_report::output;
 use std::ffi::OsStr;
 use std::fs::File;
@@ -13,9 +13,6 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 const LONGEST_LIST: Bytes = Bytes::mib(16);
-
-/// A list has the name of a file in one of its first lines.
-const LINES_TO_TELL_A_LIST: usize = 3;
 
 pub fn measure(paths: &[PathBuf]) -> Result<Vec<Input>> {
     paths.iter().map(|path| measure_one(path)).collect()
@@ -28,13 +25,9 @@ pub fn measure_elements(paths: &[PathBuf]) -> Result<Vec<Input>> {
         return measure(paths);
     }
     let text = read_start(list).with_context(|| format!("cannot read {}", list.display()))?;
-    let lines = || {
-        text.trim_ascii_end()
-            .split(|byte| *byte == b'\n')
-            .map(|line| Path::new(OsStr::from_bytes(line.trim_ascii())))
-    };
-    // A data file may well have a line that is `.` or `/`.
-    if !lines().take(LINES_TO_TELL_A_LIST).any(|line| line.file_name().is_some() && line.exists()) {
+    let lines = text.trim_ascii_end().split(|byte| *byte == b'\n');
+    let lines = lines.map(|line| Path::new(OsStr::from_bytes(line.trim_ascii())));
+    if !is_list(lines.clone()) {
         output::warn(&format!(
             "taking {} for the input of one element, as its first lines name no file",
             list.display()
@@ -47,9 +40,14 @@ pub fn measure_elements(paths: &[PathBuf]) -> Result<Vec<Input>> {
         measure_one(line)
     };
     (1..)
-        .zip(lines())
+        .zip(lines)
         .map(|(number, line)| of_line(line).with_context(|| format!("line {number} of {}", list.display())))
         .collect()
+}
+
+/// A list names something that exists in its first three lines. `.` and `/` do not count, as data may have such lines.
+fn is_list<'a>(lines: impl Iterator<Item = &'a Path>) -> bool {
+    lines.take(3).any(|line| line.file_name().is_some() && line.exists())
 }
 
 fn measure_one(path: &Path) -> Result<Input> {
@@ -66,9 +64,7 @@ fn measure_one(path: &Path) -> Result<Input> {
 
 /// One byte more than a list may have.
 fn read_start(path: &Path) -> std::io::Result<Vec<u8>> {
-    let decoded =
-        DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(File::open(path)?);
     let mut text = Vec::new();
-    decoded.take(LONGEST_LIST.0 + 1).read_to_end(&mut text)?;
+    decoded(File::open(path)?).take(LONGEST_LIST.0 + 1).read_to_end(&mut text)?;
     Ok(text)
 }

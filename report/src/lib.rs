@@ -2,6 +2,7 @@
 
 pub mod advice;
 pub mod code;
+pub mod decoding;
 pub mod diagnosis;
 pub mod finding;
 pub mod history;

@@ -2,6 +2,7 @@
 
 use memprofile_core::text::from_bytes;
 use memprofile_core::units::Pid;
+use memprofile_report::decoding::decoded;
 use memprofile_report::store::open_regular;
 use std::fs::{self, File};
 use std::io::Read;
@@ -86,9 +87,9 @@ pub fn version(file: &File) -> Option<Version> {
     file.metadata().ok().map(|about| (about.len(), about.mtime(), about.mtime_nsec()))
 }
 
-/// With plain line ends.
+/// With plain line ends. Python ends a line at a bare `\r` too, which `str::lines` does not.
 pub fn source_text(file: File) -> Option<String> {
     let mut bytes = Vec::new();
-    file.take(LARGEST_SOURCE).read_to_end(&mut bytes).ok()?;
-    Some(from_bytes(&bytes).trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+    decoded(file).take(LARGEST_SOURCE).read_to_end(&mut bytes).ok()?;
+    Some(from_bytes(&bytes).replace("\r\n", "\n").replace('\r', "\n"))
 }

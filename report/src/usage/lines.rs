@@ -1,7 +1,7 @@
 //! Reads a source line by line in bounded memory, and counts what cannot be used.
 
+use crate::decoding::decoded;
 use anyhow::{Context, Result, bail};
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use indicatif::ProgressBar;
 use memprofile_core::text::count;
 use std::collections::VecDeque;
@@ -29,10 +29,9 @@ pub struct Lines {
 
 impl Lines {
     pub fn new(source: impl Into<String>, reader: impl Read + 'static) -> Self {
-        let text = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(reader);
         Self {
             source: source.into(),
-            reader: BufReader::with_capacity(1 << 16, Box::new(text)),
+            reader: BufReader::with_capacity(1 << 16, Box::new(decoded(reader))),
             next: Vec::new(),
             ahead: VecDeque::new(),
             number: 0,

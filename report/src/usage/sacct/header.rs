@@ -1,5 +1,6 @@
 //! An export's first line, which says what separates the fields and where each of them is.
 
+use encoding_rs::UTF_8;
 use memchr::memmem::Finder;
 
 /// No job's name holds a random delimiter this long.
@@ -69,8 +70,9 @@ impl Header {
         if !memchr::memchr2_iter(b'J', b'j', line).any(is_id_at) {
             return None;
         }
-        let line = String::from_utf8_lossy(line);
-        let line = line.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
+        // Where exports were joined into one file, each has a mark of its own.
+        let (text, _) = UTF_8.decode_with_bom_removal(line);
+        let line = text.lines().next()?;
         let mut delimiters = gaps_between_names(line);
         delimiters.extend(["|", ",", ";", "\t", " "]);
         let headers = delimiters.into_iter().map(|delimiter| Self::split(line, delimiter));
