@@ -13,7 +13,10 @@ need_packages build-essential gfortran mpich libmpich-dev perl r-base-core
 need_tools pandas==3.1.2 cloudpickle==3.1.3 nbclient ipykernel
 profile=${LAB_PROFILE:-lab}
 need_builder
-(cd "$repository" && cargo zigbuild --quiet --locked --profile "$profile" --target "$triple.$oldest_glibc" --package memprofile)
+# The benchmark needs MEMPROFILE_EVENTS_PER_THREAD under the release profile too. The lab's profile has this setting already.
+with_hook="profile.$profile.package.memprofile-core.debug-assertions=true"
+(cd "$repository" && cargo zigbuild --quiet --locked --profile "$profile" --config "$with_hook" \
+    --target "$triple.$oldest_glibc" --package memprofile)
 export MEMPROFILE=$target/$triple/$profile/memprofile PYTHONS JULIA ANALYSES_PYTHON ANALYSES_R
 JULIA=$(conda_environment julia=1.12)/bin/julia
 

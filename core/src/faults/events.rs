@@ -34,9 +34,6 @@ pub const REGISTERS: Option<u64> = if cfg!(target_arch = "x86_64") {
 /// fork and every new thread would have to copy them all.
 const MOST_CPUS_TO_INHERIT: usize = 8;
 
-/// Makes any node count as a wide one, for tests.
-pub const PER_THREAD: &str = "MEMPROFILE_EVENTS_PER_THREAD";
-
 /// With the rings' sizes, this bounds the kernel's memory for a step: 16 MiB for the first 32, and 76 KiB for each other.
 pub const MOST_THREAD_RINGS: usize = 1024;
 const LARGE_THREAD_RINGS: usize = 32;
@@ -69,7 +66,7 @@ impl Scope {
     /// What it takes to cover a thread. A `tid` of 0 is the calling thread.
     pub fn for_thread(tid: i32) -> io::Result<Vec<Self>> {
         let cpus = cpus_of(tid)?;
-        match cpus.len() > MOST_CPUS_TO_INHERIT || std::env::var_os(PER_THREAD).is_some() {
+        match cpus.len() > MOST_CPUS_TO_INHERIT || is_wide_for_a_test() {
             true => Ok(vec![Self::Thread(tid)]),
             false => Ok(cpus.into_iter().map(Self::Cpu).collect()),
         }
@@ -81,6 +78,11 @@ impl Scope {
             Self::Thread(_) => ANY_CPU,
         }
     }
+}
+
+/// A release has no debug assertions, and so no such switch.
+fn is_wide_for_a_test() -> bool {
+    cfg!(debug_assertions) && std::env::var_os("MEMPROFILE_EVENTS_PER_THREAD").is_some()
 }
 
 /// Where samples arrive.
