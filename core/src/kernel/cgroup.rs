@@ -1,21 +1,16 @@
 //! One memory cgroup, of either version.
 
+pub use super::cgroup_version::Version;
+
 use super::file::{self, Counter, field, read_all};
 use super::memory_stat::MemoryStat;
 use crate::units::{Bytes, Pid};
-use serde::{Deserialize, Serialize};
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 /// Tasks may make cgroups of their own, as containers do, but a walk must end.
 const MOST_DESCENDANTS: usize = 4096;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Version {
-    V1,
-    V2,
-}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Cgroup {

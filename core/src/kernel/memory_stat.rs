@@ -1,6 +1,6 @@
 //! `memory.stat`, sorted into what a job needs and what the kernel can drop.
 
-use super::cgroup::Version;
+use super::cgroup_version::Version;
 use super::file::fields;
 use crate::records::Kinds;
 use crate::units::Bytes;

@@ -3,6 +3,7 @@
 //! They run at every sample, so they parse by hand; the tests compare them with the `procfs` crate.
 
 pub mod cgroup;
+mod cgroup_version;
 pub mod file;
 pub mod gauges;
 pub mod hierarchy;

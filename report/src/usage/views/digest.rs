@@ -1,7 +1,8 @@
 //! `--digest`: a short note for each user, fit to be mailed.
 
 use super::Usage;
-use super::text::{label, period};
+use super::table::label;
+use super::text::period;
 use crate::usage::ledger::Row;
 use memprofile_core::text::count;
 use memprofile_core::units::Bytes;

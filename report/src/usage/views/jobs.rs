@@ -1,8 +1,7 @@
 //! `--jobs`: the jobs themselves.
 
 use super::Usage;
-use super::table::write_table;
-use super::text::{label, or_dash};
+use super::table::{label, or_dash, write_table};
 use crate::usage::job::{Job, Mib, Names};
 use crate::views::csv::cell;
 use anyhow::Result;

@@ -1,7 +1,11 @@
-//! Aligned columns.
+//! Aligned columns, and what their cells say.
 
+use memprofile_core::text::{inert, shorten};
+use std::fmt::Display;
 use std::io::{self, Write};
 use unicode_width::UnicodeWidthStr;
+
+const WIDEST_NAME: usize = 40;
 
 /// The first `labels` columns go to the left, and the figures after them to the right.
 pub fn write_table(destination: &mut impl Write, labels: usize, rows: &[Vec<String>]) -> io::Result<()> {
@@ -19,4 +23,12 @@ pub fn write_table(destination: &mut impl Write, labels: usize, rows: &[Vec<Stri
         writeln!(destination)?;
     }
     Ok(())
+}
+
+pub fn label(text: &str) -> String {
+    if text.is_empty() { "(none)".to_owned() } else { shorten(&inert(text), WIDEST_NAME) }
+}
+
+pub fn or_dash(figure: Option<impl Display>) -> String {
+    figure.map_or_else(|| "-".to_owned(), |figure| figure.to_string())
 }

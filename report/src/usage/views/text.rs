@@ -1,16 +1,13 @@
 //! The answer in a sentence, then the most wasteful groups, then what recurring jobs should request.
 
 use super::Usage;
-use super::table::write_table;
+use super::table::{label, or_dash, write_table};
 use crate::usage::GroupBy;
 use crate::usage::Source;
 use crate::usage::ledger::Row;
 use crate::usage::window::format_time;
-use memprofile_core::text::{count, inert, shorten};
-use std::fmt::Display;
+use memprofile_core::text::{count, inert};
 use std::io::{self, Write};
-
-const WIDEST_NAME: usize = 40;
 
 pub fn write_text(usage: &Usage, top: usize, out: &mut impl Write) -> io::Result<()> {
     let total = usage.ledger.total();
@@ -133,12 +130,4 @@ fn gib_hours(row: &Row) -> [String; 3] {
     };
     [row.requested_gib_hours, row.needed_gib_hours, row.wasted_gib_hours]
         .map(|figure| or_dash(figure.map(|figure| format!("{figure:.decimals$}"))))
-}
-
-pub(super) fn label(text: &str) -> String {
-    if text.is_empty() { "(none)".to_owned() } else { shorten(&inert(text), WIDEST_NAME) }
-}
-
-pub(super) fn or_dash(figure: Option<impl Display>) -> String {
-    figure.map_or_else(|| "-".to_owned(), |figure| figure.to_string())
 }
