@@ -109,11 +109,14 @@ fn refusal_at(lines: &[&str], at: usize) -> Option<Refusal> {
     Some(Refusal { error, size })
 }
 
-/// `7.45 GiB ...`, `745.1 Gb`, `800 bytes`. R's units are binary too.
+/// `7.45 GiB ...`, `745.1 Gb`, `800 bytes`, CuPy's `8,000 bytes`, XLA's `16.00GiB`. R's units are binary too.
 pub fn size(text: &str) -> Option<Bytes> {
-    let mut words = text.split(' ');
-    let count = words.next()?.parse::<f64>().ok().filter(|count| *count > 0.0)?;
-    let power = "BKMGTPE".find(words.next()?.chars().next()?.to_ascii_uppercase())?;
+    let unit_at = text.find(|c: char| c.is_ascii_alphabetic() && c != 'e')?;
+    let (number, unit) = text.split_at(unit_at);
+    // Before a larger unit, a comma may be a decimal one.
+    let number = if unit.starts_with("bytes") { number.replace(',', "") } else { number.to_owned() };
+    let count = number.trim_end().parse::<f64>().ok().filter(|count| *count > 0.0)?;
+    let power = "BKMGTPE".find(unit.chars().next()?.to_ascii_uppercase())?;
     Some(Bytes(1 << (10 * power)).times(count))
 }
 
@@ -142,6 +145,18 @@ mod tests {
         );
         assert_eq!(refused("terminate called\n  what():  std::bad_alloc\nAborted"), Some(None));
         assert_eq!(refused("memory allocation of 1048576 bytes failed"), Some(Some(1)));
+    }
+
+    #[test]
+    fn a_size_is_read_however_its_runtime_writes_it() {
+        for text in
+            ["16.00 GiB. GPU 0", "16.0 Gb", "1.6e+01 GiB", "16.00GiB with", "17,179,869,184 bytes (allocated"]
+        {
+            assert_eq!(size(text), Some(Bytes::mib(16 << 10)), "{text}");
+        }
+        for text in ["1,5 Gb", "a buffer", "16", "0 bytes"] {
+            assert_eq!(size(text), None, "{text}");
+        }
     }
 
     #[test]
