@@ -11,6 +11,9 @@ use memprofile_core::units::{Bytes, Pid};
 /// An idle device's total moves by less, and a process's context takes more.
 const NOISE: Bytes = Bytes::mib(8);
 
+/// A total that is so many times the highest listed does not wait its turn: it may be gone by then.
+const LEAP: f64 = 1.05;
+
 const SECONDS_BETWEEN_LISTS: f64 = 0.9;
 const LONGEST_WITHOUT_A_LIST: f64 = 30.0;
 
@@ -85,12 +88,17 @@ impl Share {
         let is_new_high = self.in_use > self.highest_listed.map(|highest| highest + NOISE);
         match has_moved {
             true if is_pressing && is_new_high => Some(Reason::NewHigh),
+            true if self.is_a_leap(self.in_use) => Some(Reason::Moved),
             // Where it is not known which devices the step has, any that fills may be one.
             true if is_pressing || is_new_high && waited >= SECONDS_BETWEEN_LISTS => Some(Reason::Moved),
             true => Some(Reason::MovedAgain),
             false => (waited >= (t / 4.0).clamp(SECONDS_BETWEEN_LISTS, LONGEST_WITHOUT_A_LIST))
                 .then_some(Reason::Stale),
         }
+    }
+
+    fn is_a_leap(&self, total: Option<Bytes>) -> bool {
+        total > self.highest_listed.map(|highest| highest.times(LEAP) + NOISE)
     }
 
     /// Whether these, from the usual list, account for all of the total's move since the last one.
@@ -206,6 +214,16 @@ mod tests {
         assert_eq!(share.reason_to_list(201.0), Some(Reason::NewHigh));
         assert!(share.is_explained_by(&[entry(1, 600, Owner::Step)]));
         assert!(!share.is_explained_by(&[entry(1, 500, Owner::Step)]));
+    }
+
+    #[test]
+    fn a_leap_does_not_wait_behind_the_last_list() {
+        let mut share = fresh(false);
+        see(&mut share, 2.0, 500, &[entry(1, 500, Owner::Step)]);
+        for (total, reason) in [(520, Reason::MovedAgain), (4600, Reason::Moved)] {
+            share.take_total(Some(Bytes::mib(total)));
+            assert_eq!(share.reason_to_list(2.25), Some(reason));
+        }
     }
 
     #[test]
