@@ -44,7 +44,10 @@ pub struct Share {
     in_use: Option<Bytes>,
     in_use_at_list: Option<Bytes>,
     highest_listed: Option<Bytes>,
+    highest: Option<Bytes>,
     lowest: Option<Bytes>,
+    /// Whether a list ever failed, or left the step's share in doubt.
+    has_lacked_a_figure: bool,
     /// Whether the total was ever missing, or above an earlier one.
     may_have_risen: bool,
     /// Whether pids that we cannot find may be the step's.
@@ -61,7 +64,9 @@ impl Share {
             in_use: None,
             in_use_at_list: None,
             highest_listed: None,
+            highest: None,
             lowest: None,
+            has_lacked_a_figure: false,
             may_have_risen: false,
             has_foreign_pids,
         }
@@ -75,6 +80,7 @@ impl Share {
         self.may_have_risen |=
             in_use.is_none_or(|now| self.lowest.is_some_and(|lowest| now > lowest + NOISE));
         self.lowest = self.lowest.into_iter().chain(in_use).min();
+        self.highest = self.highest.max(in_use);
         self.in_use = in_use;
     }
 
@@ -132,6 +138,7 @@ impl Share {
 
     /// Notes and returns what the step holds now. `at_least` is what one process is known to have held since last time.
     pub fn measure(&mut self, at_least: Option<Bytes>) -> Option<Bytes> {
+        let has_unlisted_high = self.is_a_leap(self.highest);
         let entries = self.entries.as_deref().unwrap_or_default();
         let (is_used, gpu) = (own(entries).next().is_some(), &mut self.gpu);
         if is_used || !gpu.was_used {
@@ -142,7 +149,8 @@ impl Share {
         let may_be_own = self.has_foreign_pids && self.may_have_risen && !gpu.was_used;
         let is_in_doubt = may_be_own && entries.iter().any(|entry| entry.owner == Owner::Unknown);
         let has_failed = self.entries.is_none() && self.listed_t > f64::MIN;
-        gpu.has_gaps |= has_failed || is_in_doubt || own(entries).any(|entry| entry.size.is_none());
+        self.has_lacked_a_figure |= has_failed || is_in_doubt || own(entries).any(|it| it.size.is_none());
+        gpu.has_gaps = self.has_lacked_a_figure || gpu.was_used && has_unlisted_high;
         gpu.stayed_idle = self.entries.is_some() && !(gpu.was_used || gpu.has_gaps || self.may_have_risen);
 
         let listed = match is_used {
@@ -223,6 +231,17 @@ mod tests {
         for (total, reason) in [(520, Reason::MovedAgain), (4600, Reason::Moved)] {
             share.take_total(Some(Bytes::mib(total)));
             assert_eq!(share.reason_to_list(2.25), Some(reason));
+        }
+    }
+
+    #[test]
+    fn a_high_that_no_list_saw_makes_the_peak_a_floor_until_one_as_high_is_listed() {
+        let mut share = fresh(false);
+        see(&mut share, 1.0, 500, &[entry(1, 500, Owner::Step)]);
+        share.take_total(Some(Bytes::mib(9000)));
+        for (t, mib, has_gaps) in [(2.0, 600, true), (3.0, 8900, false)] {
+            see(&mut share, t, mib, &[entry(1, mib, Owner::Step)]);
+            assert_eq!((share.gpu.peak_bytes, share.gpu.has_gaps), (Some(Bytes::mib(mib)), has_gaps));
         }
     }
 
