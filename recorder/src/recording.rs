@@ -343,7 +343,11 @@ impl Recording {
         if let Some(evidence) = self.evidence.news(self.timeline.summary().totals.t) {
             self.timeline.add(Record::Evidence(Box::new(evidence)));
         }
-        if let Some(totals) = self.totals.take() {
+        if let Some(mut totals) = self.totals.take() {
+            // They are large, and change only at a new high.
+            if totals.trees == self.timeline.summary().totals.trees {
+                totals.trees.clear();
+            }
             let t = totals.t.max(self.timeline.summary().totals.t);
             self.timeline.add(Record::Totals(Box::new(Totals { t, ..totals })));
         }

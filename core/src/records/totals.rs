@@ -45,6 +45,7 @@ stored! {
         /// The reader finds them in `trees`. Earlier releases recorded them instead.
         pub workers: Option<Workers>,
         /// The processes at the latest high. Before that may come an earlier high, at which the memory was spread wider.
+        /// A record without them leaves the earlier ones.
         #[serde(skip_serializing_if = "Vec::is_empty")]
         pub trees: Vec<ProcessTree>,
         pub processes_seen: u64,

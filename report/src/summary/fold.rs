@@ -201,7 +201,10 @@ impl Fold {
             Record::Note { text } if summary.notes.len() < MOST_NOTES && !summary.notes.contains(&text) => {
                 summary.notes.push(text);
             }
-            Record::Totals(totals) => {
+            Record::Totals(mut totals) => {
+                if totals.trees.is_empty() {
+                    totals.trees = std::mem::take(&mut summary.totals.trees);
+                }
                 summary.totals = *totals;
                 find_workers(&mut summary.totals);
                 // The sampler sends totals less often than rows, so they may be the older.
