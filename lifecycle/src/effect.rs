@@ -23,7 +23,7 @@ pub enum Effect {
     /// These may hang too, and are made one after another.
     Disk(DiskCall),
     Root(Signal),
-    Record(Record),
+    Record(Box<Record>),
     /// Gathers the last evidence until that time, and records it with the end. Without one, the step is lost.
     Close(Option<Box<End>>, Time),
     /// The job as far as this step alone shows it.
@@ -112,6 +112,8 @@ pub struct Verdict {
     pub is_held: bool,
     /// Whether every step was seen to its end. Otherwise the figures are floors.
     pub is_whole: bool,
+    /// Whether, besides, each srun that the script was seen to start has files.
+    pub has_all_steps: bool,
     pub ran_out: bool,
     pub has_warning: bool,
     /// Whether the site's `default=on` began all of the profiling.

@@ -82,7 +82,7 @@ impl Supervision {
             has_other_nodes: info.header.step_nodes > 1,
             // Root cannot see a step on another node end this script. Only the recorder can rule that out.
             holds: info.retries() && info.header.job_nodes > 1,
-            longest_hold: Timer::UsualHold.length(),
+            longest_hold: Timer::ShortHold.length(),
             ..Self::default()
         }
     }
@@ -141,6 +141,7 @@ impl Supervision {
     fn hear(&mut self, signal: Signal) {
         match signal {
             Signal::Hold => self.holds = self.is_under_retry,
+            // The recorder is the user's, and must not be able to drain the node.
             Signal::LongestHold(length) => self.longest_hold = length.min(Timer::LongestHold.length()),
             Signal::OtherVersion => self.is_other_version = true,
             Signal::Lingers => self.lingers = self.is_under_retry,

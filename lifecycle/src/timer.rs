@@ -26,8 +26,9 @@ pub enum Timer {
     Start,
     CleanUp,
     /// Three quarters of Slurm's default `UnkillableStepTimeout`, after which it would drain the node.
-    UsualHold,
     LongestHold,
+    /// While that timeout is not known.
+    ShortHold,
     /// Root ends a recorder that is still there so long after its step.
     Linger,
 
@@ -81,8 +82,8 @@ impl Timer {
             Self::Release => 4100,
 
             Self::Start | Self::CleanUp => 400,
-            Self::UsualHold => 45_000,
-            Self::LongestHold => 300_000,
+            Self::LongestHold => 45_000,
+            Self::ShortHold => 20_000,
             Self::Linger => 600_000,
 
             Self::Folder => 300,

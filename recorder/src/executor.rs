@@ -7,10 +7,12 @@ use crate::worker::Worker;
 use crate::write::desk::Desk;
 use memprofile_core::sampler::Signal;
 use memprofile_core::time::Time;
+use memprofile_core::units::StepId;
 use memprofile_lifecycle::{Answer, Effect, Event, Machine, SlurmCall, World};
 use memprofile_slurm::Commands;
 use memprofile_slurm::conf::Conf;
 use rustix::event::{EventfdFlags, eventfd};
+use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::mpsc::{self, Receiver, Sender};
@@ -22,6 +24,8 @@ const MOST_DISK_BACKLOG: usize = 32;
 pub struct Executor {
     events: Receiver<Event>,
     pub post: Post,
+    /// Starts each call's thread. Letting go of the job's output can hang on NFS, so only this one does that, and early.
+    starter: Worker<()>,
 }
 
 /// How a worker sends an event, and wakes the thread that listens.
@@ -45,24 +49,25 @@ impl Post {
     pub fn worker<State: 'static>(&self, state: impl FnOnce() -> State + Send + 'static) -> Worker<State> {
         Worker::isolated_but(vec![self.bell.as_raw_fd()], state)
     }
-
-    /// On a thread of its own.
-    fn spawn(&self, work: impl FnOnce() -> Event + Send + 'static) {
-        let post = self.clone();
-        self.worker(|| ()).post(move |()| post.send(work()));
-    }
 }
 
 impl Executor {
     pub fn new() -> io::Result<Self> {
         let bell = &*Box::leak(Box::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?));
         let (sender, events) = mpsc::channel();
-        Ok(Self { events, post: Post { events: sender, bell: bell.as_fd() } })
+        let post = Post { events: sender, bell: bell.as_fd() };
+        Ok(Self { events, starter: post.worker(|| ()), post })
+    }
+
+    /// On a thread of its own.
+    fn spawn(&mut self, work: impl FnOnce() -> Event + Send + 'static) {
+        let post = self.post.clone();
+        self.starter.post(move |()| post.clone().worker(|| ()).post(move |()| post.send(work())));
     }
 
     /// slurm.conf may lie on a slow filesystem. What is not there within `patience` comes later, as an event.
-    pub fn read_conf(&self, patience: Duration) -> Option<Option<Conf>> {
-        self.post.spawn(|| Event::Configured(Conf::find()));
+    pub fn read_conf(&mut self, patience: Duration) -> Option<Option<Conf>> {
+        self.spawn(|| Event::Configured(Conf::find()));
         match self.events.recv_timeout(patience) {
             Ok(Event::Configured(conf)) => Some(conf),
             _ => None,
@@ -83,13 +88,13 @@ impl Executor {
         events
     }
 
-    pub fn carry_out(&self, effect: Effect, recording: &mut Recording, tell_root: impl Fn(Signal)) {
+    pub fn carry_out(&mut self, effect: Effect, recording: &mut Recording, tell_root: impl Fn(Signal)) {
         let post = self.post.clone();
         match effect {
             Effect::Slurm(call, deadline) => self.call_slurm(call, deadline),
             Effect::Node(call) => {
                 let mut node = ThisNode::of(&recording.info);
-                post.spawn(move || Event::Answers(vec![call(&mut node)]));
+                self.spawn(move || Event::Answers(vec![call(&mut node)]));
             }
             Effect::Disk(call) => {
                 let Some(disk) = recording.disk.as_mut().filter(|disk| disk.backlog() < MOST_DISK_BACKLOG)
@@ -103,8 +108,14 @@ impl Executor {
                     post.answer(call(desk));
                 });
             }
-            Effect::Root(signal) => tell_root(signal),
-            Effect::Record(record) => recording.record(record),
+            Effect::Root(signal) => {
+                // An srun step lasts for as long as anything has its stderr open.
+                if signal == Signal::Lingers && recording.info.header.step != StepId::Batch {
+                    let _ = File::open("/dev/null").map(rustix::stdio::dup2_stderr);
+                }
+                tell_root(signal);
+            }
+            Effect::Record(record) => recording.record(*record),
             Effect::Close(end, until) => recording.close(end, until.instant()),
             Effect::JudgeAlone(ticket) => {
                 post.answer(ticket.answer(Ok(verdict::alone(recording.timeline.summary()))))
@@ -116,15 +127,15 @@ impl Executor {
         }
     }
 
-    fn call_slurm(&self, call: SlurmCall, deadline: Time) {
+    fn call_slurm(&mut self, call: SlurmCall, deadline: Time) {
         let mut slurm = Commands { deadline: deadline.instant() };
-        self.post.spawn(move || Event::Answers(vec![call(&mut slurm)]));
+        self.spawn(move || Event::Answers(vec![call(&mut slurm)]));
     }
 }
 
 /// Runs a part of the lifecycle that needs only Slurm, as `memprofile retry` does.
 pub fn run_with_slurm<Task: Future + 'static>(task: impl FnOnce(World) -> Task) -> io::Result<Task::Output> {
-    let (executor, mut machine, mut answers) = (Executor::new()?, Machine::default(), Vec::new());
+    let (mut executor, mut machine, mut answers) = (Executor::new()?, Machine::default(), Vec::new());
     let output = machine.world.spawn(task(machine.world.clone()));
     loop {
         for effect in machine.handle(Time::now(), std::mem::take(&mut answers)) {

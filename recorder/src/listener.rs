@@ -79,7 +79,7 @@ impl Listener {
             }
         }
 
-        let executor = Executor::new().ok()?;
+        let mut executor = Executor::new().ok()?;
         let conf = if info.job_id.is_some() { executor.read_conf(FOR_THE_CONF) } else { Some(None) };
         let known = conf.as_ref().and_then(Option::as_ref);
         let recording =

@@ -10,9 +10,12 @@ pub fn of(job: &JobReport, is_held: bool) -> Verdict {
     let figures = &job.figures;
     // With `--cpus-per-task`, any rise over what was typed may need more CPUs.
     let is_rise = job.attempt > 1 || figures.suggested_mem_bytes > job.request.map(|request| request.total());
+    let script = job.parts().find(|part| part.details.header.step == StepId::Batch);
+    let sruns = script.and_then(|part| part.details.evidence.as_ref()?.launchers.get("srun").copied());
     Verdict {
         is_held,
         is_whole: figures.complete,
+        has_all_steps: figures.complete && sruns.is_none_or(|sruns| job.steps.len() > sruns as usize),
         ran_out: figures.ran_out(),
         has_warning: job.warning().is_some(),
         is_by_default: job.parts().all(|part| part.details.header.by_default),
@@ -33,7 +36,7 @@ pub fn alone(own: &NodeSummary) -> Verdict {
     let is_all_seen = own.header.job_nodes <= 1 && (own.totals.job_peak.is_some() || !has_run_steps);
     let mut job = JobReport::new(vec![own.clone()], &|_| None);
     job.figures.has_uncounted_part |= own.header.step == StepId::Batch && !is_all_seen;
-    of(&diagnosis::diagnosed(job), false)
+    Verdict { has_all_steps: false, ..of(&diagnosis::diagnosed(job), false) }
 }
 
 /// `job` has consulted the `others` of its array.

@@ -191,7 +191,8 @@ impl Supervisor {
     fn call_reaper(&mut self) -> io::Result<()> {
         let mut command = Command::new(only_root_can_change(&self.program).map_err(io::Error::other)?);
         command.arg("reap").env_clear().current_dir("/");
-        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::piped());
+        // It keeps our stderr for now: to close the job's output can hang on NFS, and `spawn` would wait for that.
+        command.stdin(Stdio::piped()).stdout(Stdio::piped());
         if let Some(cgroup) = &self.cgroup {
             cgroup.leave_the_job();
             let exits = cgroup.exits()?;
@@ -203,14 +204,9 @@ impl Supervisor {
         let mut reaper = command.spawn()?;
         self.reaper = reaper.stdin.take();
         self.tell_the_reaper();
-        // It closes its stderr once it is no descendant of ours any more, which Slurm would kill with the step.
-        let mut complaint = String::new();
-        reaper.stderr.take().ok_or(io::ErrorKind::NotFound)?.read_to_string(&mut complaint)?;
-        if !complaint.is_empty() {
-            self.reaper = None;
-            return Err(io::Error::other(complaint));
-        }
-        Ok(())
+        // It answers once it is no descendant of ours any more, which Slurm would kill with the step.
+        let answer = reaper.stdout.take().ok_or(io::ErrorKind::NotFound)?.read_exact(&mut [0]);
+        answer.inspect_err(|_| self.reaper = None)
     }
 
     /// A reaper that cannot be told leaves the work to this thread.

@@ -76,13 +76,6 @@ pub enum Signal {
 }
 
 impl Signal {
-    const HOLD_STEP_SECONDS: u64 = 5;
-
-    /// The longest hold up to this length that a byte can tell.
-    pub fn whole_hold(length: Duration) -> Duration {
-        Duration::from_secs((length.as_secs() / Self::HOLD_STEP_SECONDS).min(63) * Self::HOLD_STEP_SECONDS)
-    }
-
     pub fn to_byte(self) -> u8 {
         match self {
             Self::SampleNow => b'S',
@@ -91,7 +84,8 @@ impl Signal {
             Self::Kill => b'K',
             Self::Done => b'D',
             Self::Hold => b'H',
-            Self::LongestHold(length) => (Self::whole_hold(length).as_secs() / Self::HOLD_STEP_SECONDS) as u8,
+            // Below the letters.
+            Self::LongestHold(length) => length.as_secs().min(63) as u8,
             Self::Lingers => b'L',
             Self::FilesFailed => b'F',
             Self::SlurmFailed => b'C',
@@ -108,7 +102,7 @@ impl Signal {
             Self::Kill,
             Self::Done,
             Self::Hold,
-            Self::LongestHold(Duration::from_secs(u64::from(byte) * Self::HOLD_STEP_SECONDS)),
+            Self::LongestHold(Duration::from_secs(byte.into())),
             Self::Lingers,
             Self::FilesFailed,
             Self::SlurmFailed,

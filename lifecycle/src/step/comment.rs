@@ -11,7 +11,7 @@ impl Life {
     pub(super) async fn comment(&self, record: Outcome<JobRecord>, verdict: &Verdict, deadline: Time) {
         let outcome = match record {
             Ok(record) => self.set_comment(record, verdict, deadline).await,
-            Err(why) => Err(why),
+            Err(why) => Err(Failure::refused(why.to_string())),
         };
         let line = match outcome {
             _ if !self.info.settings.comment => return,

@@ -116,7 +116,7 @@ impl Life {
     }
 
     pub(super) fn record_facts(&self, facts: JobFacts) {
-        self.world.emit(Effect::Record(Record::Job(facts)));
+        self.record(Record::Job(facts));
     }
 
     /// The advice needs the site's bounds. If slurm.conf is still not read, they stay unknown.

@@ -15,7 +15,7 @@ use crate::machine::{Machine, Promise, World};
 use crate::timer::{Budget, Timer};
 use crate::wording;
 use memprofile_core::records::layout::Marker;
-use memprofile_core::records::{Conclusion, End, Warning};
+use memprofile_core::records::{Conclusion, End, Record, Warning};
 use memprofile_core::requests::{Request, Word};
 use memprofile_core::sampler::Signal;
 use memprofile_core::settings::{Files, Oom};
@@ -179,9 +179,9 @@ impl Life {
     }
 
     fn longest_hold(&self) -> Duration {
-        let timeout = self.conf().and_then(|conf| conf.seconds("unkillablesteptimeout", ""));
-        let hold = timeout.map_or(Timer::UsualHold.length(), |timeout| timeout * 3 / 4);
-        Signal::whole_hold(hold.min(Timer::LongestHold.length()))
+        let Some(conf) = self.conf() else { return Timer::ShortHold.length() };
+        let (timeout, most) = (conf.seconds("unkillablesteptimeout", ""), Timer::LongestHold.length());
+        timeout.map_or(most, |timeout| Duration::from_secs(timeout.as_secs() * 3 / 4).min(most))
     }
 
     /// Asks root to keep the step until the job is requeued or has failed.
@@ -216,6 +216,10 @@ impl Life {
 
     fn tell_root(&self, signal: Signal) {
         self.world.emit(Effect::Root(signal));
+    }
+
+    fn record(&self, record: Record) {
+        self.world.emit(Effect::Record(Box::new(record)));
     }
 
     fn say(&self, line: String) {

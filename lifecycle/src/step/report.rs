@@ -51,8 +51,8 @@ impl Life {
             return;
         };
 
-        if is_in_doubt && verdict.plan.is_none() {
-            // Only the record can show that no step has ended this script.
+        if is_in_doubt && verdict.plan.is_none() && !verdict.has_all_steps {
+            // Where the files cannot, only the record can show that no step has ended this script.
             record = Some(self.look_at_the_job(self.world.now() + Timer::Retry).await);
             self.renew_budget();
             self.take_record(&record, verdict.is_by_default);
@@ -64,9 +64,12 @@ impl Life {
             has_news |= self.record_changed_bounds(&verdict).await;
         }
         if has_news {
-            // If the filesystem has failed meanwhile, this step alone may show less than was read before.
+            // If the filesystem has failed meanwhile, or the folder is gone, this step alone may show less than was read before.
             let anew = self.whole_job(false).await;
-            verdict = anew.filter(|anew| anew.ran_out || !verdict.ran_out).unwrap_or(verdict);
+            let shows_no_less = |anew: &Verdict| {
+                (anew.ran_out, anew.has_all_steps) >= (verdict.ran_out, verdict.has_all_steps)
+            };
+            verdict = anew.filter(shows_no_less).unwrap_or(verdict);
         }
 
         self.conclusion.set(Some(verdict.conclusion));
@@ -115,12 +118,12 @@ impl Life {
                 self.record_facts(JobFacts { stopped: Some(Stop::OverMemory), ..JobFacts::default() })
             }
             Cause::Warning if verdict.has_warning => return false,
-            Cause::Warning => self.world.emit(Effect::Record(Record::Warning(Warning {
+            Cause::Warning => self.record(Record::Warning(Warning {
                 t: word.time as f64 - self.info.header.started,
                 bytes: word.held,
                 limit_bytes: word.limit,
                 signal: self.info.warning.map(|warning| warning.name()).unwrap_or_default(),
-            }))),
+            })),
         }
         true
     }
@@ -154,7 +157,10 @@ impl Life {
     async fn whole_job(&self, waits_for_steps: bool) -> Option<Verdict> {
         match self.write_report(waits_for_steps).await {
             Some(verdict) => Some(verdict),
-            None => self.world.ask("the recorder", self.by(Timer::Release), Effect::JudgeAlone).await.ok(),
+            None => {
+                // This cannot hang, and a retry needs it however late the recorder is.
+                self.world.ask("the recorder", self.world.now() + Timer::Call, Effect::JudgeAlone).await.ok()
+            }
         }
     }
 

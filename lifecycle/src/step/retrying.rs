@@ -2,7 +2,7 @@
 //! trap's `exit 0` lets no dependant start. The rest of the retry may outlast the step.
 
 use super::Life;
-use crate::effect::{Effect, Verdict};
+use crate::effect::Verdict;
 use crate::retry::{self, Requeue};
 use crate::timer::Timer;
 use crate::wording;
@@ -21,7 +21,10 @@ impl Life {
         let must_fail = has_exited_well && verdict.ran_out;
         let retrying = self.world.spawn(self.clone().see_the_retry_through(verdict, record, must_fail));
 
-        self.world.until(self.latest_release(), || self.is_settled.get().then_some(())).await;
+        // The hold grows if slurm.conf is read meanwhile.
+        while !self.is_settled.get() && self.world.now() < self.latest_release() {
+            self.world.until(self.latest_release(), || self.is_settled.get().then_some(())).await;
+        }
         // The job's output and its report should tell of the retry by the time that the step has ended.
         let patience = self.latest_release().min(self.world.now() + Timer::Report);
         self.world.until(patience, || self.has_told_its_fate.get().then_some(())).await;
@@ -104,7 +107,7 @@ impl Life {
         if !self.has_next_attempt_begun(requeue) {
             self.say(wording::retry(outcome));
         }
-        self.world.emit(Effect::Record(Record::Retry(outcome.clone())));
+        self.record(Record::Retry(outcome.clone()));
     }
 
     async fn announce_a_change(&self, requeue: &Requeue, outcome: Option<Retry>) {

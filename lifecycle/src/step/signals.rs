@@ -4,7 +4,6 @@
 //! the script, and then the other steps. After Slurm's `KillWait`, whatever is left is killed.
 
 use super::Life;
-use crate::effect::Effect;
 use crate::timer::Timer;
 use crate::wording;
 use memprofile_core::records::layout::Marker;
@@ -108,7 +107,7 @@ impl Life {
         }
         let warning = Warning { signal: signal.name(), ..warning };
         self.say(wording::warning(&warning));
-        self.world.emit(Effect::Record(Record::Warning(warning.clone())));
+        self.record(Record::Warning(warning.clone()));
         if self.info.after_kill == Oom::Retry {
             let (time, held, limit) =
                 ((header.started + warning.t) as u64, warning.bytes, warning.limit_bytes);
@@ -129,15 +128,17 @@ impl Life {
         }
     }
 
-    /// Each call is a task of its own, so that one that hangs holds up nothing.
+    /// One after another, as a script may have hundreds, and in a task of their own, as a call may hang.
     fn signal_through_slurm(&self, steps: BTreeSet<StepId>, signal: i32) {
-        for step in steps {
-            let (world, job) = (self.world.clone(), self.info.header.job.clone());
-            let deadline = world.now() + Timer::Call;
-            self.world.spawn(async move {
-                world.slurm(deadline, move |slurm| slurm.signal(&job, step, signal)).await
-            });
-        }
+        let (world, job) = (self.world.clone(), self.info.header.job.clone());
+        self.world.spawn(async move {
+            for step in steps {
+                let job = job.clone();
+                let _ = world
+                    .slurm(world.now() + Timer::Call, move |slurm| slurm.signal(&job, step, signal))
+                    .await;
+            }
+        });
     }
 
     /// srun's, as far as they have files.

@@ -173,7 +173,7 @@ mod tests {
         assert_eq!((job.kills(), job.figures.oom_kills), (Seen::AtLeast(1), Some(1)));
         assert_eq!((job.figures.end_reason, job.figures.exit_code), (EndReason::Oom, Some(0)));
         assert!(retry::is_due(&job));
-        assert_eq!(retry::wanted(&job).unwrap().option(), "--mem=1500M");
+        assert_eq!(retry::plan(&job).unwrap().wanted.option(), "--mem=1500M");
         let text = terminal::job(&job, Look::PLAIN).replace('\n', " ");
         assert!(text.contains("ran out of memory") && text.contains("files are missing"), "{text}");
     }

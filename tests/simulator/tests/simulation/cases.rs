@@ -94,11 +94,21 @@ fn a_script_that_cannot_read_its_steps_files_lowers_nothing_and_counts_no_kills(
 
 #[test]
 fn a_warned_job_that_exits_0_keeps_its_dependant_waiting_while_the_controller_is_stopped() {
-    for (length, to_the_script) in [(10.0, true), (25.0, true), (25.0, false)] {
+    // The seed decides whether the controller hears first of the requeue or of the script's end.
+    let cases = [(10.0, true), (25.0, true), (25.0, false)].into_iter().cycle();
+    for (seed, (length, to_the_script)) in (0..30).zip(cases) {
         let faults = Faults { outage: Some((-1.5, length)), ..Faults::default() };
-        play(Scenario { warns_the_script: Some(to_the_script), ..with(faults) })
+        play(Scenario { seed, warns_the_script: Some(to_the_script), ..with(faults) })
             .assert_finishes_at_its_second_attempt();
     }
+}
+
+#[test]
+fn a_healthy_job_on_two_nodes_is_not_held_for_a_controller_that_is_stopped() {
+    let mut scenario = on_two_nodes(Faults { outage: Some((-1.0, 25.0)), ..Faults::default() });
+    scenario.steps[0].needs_mib = 20;
+    let script = &play(scenario).stepds[0];
+    assert!(script.released.unwrap() - script.ended.unwrap() < seconds(4.1));
 }
 
 #[test]
@@ -150,6 +160,14 @@ fn a_site_that_forbids_changes_is_named_once_and_the_job_is_not_requeued() {
     let world = play(scenario);
     world.assert_has_no_retry("this site forbids");
     assert_eq!((world.controller.jobs[0].record.restarts, world.lines_with("comment")), (0, 0));
+}
+
+#[test]
+fn a_job_whose_new_size_is_refused_after_the_requeue_is_cancelled_with_the_reason() {
+    let mut scenario = with(Faults { outage: Some((-0.5, 10.0)), ..Faults::default() });
+    scenario.site.forbids_changes = true;
+    play(scenario)
+        .assert_has_no_retry("Slurm did not take --mem=150M (scontrol failed: Access/permission denied)");
 }
 
 #[test]

@@ -20,6 +20,12 @@ macro_rules! require {
 
 type Checked = Result<(), String>;
 
+impl Attempt {
+    fn was_short(&self) -> bool {
+        self.kills > 0 || self.lines.iter().any(|(_, line)| line.starts_with("sent SIG"))
+    }
+}
+
 impl World {
     pub fn check(&self) -> Checked {
         require!(self.violations.is_empty(), "{}", self.violations.join("; "));
@@ -37,26 +43,25 @@ impl World {
         Ok(())
     }
 
-    /// Without slurm.conf, the recorder goes by Slurm's default.
-    fn unkillable_seconds(&self) -> f64 {
-        let is_known = self.scenario.faults.slow_conf < 2.0;
-        if is_known { self.scenario.site.unkillable_seconds as f64 } else { 60.0 }
+    fn longest_hold(&self) -> f64 {
+        (self.scenario.site.unkillable_seconds as f64 * 0.75).min(45.0)
     }
 
     /// Whether Slurm may have kept our calls waiting for as long as a step can be held.
     fn is_slurm_out_of_reach(&self) -> bool {
         let faults = &self.scenario.faults;
-        let hold = self.unkillable_seconds() * 0.75;
-        faults.outage.is_some_and(|(_, length)| length + faults.starvation + 10.0 > hold)
+        let stall = faults.stall.map_or(0.0, |(_, length)| length);
+        let hold = if faults.slow_conf > 2.0 { 20.0 } else { self.longest_hold() };
+        faults.outage.is_some_and(|(_, length)| length + faults.starvation + stall + 10.0 > hold)
             || faults.hung_calls + faults.troubled_calls > 0.0
             || faults.hangs_on_signals
             || faults.outage.is_some() && self.scenario.site.has_rate_limit
     }
 
-    fn has_a_hold_run_out(&self) -> bool {
-        let lengths =
-            self.stepds.iter().filter(|it| !it.was_done).filter_map(|it| Some(it.released? - it.ended?));
-        lengths.max() > Some(Timer::Release.length())
+    /// In any attempt of that job.
+    fn has_a_hold_run_out(&self, job: usize) -> bool {
+        let let_go = self.stepds.iter().filter(|it| !it.was_done && self.attempts[it.attempt].job == job);
+        let_go.filter_map(|it| Some(it.released? - it.ended?)).max() > Some(Timer::Release.length())
     }
 
     fn are_nodes_healthy(&self) -> bool {
@@ -64,6 +69,7 @@ impl World {
         faults.disks == [DiskFault::None; 3]
             && faults.fatal_effects.is_empty()
             && faults.starvation < 3.0
+            && faults.stall.is_none()
             && !faults.loses_a_node
     }
 
@@ -78,18 +84,20 @@ impl World {
                 return Err(format!("{stepd} is never released"));
             };
             let attempt = &self.attempts[it.attempt];
-            let is_troubled = self.scenario.faults != Faults::default() || self.scenario.site.has_rate_limit;
-            let is_in_doubt =
-                it.info.retries() && (it.info.header.job_nodes > 1 || it.recorders_so_far > 1) && is_troubled;
-            let was_short =
-                attempt.kills > 0 || attempt.was_warned || self.scenario.warns_the_script.is_some();
-            let most = match self.scenario.after_kill == Oom::Retry && (was_short || is_in_doubt) {
-                true => seconds(self.unkillable_seconds() - 1.0),
+            let faults = &self.scenario.faults;
+            let is_blind =
+                !self.are_nodes_healthy() || faults.starvation > 0.0 || self.is_stopped_from_outside();
+            let may_have_word = it.info.header.job_nodes > 1 || it.recorders_so_far > 1;
+            let is_in_doubt = it.info.retries() && may_have_word && is_blind;
+            let most = match self.scenario.after_kill == Oom::Retry && (attempt.was_short() || is_in_doubt) {
+                true => seconds(self.longest_hold()),
                 false => seconds(5.0) - Timer::Start.length() - Timer::CleanUp.length(),
             };
             require!(held <= most, "{stepd} was held for {held:?}");
-            let faults = &self.scenario.faults;
-            let had_time = faults.fatal_effects.is_empty() && faults.starvation < 3.0 && !it.is_lost;
+            let had_time = faults.fatal_effects.is_empty()
+                && faults.starvation < 3.0
+                && faults.stall.is_none()
+                && !it.is_lost;
             require!(
                 it.was_done || !had_time || self.scenario.after_kill == Oom::Retry,
                 "root had to let {stepd} go before its recorder was done"
@@ -144,7 +152,7 @@ impl World {
         if last.kills > 0
             && self.scenario.after_kill == Oom::Retry
             && last.number == 1
-            && !self.has_a_hold_run_out()
+            && !self.has_a_hold_run_out(last.job)
         {
             let is_lowered = token.suggestion.is_some_and(|size| size < Bytes::mib(FIRST_MIB));
             require!(
@@ -177,12 +185,12 @@ impl World {
         let is_retried = self.scenario.after_kill == Oom::Retry;
         let has_failed = last.kills > 0 || last.was_warned;
         require!(
-            !self.has_a_hold_run_out()
+            !self.has_a_hold_run_out(last.job)
                 || self.is_slurm_out_of_reach()
                 || !self.scenario.faults.fatal_effects.is_empty(),
             "a hold ran out although Slurm was there"
         );
-        if is_retried && has_failed && !self.has_a_hold_run_out() && !self.is_excused(last) {
+        if is_retried && has_failed && !self.has_a_hold_run_out(last.job) && !self.is_excused(last) {
             require!(!has_passed, "attempt {} ran out, and passed for a success", last.number);
             require!(!self.has_dependant_run, "the dependant ran after attempt {} had run out", last.number);
         }
@@ -194,7 +202,7 @@ impl World {
         let is_followed = scenario.faults.fatal_effects.is_empty() && !scenario.faults.loses_a_node;
         let is_reachable = scenario.faults.outage.is_none_or(|(_, length)| length < 60.0)
             && scenario.faults.hung_calls == 0.0
-            && !self.has_a_hold_run_out();
+            && !self.has_a_hold_run_out(last.job);
         if !(is_followed && is_reachable && scenario.after_kill == Oom::Retry)
             || self.is_stopped_from_outside()
         {
@@ -218,9 +226,8 @@ impl World {
         let attempt = self.attempts.iter().rfind(|attempt| attempt.job == job).unwrap();
         let it = &self.controller.jobs[job];
         let has_script_ended = attempt.script.is_some_and(|script| self.stepds[script].ended.is_some());
-        let was_near_its_limit = attempt.lines.iter().any(|(_, line)| line.starts_with("sent SIG"));
         let is_in_vain = match state {
-            State::Running => has_script_ended && (attempt.kills > 0 || was_near_its_limit),
+            State::Running => has_script_ended && attempt.was_short(),
             _ => self.controller.obstacle(it).is_some() || it.memory_on_a_node() <= attempt.memory,
         };
         if !is_in_vain {

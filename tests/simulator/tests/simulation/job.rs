@@ -24,6 +24,7 @@ pub struct Attempt {
     is_terminated: bool,
     has_freed_its_nodes: bool,
     /// What truly happened.
+    pub sruns_so_far: u32,
     pub kills: u64,
     pub was_warned: bool,
     pub steps_done: usize,
@@ -87,6 +88,7 @@ impl World {
         let srun =
             Vec::from_iter(plan.nodes.iter().map(|node| self.start_stepd(attempt, step, *node, &plan.nodes)));
         let hungry = srun.last().copied().or(script).unwrap();
+        self.attempts[attempt].sruns_so_far += u32::from(!srun.is_empty());
         self.attempts[attempt].place = place;
         self.attempts[attempt].srun = srun.clone();
         self.stepds[hungry].holds(Bytes::mib(plan.needs_mib).min(self.attempts[attempt].memory));

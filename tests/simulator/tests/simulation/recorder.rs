@@ -26,6 +26,8 @@ pub struct Recorder {
     pub files: Files,
     timeout: Option<Time>,
     has_heard_the_end: bool,
+    /// What has come while it gets no CPU.
+    missed: Option<Vec<Event>>,
 }
 
 impl World {
@@ -37,8 +39,7 @@ impl World {
         let mut fold = earlier.unwrap_or_else(|| Fold::new(header.clone()));
         let site =
             if slow_conf > 0.0 { Default::default() } else { site::of_job(&self.conf, Some("all"), header) };
-        let launchers = (header.step == StepId::Batch).then(|| ("srun".to_owned(), 1)).into_iter().collect();
-        fold.add(Record::Evidence(Box::new(Evidence { site, launchers, ..Evidence::default() })));
+        fold.add(Record::Evidence(Box::new(Evidence { site, ..Evidence::default() })));
         let place = Place {
             folder: Some("folder".into()),
             is_under_profiled_script: self.scenario.has_script && header.step != StepId::Batch,
@@ -50,8 +51,16 @@ impl World {
         let (step, number) = (Step::new(it.info.clone(), place), it.recorders_so_far + 1);
         let it = &mut self.stepds[stepd];
         it.recorders_so_far = number;
-        it.recorder =
-            Some(Recorder { step, role, number, fold, files, timeout: None, has_heard_the_end: false });
+        it.recorder = Some(Recorder {
+            step,
+            role,
+            number,
+            fold,
+            files,
+            timeout: None,
+            has_heard_the_end: false,
+            missed: None,
+        });
 
         self.save_in_passing(stepd);
         let conf = self.conf.clone();
@@ -109,6 +118,9 @@ impl World {
 
     pub fn decide(&mut self, stepd: usize, event: Event) {
         let Some(recorder) = &mut self.stepds[stepd].recorder else { return };
+        if let Some(missed) = &mut recorder.missed {
+            return missed.push(event);
+        }
         let (effects, number) = (recorder.step.handle(self.now, event), recorder.number);
         for effect in effects {
             self.carry_out(stepd, effect);
@@ -119,6 +131,10 @@ impl World {
             if self.scenario.faults.fatal_effects.contains(&self.effects_so_far) {
                 self.note(|| format!("{stepd}: the recorder is killed"));
                 return self.end_recorder(stepd);
+            }
+            if let Some((_, length)) = self.scenario.faults.stall.filter(|(it, _)| *it == self.effects_so_far)
+            {
+                self.stall(stepd, length);
             }
         }
         let recorder = self.stepds[stepd].recorder.as_mut().unwrap();
@@ -136,6 +152,23 @@ impl World {
         }
     }
 
+    fn stall(&mut self, stepd: usize, length: f64) {
+        self.note(|| format!("{stepd}: the recorder stalls"));
+        self.stepds[stepd].recorder.as_mut().unwrap().missed = Some(Vec::new());
+        self.later(stepd, length, move |world| {
+            // As in the listener, the answers come first and together.
+            let (mut answers, mut others) = (Vec::new(), Vec::new());
+            for event in world.stepds[stepd].recorder.as_mut().unwrap().missed.take().unwrap() {
+                match event {
+                    Event::Answers(more) => answers.extend(more),
+                    other => others.push(other),
+                }
+            }
+            world.decide(stepd, Event::Answers(answers));
+            others.into_iter().for_each(|event| world.decide(stepd, event));
+        });
+    }
+
     fn end_recorder(&mut self, stepd: usize) {
         self.stepds[stepd].recorder = None;
         self.supervise(stepd, supervision::Event::RecorderDied { has_met_its_cap: false });
@@ -146,6 +179,8 @@ impl World {
     }
 
     fn carry_out(&mut self, stepd: usize, effect: Effect) {
+        let attempt = &self.attempts[self.stepds[stepd].attempt];
+        let sruns = if attempt.script == Some(stepd) { attempt.sruns_so_far } else { 0 };
         let fold = &mut self.stepds[stepd].recorder.as_mut().unwrap().fold;
         match effect {
             Effect::Slurm(call, deadline) => self.call_slurm(stepd, call, deadline),
@@ -153,13 +188,18 @@ impl World {
             Effect::Node(call) => self.call_node(stepd, call),
             Effect::Root(signal) => self.hear(stepd, signal),
             Effect::Record(record) => {
-                let should_save = matches!(record, Record::Warning(_));
-                fold.add(record);
+                let should_save = matches!(*record, Record::Warning(_));
+                fold.add(*record);
                 if should_save {
                     self.save_in_passing(stepd);
                 }
             }
-            Effect::Close(end, _) => fold.add(end.map_or(Record::Lost, Record::End)),
+            Effect::Close(end, _) => {
+                let mut evidence = fold.summary().evidence.clone().unwrap();
+                evidence.launchers.extend((sruns > 0).then(|| ("srun".to_owned(), sruns)));
+                fold.add(Record::Evidence(Box::new(evidence)));
+                fold.add(end.map_or(Record::Lost, Record::End));
+            }
             Effect::JudgeAlone(ticket) => {
                 let answer = ticket.answer(Ok(verdict::alone(fold.summary())));
                 self.answer(stepd, 0.0, answer);

@@ -72,6 +72,8 @@ pub struct Faults {
     pub fatal_effects: Vec<u32>,
     /// A recorder hears of its step's end so much later.
     pub starvation: f64,
+    /// The recorder that makes the effect of this number gets no CPU for so long.
+    pub stall: Option<(u32, f64)>,
     pub slow_conf: f64,
     pub user_cancels: Option<f64>,
     pub time_limit: Option<f64>,
@@ -196,6 +198,7 @@ impl Faults {
             user_cancels: chance(rng, 0.1).then(|| moment(rng)),
             time_limit: chance(rng, 0.03).then(|| moment(rng)),
             loses_a_node: chance(rng, 0.04),
+            stall: chance(rng, 0.15).then(|| (rng.u32(0..70), pick(rng, [1.0, 3.0, 6.0]))),
         }
     }
 }

@@ -141,7 +141,12 @@ impl World {
         if !lingers {
             it.recorder = None;
         } else if it.has_reaper {
-            self.at(self.now + Timer::Linger, move |world| world.stepds[stepd].recorder = None);
+            self.at(self.now + Timer::Linger, move |world| {
+                let is_slurm_gone = world.scenario.faults.outage.is_some_and(|(_, length)| length > 200.0);
+                if world.stepds[stepd].recorder.take().is_some() && !is_slurm_gone {
+                    world.violations.push("the reaper had to end a recorder".into());
+                }
+            });
         }
         self.step_is_released(stepd);
     }
