@@ -5,6 +5,7 @@ use memprofile_core::kernel::cgroup::Version;
 use memprofile_core::kernel::hierarchy::Position;
 use memprofile_core::kernel::kmsg::KernelLog;
 use memprofile_core::units::Pid;
+use memprofile_lifecycle::Timer;
 use memprofile_slurm::conf::Conf;
 use std::fs;
 
@@ -13,7 +14,7 @@ pub fn of_slurm(conf: &Conf) -> Vec<Finding> {
     let uses_cgroup = |key| conf.get(key).is_some_and(|plugins| plugins.contains("cgroup"));
     let constrains = ["yes", "true"].iter().any(|word| cgroup_conf.has_flag("constrainramspace", word));
     let enforce = "set TaskPlugin=task/cgroup in slurm.conf, and ConstrainRAMSpace=yes in cgroup.conf";
-    vec![
+    [
         match uses_cgroup("taskplugin") && constrains {
             true => good("Slurm holds each step to its memory in a cgroup."),
             false if uses_cgroup("jobacctgathertype") => {
@@ -32,6 +33,53 @@ pub fn of_slurm(conf: &Conf) -> Vec<Finding> {
             ),
         },
     ]
+    .into_iter()
+    .chain(submit_filter(conf))
+    .chain(short_timeout(conf))
+    .collect()
+}
+
+/// The recorder shortens its hold to suit the timeout, but the recorder is the user's.
+fn short_timeout(conf: &Conf) -> Option<Finding> {
+    let hold = Timer::LongestHold.length();
+    let timeout = conf.seconds("unkillablesteptimeout", "").filter(|timeout| *timeout < hold * 4 / 3)?;
+    Some(limited(
+        format!(
+            "UnkillableStepTimeout is {timeout:?}, and a retry can hold a step for up to {hold:?}, which could drain the node."
+        ),
+        "set UnkillableStepTimeout=60 or more in slurm.conf, or retries=0 in plugstack.conf",
+    ))
+}
+
+/// Only a filter in Lua can be read, and only where a copy lies beside slurm.conf.
+fn submit_filter(conf: &Conf) -> Option<Finding> {
+    let plugins = conf.get("jobsubmitplugins")?;
+    let fix =
+        "have slurm_job_modify return slurm.SUCCESS when a job's owner sets its comment, memory or CPUs";
+    let harm = "Jobs then get no retry and no figures in their comment.";
+    let script = fs::read_to_string(conf.path.with_file_name("job_submit.lua")).ok();
+    Some(
+        match script.filter(|_| conf.has_flag("jobsubmitplugins", "lua")).as_deref().map(may_refuse_changes) {
+            Some(false) => good("The submit filter lets users change their jobs."),
+            Some(true) => {
+                limited(format!("slurm_job_modify in job_submit.lua can refuse a change. {harm}"), fix)
+            }
+            None => limited(
+                format!("The submit filter ({plugins}) cannot be read here, and may refuse changes. {harm}"),
+                fix,
+            ),
+        },
+    )
+}
+
+fn may_refuse_changes(script: &str) -> bool {
+    let code = script.lines().filter_map(|line| line.split("--").next());
+    let from_its_start =
+        code.skip_while(|line| !(line.contains("function") && line.contains("slurm_job_modify")));
+    let body =
+        from_its_start.enumerate().take_while(|(place, line)| *place == 0 || !line.starts_with("function"));
+    let mut results = body.flat_map(|(_, line)| line.split("return ").skip(1));
+    results.any(|result| !matches!(result.split_whitespace().next(), Some("slurm.SUCCESS" | "0")))
 }
 
 pub fn of_kernel(bypasses_yama: bool) -> Vec<Finding> {
@@ -81,5 +129,22 @@ fn cgroups() -> Finding {
             "The kernel has cgroup v2 without memory.peak, so peaks have no upper bound.",
             "use Linux 5.19 or later",
         ),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::may_refuse_changes;
+
+    #[test]
+    fn only_what_the_modify_function_returns_counts() {
+        let script = |result| {
+            format!(
+                "function slurm_job_modify(a)\n  -- return slurm.ERROR\n  if a then return {result} end\nend\n\
+                function slurm_job_submit()\n  return slurm.ERROR\nend\n"
+            )
+        };
+        assert!(!may_refuse_changes(&script("slurm.SUCCESS")));
+        assert!(may_refuse_changes(&script("slurm.ESLURM_ACCESS_DENIED")));
     }
 }
