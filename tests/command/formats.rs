@@ -41,14 +41,15 @@ fn real_files_of_format_1_open_whole_from_summaries_and_from_timelines() {
 #[test]
 fn folders_of_each_release_give_the_figures_and_lines_that_it_printed() {
     let first = ["python-kill", "steps", "element", "killed-element", "abort", "run"].map(|job| ("0.1", job));
-    for (release, job) in first.into_iter().chain([("9661550", "python"), ("9661550", "compiled")]) {
+    let later = [("9661550", "python"), ("9661550", "compiled"), ("da7a710", "pool"), ("da7a710", "marked")];
+    for (release, job) in first.into_iter().chain(later) {
         let desk = Desk::new();
         let fixture = format!("$REPOSITORY/tests/fixtures/format-1/release-{release}/{job}");
         let mut printed: Value =
             serde_json::from_str(&desk.out(&format!("cp -r {fixture} job; cat {fixture}.json"))).unwrap();
         printed["folder"] = desk.path("job").to_str().into();
         let mut report = desk.json("job");
-        if release != "0.1" {
+        if release == "9661550" {
             // It counted the stacks that were too small for a row as unattributed.
             let is_a_line = |row: &Value| row["file"].as_str().is_some_and(|file| file != "[smaller lines]");
             for rows in [&mut report["code"], &mut printed["code"]] {
