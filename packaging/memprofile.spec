@@ -1,5 +1,5 @@
 # To rebuild against the installed Slurm:
-#   git archive --prefix=memprofile-0.2.0/ -o ~/rpmbuild/SOURCES/memprofile-0.2.0.tar.gz HEAD
+#   git archive --prefix=memprofile-0.3.0/ -o ~/rpmbuild/SOURCES/memprofile-0.3.0.tar.gz HEAD
 #   rpmbuild -bb packaging/memprofile.spec
 # `make rpm` defines `staged` instead, and packs what it has already built.
 %{!?slurm_release: %global slurm_release %(rpm -q --qf '%%{VERSION}' slurm-devel | cut -d. -f1-2)}
@@ -7,7 +7,7 @@
 %global _build_id_links none
 
 Name: memprofile
-Version: 0.2.0
+Version: 0.3.0
 Release: 1.slurm%{slurm_release}%{?dist}
 Summary: Memory profiler for Slurm jobs
 License: MIT OR Apache-2.0
