@@ -233,9 +233,10 @@ fn run_does_not_count_its_companion_which_the_kernel_takes_before_smaller_proces
         home.submit("--mem=100M", &format!("memprofile run -- bash -c '{script}'; memprofile check")).wait();
     let by_kernel: u64 =
         job.output().split("this job had ").nth(1).unwrap().split(' ').next().unwrap().parse().unwrap();
+    let counted = job.report()["oom_kills"].as_u64().unwrap();
     assert!(
-        job.report()["complete"] == true && job.report()["oom_kills"].as_u64().unwrap() < by_kernel,
-        "{}",
+        job.report()["complete"] == true && counted > 0 && counted == by_kernel - 1,
+        "{by_kernel}: {}",
         job.text()
     );
 }

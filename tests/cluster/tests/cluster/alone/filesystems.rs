@@ -78,6 +78,23 @@ fn a_frozen_directory_does_not_hold_the_step_up() {
     assert_nodes_are_clean();
 }
 
+#[test]
+fn a_kill_on_another_node_is_retried_while_the_directory_is_frozen() {
+    let home = Home::alice();
+    let disk = mount_disk(&home);
+    let script = "trap 'exit 0' TERM; srun -c2 -N1 -n1 -r1 workload touch=ready await=go take=110 sleep=0.3; touch done";
+    let job = home.submit("-N2 -c2 --mem=100M --mem-profile-oom=retry --mem-profile-dir=disk", script);
+    let dependant = home.submit(&format!("-d afterok:{}", job.id), "ls done");
+    home.await_file("ready");
+    root(&format!("fsfreeze -f {}/disk", home.path.display()));
+    home.write("go", "");
+    assert_eq!(dependant.wait().output(), "done\n");
+    assert_has!(job.output(), "attempt 2 of job", "with 150 MiB");
+    assert!(!job.sacct("comment").contains("word"));
+    drop(disk);
+    assert_nodes_are_clean();
+}
+
 /// All that the node ran stops at once, and the filesystem drops what had not reached its disk.
 #[test]
 fn when_the_node_dies_at_most_ten_seconds_are_lost_and_the_report_opens() {

@@ -2,12 +2,14 @@
 
 mod ceilings;
 mod code;
+mod contracts;
 mod daemons;
 mod every_job;
 mod faults;
 mod filesystems;
 mod gpus;
 mod kernel;
+mod late;
 mod limits;
 mod packages;
 mod recorder;

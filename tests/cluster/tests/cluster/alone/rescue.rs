@@ -83,7 +83,9 @@ fn a_checkpoint_that_cannot_be_retried_is_no_success_to_its_dependants() {
 
 #[test]
 fn a_job_that_is_submitted_again_gets_what_its_account_allows_and_its_own_directory() {
-    let _conf = reconfigure(&format!("{POLLING} slurm.conf:AccountingStorageEnforce=limits"));
+    let _conf = reconfigure(&format!(
+        "{POLLING} slurm.conf:AccountingStorageEnforce=limits slurm.conf:SlurmctldParameters=enable_configless"
+    ));
     let _account =
         Undo("sacctmgr -i delete user alice account=small; sacctmgr -i delete account small".into());
     root("sacctmgr -i add account small GrpTRES=mem=140; sacctmgr -i add user alice account=small");
@@ -95,7 +97,13 @@ fn a_job_that_is_submitted_again_gets_what_its_account_allows_and_its_own_direct
     let script = "echo $SLURM_MEM_PER_NODE >$SLURM_SUBMIT_DIR/had; srun -c2 workload take=120 sleep=$((SLURM_MEM_PER_NODE > 100 ? 1 : 600))";
     let job = home.submit(options, script).wait();
     job.await_accounting();
-    assert_has!(home.out(&format!("cd /tmp; memprofile retry $OLDPWD/{}", job.folder())), "--mem=140M");
+    {
+        // As on a login node of a configless cluster.
+        let _back = Undo("mv /run/slurm.conf /etc/slurm".into());
+        root("mv /etc/slurm/slurm.conf /run; rm -f /run/slurm/conf");
+        let retry = format!("cd /tmp; SLURM_CONF_SERVER=localhost memprofile retry $OLDPWD/{}", job.folder());
+        assert_has!(home.out(&retry), "--mem=140M");
+    }
     let new = home.job(job.report().text("retry/submitted_as").to_owned());
     until("the new job's start", || home.has(&new.folder()).then_some(()));
     new.wait().assert_succeeded();

@@ -1,8 +1,8 @@
 //! `--mem-profile-oom=retry`. A requeued job waits 16 s here, so each test has several jobs under way at once.
 
 use super::assert_nodes_are_clean;
-use memprofile_cluster::admin::{Undo, plugin_arguments, processes, reconfigure, recorders, root};
-use memprofile_cluster::{Home, Job, assert_has, until, within, word_after};
+use memprofile_cluster::admin::{Undo, plugin_arguments, reconfigure, root};
+use memprofile_cluster::{Home, Job, assert_has, has_cgroups, until, within, word_after};
 use std::time::Duration;
 
 /// Where there are no cgroups, this is what ends a job that is over its limit.
@@ -30,7 +30,7 @@ pub fn limits(job: &Job) -> Vec<f64> {
 }
 
 #[track_caller]
-fn assert_finishes_at_its_second_attempt(job: Job) {
+pub fn assert_finishes_at_its_second_attempt(job: Job) {
     let job = job.wait();
     job.assert_succeeded();
     assert!(matches!(limits(&job)[..], [100.0, more] if more >= 150.0), "{}", job.text());
@@ -48,16 +48,19 @@ fn assert_stops(job: Job, expected_limits: &[f64], reason: &str) {
     assert_eq!(limits(&job), expected_limits, "{}", job.text());
 }
 
-#[test]
-fn by_cgroup_an_array_with_traps_locks_and_steps_finishes_from_one_submission() {
+/// The array of docs/workflows.md. `at_its_kill` gets the home when an element is about to run out.
+fn assert_the_array_finishes(at_its_kill: impl FnOnce(&Home)) {
     let home = Home::alice();
     // The last element has the array's own id, by which Slurm would requeue the others too.
-    home.write("align", "#!/bin/bash\nworkload take=$(($1 == 1 ? 10 : 110)) sleep=0.3");
+    home.write("align", "#!/bin/bash\n[ $1 = 1 ] || workload touch=ready await=go take=110 sleep=0.3");
     home.write("count", "#!/bin/bash\necho $1 >>counted");
     home.out("chmod +x align count; cp /lab/examples/workflows/samples.sh .");
-    let array = home.job(home.out("sbatch --parsable --array=1-3%1 samples.sh"));
+    let name = home.path.file_name().unwrap().display();
+    let array = home.job(home.out(&format!("sbatch --parsable -J {name} --array=1-3%1 samples.sh")));
     let dependant =
         home.submit(&format!("--kill-on-invalid-dep=yes -d afterok:{}", array.id), "ls -d done-* lock-*");
+    home.await_file("ready");
+    at_its_kill(&home);
     let element = home.job(format!("{}_3", array.id));
     home.await_file(&format!("{}/attempt-2/report.txt", element.folder()));
 
@@ -77,9 +80,31 @@ fn by_cgroup_an_array_with_traps_locks_and_steps_finishes_from_one_submission() 
         format!("suggest={}M", element.report().mib("suggested_mem_bytes"))
     );
     assert_has!(array.words(), "2 ran out of memory and got more");
-    assert_has!(home.out("memprofile usage --name samples.sh"), "Retried: 2 of 2 OOM kills");
+    assert_has!(home.out(&format!("memprofile usage --name {name}")), "Retried: 2 of 2 OOM kills");
     assert_finishes_at_its_second_attempt(element);
     assert_nodes_are_clean();
+}
+
+#[test]
+fn by_cgroup_an_array_with_traps_locks_and_steps_finishes_from_one_submission() {
+    assert_the_array_finishes(|home| home.write("go", ""));
+}
+
+#[test]
+fn by_cgroup_with_the_controller_stopped_for_25_s_the_array_finishes_and_a_checkpoint_is_no_success() {
+    let other = Home::bob();
+    let script = "trap 'exit 0' USR1; workload touch=ready await=go take=85 sleep=$((SLURM_MEM_PER_NODE > 100 ? 0 : 600)) & wait; touch done";
+    let warned = submit(&other, "--mem=100M --mem-profile-signal=B:USR1@70", script);
+    let dependant = other.submit(&format!("-d afterok:{}", warned.id), "ls done");
+    other.await_file("ready");
+    assert_the_array_finishes(|home| {
+        let _goes_on = Undo("kill -CONT $(cat /run/slurm/slurmctld.pid)".into());
+        root("kill -STOP $(cat /run/slurm/slurmctld.pid)");
+        [home, &other].iter().for_each(|home| home.write("go", ""));
+        std::thread::sleep(Duration::from_secs(25));
+    });
+    assert_eq!(dependant.wait().output(), "done\n");
+    assert_finishes_at_its_second_attempt(warned);
 }
 
 #[test]
@@ -163,11 +188,10 @@ fn assert_forty_come_back(settings: &str) {
         });
         let said = word_after(&first, "requeued with --mem=");
         assert_eq!(said, home.out(&format!("cat had-{index}")) + "M");
+        let ran_out = if has_cgroups() { "ran out of memory" } else { "went over its memory limit" };
+        assert_has!(first, ran_out);
     }
     array.wait();
-    // A starved slurmstepd can end before it has seen to its recorder's cgroup. The node's next step removes that.
-    until("the recorders' end", || recorders().is_empty().then_some(()));
-    home.out("srun -N2 --mem=50M --mem-profile=1s true");
     assert_nodes_are_clean();
 }
 
@@ -270,73 +294,52 @@ fn it_stops_at_each_bound_and_says_why() {
     assert_stops(spent, &rising, "the 2 retries");
 }
 
-/// Until it is dropped, scontrol first runs `/run/hooks/requeue.JOB` or `update.JOB`, once.
-fn hook_scontrol() -> Undo {
-    let wrapper = r#"#!/bin/bash
-        case "$*" in *requeue*) hook=/run/hooks/requeue.$4 ;; *MinMemory*) hook=/run/hooks/update.${3#JobId=} ;; esac
-        if [ -e "$hook" ]; then mv "$hook" "$hook.ran"; . "$hook.ran"; fi
-        exec /run/hooks/scontrol "$@""#;
-    root("mkdir -m 777 /run/hooks; cp /usr/bin/scontrol /run/hooks/");
-    std::fs::write("/run/hooks/wrapper", wrapper).unwrap();
-    root("chmod 755 /run/hooks/wrapper; mount --bind /run/hooks/wrapper /usr/bin/scontrol");
-    Undo("umount -l /usr/bin/scontrol; rm -r /run/hooks".into())
-}
-
 #[test]
-fn no_fault_between_the_calls_holds_loops_or_revives_a_job() {
-    let _conf = reconfigure(POLLING);
-    let _hooks = hook_scontrol();
-    let home = Home::alice();
-    let with_fault = |call: &str, fault: &str| {
-        let job = submit(
-            &home,
-            "--hold --mem=100M",
-            "workload take=130 sleep=$((SLURM_MEM_PER_NODE > 100 ? 1 : 600))",
-        );
-        std::fs::write(format!("/run/hooks/{call}.{}", job.id), fault.replace("JOB", &job.id)).unwrap();
-        home.out(&format!("scontrol release {}", job.id));
-        job
-    };
-    let die = "kill -KILL $PPID; exit 1";
-    let cancelled = ["requeue", "update"].map(|call| with_fault(call, "scancel JOB"));
-    let replaced = ["requeue", "update"].map(|call| with_fault(call, die));
-    let died_twice = with_fault("update", &format!("echo '{die}' >$hook; {die}"));
-    let too_slow_for_its_step = with_fault("requeue", "kill -STOP $PPID; sleep 7; kill -CONT $PPID");
-    let refused = with_fault("update", "echo Job violates accounting/QOS policy >&2; exit 1");
-
-    for job in cancelled {
-        assert_stops(home.job(job.id.clone()), &[100.0], "it was cancelled");
-        assert_has!(home.out(&format!("squeue -h -t all -o %T -j {}", job.id)), "CANCELLED");
-    }
-    assert_stops(refused, &[100.0], "violates");
-    replaced.into_iter().for_each(assert_finishes_at_its_second_attempt);
-    home.await_file(&format!("{}/attempt-2", too_slow_for_its_step.folder()));
-    assert_finishes_at_its_second_attempt(too_slow_for_its_step);
-    let died_twice = died_twice.wait();
-    died_twice.assert_succeeded();
-    assert!(
-        matches!(limits(&died_twice)[..], [100.0, 100.0, more] if more >= 150.0),
-        "{}",
-        died_twice.text()
+fn memory_that_brings_cpus_gets_those_of_a_submission_or_no_retry_and_the_reason() {
+    let _conf = reconfigure(&format!(
+        "{POLLING} slurm.conf:AccountingStorageEnforce=limits,qos slurm.conf:MaxMemPerCPU=100 slurm.conf:DefMemPerCPU=100"
+    ));
+    let _qos =
+        Undo("sacctmgr -i modify user alice set qos=normal; sacctmgr -i delete qos cpus,billing".into());
+    root(
+        "sacctmgr -i add qos cpus MaxTRESPerJob=cpu=1; sacctmgr -i add qos billing MaxTRESPerJob=billing=1
+        sacctmgr -i modify user alice set qos+=cpus,billing",
     );
-    assert_nodes_are_clean();
+    let home = Home::alice();
+    until("the QOS", || (home.sh("sbatch --test-only --qos=billing --wrap true").status == 0).then_some(()));
+    let submit = |options: &str, script: &str| {
+        home.submit(&format!("--mem-profile-oom=retry -c1 --mem-per-cpu=100M {options}"), script)
+    };
+    let [by_cpus, by_billing] = ["--qos=cpus", "--qos=billing"].map(|qos| submit(qos, HUNGRY));
+    let exact = submit("", &format!("srun --exact -n1 {HUNGRY}"));
+    // Slurm 22.05 has no such variable, and so leaves it as stale as 25.05 does.
+    let uneven = submit(
+        "-N2 -n3 --export=ALL,SLURM_TRES_PER_TASK=cpu=1",
+        "echo $SLURM_TRES_PER_TASK; workload take=230 sleep=$((${SLURM_RESTART_COUNT:-0} ? 0 : 600))",
+    );
+
+    assert_stops(by_cpus, &[100.0], "the CPUs that its QOS or account allows");
+    assert_stops(by_billing, &[100.0], "billing limit");
+    assert_stops(exact, &[100.0], "srun --exact");
+    let uneven = uneven.wait();
+    uneven.assert_succeeded();
+    assert_has!(uneven.output(), "cpu=2\n");
+    assert_eq!(uneven.sacct("alloccpus"), "6");
 }
 
 #[test]
-fn by_cgroup_with_the_controller_down_the_step_ends_and_the_retry_follows() {
+fn a_site_whose_filter_forbids_changes_is_named_once_and_by_doctor() {
+    let filter = "function slurm_job_submit() return slurm.SUCCESS end\n\
+        function slurm_job_modify(request, job, partitions, uid)\n\
+        if uid == 0 then return slurm.SUCCESS end\nreturn slurm.ERROR\nend\n";
+    std::fs::write("/etc/slurm/job_submit.lua", filter).unwrap();
+    let _conf = reconfigure(&format!("{POLLING} slurm.conf:JobSubmitPlugins=lua"));
     let home = Home::alice();
-    let job = submit(&home, "--mem=100M", "workload touch=ready await=go take=130");
-    home.await_file("ready");
-    home.await_file(&job.folder());
-    {
-        let _up = Undo("/lab/guest/slurm.sh start slurmctld".into());
-        root("/lab/guest/slurm.sh stop slurmctld");
-        home.write("go", "");
-        until("the reaper", || (!processes("/usr/local/bin/memprofile\0reap").is_empty()).then_some(()));
-    }
-    home.await_file(&format!("{}/attempt-2", job.folder()));
-    assert_finishes_at_its_second_attempt(job);
-    assert_nodes_are_clean();
+    let job = submit(&home, "--mem=100M", HUNGRY).wait();
+    assert_stops(home.job(job.id.clone()), &[100.0], "this site forbids");
+    assert!(!job.output().contains("comment"), "{}", job.output());
+    assert_eq!(home.out(&format!("squeue -h -t all -O RestartCnt -j {}", job.id)), "0");
+    assert_has!(root("memprofile doctor"), "slurm_job_modify", "Fix: ");
 }
 
 #[test]
