@@ -8,7 +8,7 @@ target=${CARGO_TARGET_DIR:-$repository/target}
 tools=$cache/tools
 PATH=$tools/bin:$PATH:/usr/sbin:/sbin
 
-configurations=(native 22.05-v1 22.05-v2 24.11 26.05 linux-5.10 slow)
+configurations=(native 22.05-v1 22.05-v2 24.11 26.05 26.05-more linux-5.10 slow)
 
 say() { printf '==> %s\n' "$*" >&2; }
 die() {
@@ -34,7 +34,7 @@ describe_configuration() {
         ;;
     linux-5.10) suite=bookworm kernel='5.10.*' cgroup=v2 ;;
     24.11 | slow) suite=trixie kernel='*' cgroup=v2 init=systemd ;;
-    26.05) suite=forky kernel='*' cgroup=v2 ;;
+    26.05 | 26.05-more) suite=forky kernel='*' cgroup=v2 ;;
     *) die "no configuration '$1'; choose from: ${configurations[*]}" ;;
     esac
 }

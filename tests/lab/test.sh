@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# test.sh [CONFIGURATION...]: `make test`. `host` stands for the tests that need no Slurm, `packages` for the
-# checks of the rpm, `slow` for those that CI has no time for, and `others` for all the rest.
+# test.sh [CONFIGURATION...]: `make test`. Beside the clusters, `host` stands for the tests that need no Slurm, `code` for the
+# native tests of lines, `packages` for the rpm and the installs, and `others` for all that CI runs after `make test`.
 set -euo pipefail
 shopt -s inherit_errexit
 # shellcheck source=tests/lab/common.sh
@@ -26,41 +26,44 @@ plan() {
     26.05)
         together basics:: peaks::with_a_watermark::all_twelve victim:: oom::a_kill oom::abort oom::check oom::which \
             oom::nothing jobs::each_ workflows::env workflows::rerun unharmed::a_job_ended unharmed::no_descriptor
-        alone python::the_first_screen site::by_default limits::each_moment limits::a_pid_namespace recorder::a_job_with_one code::in_a_guest
-        alone retry::by_cgroup_an_ rescue::by_cgroup ceilings::above beyond_memory::too_many_mappings every_job::a_job_
+        alone contracts:: python::the_first_screen site::by_default retry::by_cgroup_an_array
+        ;;
+    26.05-more)
+        alone limits::each_moment limits::a_pid_namespace recorder::a_job_with_one code::in_a_guest retry::by_cgroup_an_attempt \
+            late::by_cgroup retry::by_cgroup_with rescue::by_cgroup ceilings::above beyond_memory::too_many_mappings every_job::a_job_
         contained
         ;;
     native)
         at_once 3 basics:: jobs:: totals:: picture:: unharmed:: typed:: peaks::run_ python::run_ figures::run_ figures::separate \
             causes::uncontained causes::healthy \
             --skip by_cgroup --skip reclaimable_slab --skip under_strace --skip at_a_kill
-        alone site:: faults:: daemons:: snakemake:: ceilings::under code:: retry:: rescue:: sizing:: every_job:: gpus:: --skip under_a_rate_limit --skip by_cgroup --skip files_oom --skip nodes_epilog --skip tmpfs_container \
+        alone contracts:: late::natively site:: faults:: daemons:: snakemake:: ceilings::under code:: retry:: rescue:: sizing:: every_job:: gpus:: --skip under_a_rate_limit --skip by_cgroup --skip files_oom --skip nodes_epilog --skip tmpfs_container \
             --skip with_r_ --skip in_a_guest --skip a_job_of_scrontabs --skip sizing::the_first_batch --skip growth_of_a_fifth
         ;;
     22.05-v1)
         together basics:: peaks::with_a_watermark::all_twelve oom:: victim::the_victim figures::a_scratch figures::lazily \
             totals::by_cgroup::what totals::steps_together typed::at_a_kill
-        alone site::by_default kernel::what_went oom::forty recorder::it_is_outside recorder::at_its_cap
+        alone site::by_default kernel::what_went oom::forty recorder::it_is_outside recorder::at_its_cap late::by_cgroup
         ;;
     22.05-v2)
         together basics::a_kill totals::by_cgroup workflows:: python::with_enough picture::a_job_under
-        alone site::files_oom site::the_nodes_epilog kernel:: limits::a_kill_by_numa faults::a_killed tmpfs_container packages:: retry::by_cgroup_an_array retry::by_cgroup_with ceilings::slurm_accepts
+        alone site::files_oom site::the_nodes_epilog kernel:: limits::a_kill_by_numa faults::a_killed tmpfs_container packages:: retry::by_cgroup_an_array ceilings::slurm_accepts
         ;;
     24.11)
         together basics:: peaks::with_a_watermark::at_least_ten advice:: oom:: figures::a_scratch figures::lazily totals::steps_together \
             totals::overlapping unharmed::suspending typed::at_a_kill causes::by_cgroup causes::programs \
             --skip every_case_runs --skip bwa_is_killed --skip a_rank_that_leaks --skip a_sorts_setting --skip oom::a_kill --skip oom::abort --skip oom::check --skip oom::which --skip oom::nothing
-        alone a_rank_that_leaks site::by_default site::a_cancelled filesystems:: recorder:: \
+        alone contracts:: a_rank_that_leaks site::by_default site::a_cancelled filesystems:: recorder:: \
             limits::a_job_above daemons::a_restart every_job::an_array code::with_r_ gpus:: oom::forty --skip recorder::a_job_with_one --skip when_the_node_dies
+        # The walk-through shows Python's lines, which Yama hides.
+        echo 'echo 0 >/proc/sys/kernel/yama/ptrace_scope'
+        alone the_walk_through
         ;;
     linux-5.10) together peaks::without_a_watermark basics::a_kill ;;
     slow)
         together totals::reclaimable a_sorts_setting every_case_runs causes::java bwa_is_killed
         alone site::a_job_of_scrontabs when_the_node_dies python::ten_times_of_ten under_a_rate_limit retry::by_cgroup_a_java sizing::the_first_batch \
             growth_of_a_fifth beyond_memory::
-        # The walk-through shows Python's lines, which Yama hides.
-        echo 'echo 0 >/proc/sys/kernel/yama/ptrace_scope'
-        alone the_walk_through
         ;;
     esac
 }
@@ -101,7 +104,7 @@ check_selection() {
 on_host() {
     need_packages build-essential time python3
     check_selection
-    cargo test --locked && "$repository/tests/html/run.sh" && "$repository/tests/docs/run.sh" && "$repository/tests/code/run.sh"
+    cargo test --locked && "$repository/tests/html/run.sh" && "$repository/tests/docs/run.sh"
 }
 
 in_lab() {
@@ -122,8 +125,11 @@ in_lab() {
 
 cd "$repository"
 [ $# != 0 ] || set -- host 26.05
-[ "$*" != others ] || set -- packages native 22.05-v1 22.05-v2 24.11 linux-5.10
-for name; do [[ $name =~ ^(host|packages)$ ]] || describe_configuration "$name"; done
+[ "$*" != others ] || set -- code packages native 22.05-v1 22.05-v2 24.11 26.05-more linux-5.10
+for name; do [[ $name =~ ^(host|code|packages)$ ]] || describe_configuration "$name"; done
+if [[ " $* " =~ \ (code|slow)\  ]] && ! command -v micromamba >/dev/null; then
+    die "the configurations code and slow need micromamba, to install Pythons and Julia from conda-forge"
+fi
 results=()
 LAB_RESTARTS=$(mktemp)
 export LAB_RESTARTS
@@ -136,9 +142,12 @@ for name; do
         set -e
         case $name in
         host) on_host ;;
-        packages) "$repository/packaging/check.sh" rpm ;;
-        slow)
+        code) "$repository/tests/code/run.sh" ;;
+        packages)
+            "$repository/packaging/check.sh" rpm
             "$repository/packaging/check.sh" installs
+            ;;
+        slow)
             "$repository/tests/code/run.sh" pythons
             in_lab slow
             ;;
