@@ -134,6 +134,12 @@ impl Supervision {
         if self.holds { self.longest_hold.max(usual) } else { usual }
     }
 
+    /// A recorder that was quick leaves its time to root's last work, such as a cgroup that is slow to empty.
+    pub fn time_to_clean_up(&self, now: Time) -> Duration {
+        let unused = self.ended.map_or(Duration::ZERO, |ended| (ended + Timer::Release) - now);
+        unused + Timer::CleanUp.length()
+    }
+
     pub fn is_done(&self) -> bool {
         self.is_done
     }

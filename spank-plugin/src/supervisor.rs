@@ -17,7 +17,7 @@ use memprofile_core::track::sample::{Opening, Sample};
 use memprofile_core::units::{Bytes, Pid};
 use memprofile_core::will::{Group, Will};
 use memprofile_lifecycle::supervision::{Effect, Event, Problem, Role};
-use memprofile_lifecycle::{Supervision, Timer};
+use memprofile_lifecycle::Supervision;
 use rustix::process::{self, Resource, Rlimit, setrlimit};
 use rustix::thread::{sched_getaffinity, sched_setaffinity};
 use serde_json::Value;
@@ -216,7 +216,7 @@ impl Supervisor {
 
     /// The log comes first, as on a busy node this thread may not get much further.
     fn carry_out_the_will(&mut self, step: &str) {
-        let deadline = Instant::now() + Timer::CleanUp.length();
+        let deadline = Instant::now() + self.supervision.time_to_clean_up(Time::now());
         if let Some(((_, line), told)) = self.will.log.as_mut().zip(Conclusion::from_digits(&self.digits)) {
             line.conclude(told);
         }
