@@ -88,7 +88,7 @@ struct Life {
     /// Under `retry`: what the script has learnt, and whether the attempt is being ended.
     word: Cell<Option<Word>>,
     is_terminating: Cell<bool>,
-    /// Messages to the script's recorder that are on their way. The step is not released before they arrive.
+    /// Messages and signals that are on their way. The step is not released before they arrive.
     errands: Cell<u32>,
     /// The comment is then left to the script's recorder, as writing it could erase the word.
     has_sent_word: Cell<bool>,

@@ -23,7 +23,8 @@ impl Life {
         let word = Word::new(header.attempt, Cause::Kill);
         match self.info.after_kill {
             Oom::Abort if header.step_nodes > 1 => {
-                self.signal_through_slurm([header.step].into(), libc::SIGKILL)
+                // The step is about to end on this node, and root would then kill the call with its recorder.
+                self.start_errand(self.signal_through_slurm([header.step].into(), libc::SIGKILL));
             }
             Oom::Retry if header.step == StepId::Batch => self.hear(word),
             Oom::Retry if header.step_nodes > 1 => self.send_word(word),
@@ -75,7 +76,7 @@ impl Life {
         self.win(Marker::Ending).await;
         self.world.sleep_until(turn_of_the_steps).await;
         if !self.has_ended.get() {
-            self.signal_through_slurm(steps, libc::SIGTERM);
+            self.world.spawn(self.signal_through_slurm(steps, libc::SIGTERM));
             self.kill_after_the_wait().await;
         }
     }
@@ -118,27 +119,27 @@ impl Life {
             if header.step_nodes <= 1 && steps.remove(&header.step) {
                 self.tell_root(Signal::Warn);
             }
-            self.signal_through_slurm(steps, signal.number);
+            self.start_errand(self.signal_through_slurm(steps, signal.number));
         } else if header.step == StepId::Batch {
             self.tell_root(Signal::Warn);
         } else if !(self.info.script_has_warning && self.tell_the_script(Request::Warn).await) {
             // The script may stop at once, and its recorder must then find the word.
             self.await_errands(self.world.now() + Timer::Call).await;
-            self.signal_through_slurm([StepId::Batch].into(), signal.number);
+            self.start_errand(self.signal_through_slurm([StepId::Batch].into(), signal.number));
         }
     }
 
-    /// One after another, as a script may have hundreds, and in a task of their own, as a call may hang.
-    fn signal_through_slurm(&self, steps: BTreeSet<StepId>, signal: i32) {
+    /// One after another, as a script may have hundreds. This is for a task of its own, as a call may hang.
+    fn signal_through_slurm(&self, steps: BTreeSet<StepId>, signal: i32) -> impl Future<Output = ()> + use<> {
         let (world, job) = (self.world.clone(), self.info.header.job.clone());
-        self.world.spawn(async move {
+        async move {
             for step in steps {
                 let job = job.clone();
                 let _ = world
                     .slurm(world.now() + Timer::Call, move |slurm| slurm.signal(&job, step, signal))
                     .await;
             }
-        });
+        }
     }
 
     /// srun's, as far as they have files.

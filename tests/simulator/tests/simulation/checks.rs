@@ -30,6 +30,7 @@ impl World {
     pub fn check(&self) -> Checked {
         require!(self.violations.is_empty(), "{}", self.violations.join("; "));
         self.each_step_is_released_in_time()?;
+        self.an_abort_reaches_every_node()?;
         for (place, attempt) in self.attempts.iter().enumerate() {
             self.one_recorder_reports(place, attempt)?;
             self.the_last_word_on_the_retry_is_true(attempt)?;
@@ -102,6 +103,24 @@ impl World {
                 it.was_done || !had_time || self.scenario.after_kill == Oom::Retry,
                 "root had to let {stepd} go before its recorder was done"
             );
+        }
+        Ok(())
+    }
+
+    fn an_abort_reaches_every_node(&self) -> Checked {
+        if self.scenario.faults != Faults::default() || self.scenario.site.has_rate_limit {
+            return Ok(());
+        }
+        for aborted in self.stepds.iter().filter(|it| it.end.aborted) {
+            // Once the script has ended, Slurm takes no signal for the job, and ends its steps by itself.
+            let script = self.attempts[aborted.attempt].script;
+            if script.is_some_and(|script| self.stepds[script].ended < aborted.ended) {
+                continue;
+            }
+            let step = aborted.info.header.step;
+            let mut parts =
+                self.stepds.iter().filter(|it| it.attempt == aborted.attempt && it.info.header.step == step);
+            require!(parts.all(|it| it.exit_code != 0), "an aborted step has run to its end");
         }
         Ok(())
     }
